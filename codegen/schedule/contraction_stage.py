@@ -77,7 +77,7 @@ class ElementBody(Body):
 
 
 class _SchedulePrinter(Printer):
-    """Prints the notation of `runtime.cpu.contraction`, and notes the names that it uses."""
+    """Prints the notation of `runtime.contraction`, and notes the names that it uses."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.names = Names(statements)

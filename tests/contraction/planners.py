@@ -3,7 +3,7 @@
 import numpy as np
 
 from opsmith.runtime.cpu import contraction
-from opsmith.runtime.cpu.contraction import ahead, costs, direct, methods, mover, options, problem, tape
+from opsmith.runtime.cpu.contraction import ahead, costs, direct, machine, methods, mover, options, tape
 
 
 def is_winograd(option):
@@ -42,6 +42,6 @@ def randomise(patch, rng):
     patch.setattr(methods, "TERMS", int(rng.choice([10, 40, 640])))
     patch.setattr(methods, "MOST_BLOCKS", int(rng.choice([2, 64])))
     patch.setattr(ahead, "_FAR_BYTES", 0)
-    for module, name in ((direct, "CACHED_BYTES"), (direct, "NEAREST_BYTES"), (problem, "LAST_CACHE_BYTES")):
+    for module, name in ((direct, "CACHED_BYTES"), (direct, "NEAREST_BYTES"), (machine, "LAST_CACHE_BYTES")):
         if rng.random() < 0.4:
             patch.setattr(module, name, 100)

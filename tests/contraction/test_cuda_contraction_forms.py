@@ -7,7 +7,7 @@ import pytest
 from cuda_runs import DTYPES, assert_close, directly, in_random_tiles, target_at
 
 from opsmith.runtime import cuda
-from opsmith.runtime.cpu.contraction.notation import Array, Index, Subscript
+from opsmith.runtime.contraction.notation import Array, Index, Subscript
 from opsmith.runtime.cuda import contraction
 from opsmith.runtime.device import Buffer, Problem
 

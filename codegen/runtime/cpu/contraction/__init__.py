@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ...contraction.notation import Array, Index, Read, Subscript, indices
+from ...contraction.problem import state
 from ...device import Real
 from ..plan import Plan
 from ..vector import DType, Operand
 from . import direct
 from .library import Epilogue, compile_library, same
-from .notation import Array, Index, Read, Subscript, indices
 from .options import list_options
-from .problem import state
 from .routines.elementwise import Constant, Elements, Parameter, Scalar
 from .routines.tiles import Arithmetic, add
 from .stages import Stages

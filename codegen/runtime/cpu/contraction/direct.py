@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ...contraction.problem import Problem
+from ...contraction.views import Piece, View
 from .accumulation import Accumulation
 from .ahead import Region, expect
 from .boxes import Box, Sizes, bounds, each_block, fit, sizes_of, volume, whole
@@ -16,12 +18,10 @@ from .machine import CACHED_BYTES, NEAREST_BYTES
 from .methods import Access, Method
 from .mover import Layout, Mover, unfolds
 from .pieces import intersect
-from .problem import Problem
 from .products import Product
 from .routines.tiles import Form
 from .stages import Stages
 from .tape import Int
-from .views import Piece, View
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import os
 
+from ...contraction.problem import Problem
+
 CORES = os.cpu_count() or 1
 # How much of each cache a task may count on, from the first level to the last.
 NEAREST_BYTES, CACHED_BYTES, LAST_CACHE_BYTES = 32 << 10, 256 << 10, 20 << 20
@@ -10,3 +12,8 @@ BAND_BYTES = CACHED_BYTES * 3 // 4  # of the operand that every row of tiles cro
 CROWDED_BYTES = 512
 # The most scratch for any one of a task's blocks, and for all its transformed tiles.
 MOST_BYTES, MOST_TRANSFORMED_BYTES = 2 << 20, 4 << 20
+
+
+def comes_from_memory(problem: Problem) -> bool:
+    """Whether its tensors are too large for the last cache."""
+    return problem.bytes > LAST_CACHE_BYTES

@@ -7,15 +7,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ...contraction.notation import Index
+from ...contraction.problem import Extra, Problem
+from ...contraction.views import Panels, View, Window
 from ..target import CACHE_LINE_BYTES
-from .boxes import Box, Sizes, Span, bounds, whole
+from .boxes import Box, Sizes, Span, bounds, positions, whole
 from .library import Library
 from .machine import CROWDED_BYTES
-from .notation import Index
 from .pieces import inside_range
-from .problem import Extra, Problem
 from .tape import Int, Memory, Tape, Word, round_up
-from .views import Panels, View, Window
 
 
 class _Loop(NamedTuple):
@@ -111,7 +111,7 @@ class Mover:
         axes = {window: Index(window.size) for window in source.windows if window not in unfolded}
         strides = source.strides | {axis: window.stride for window, axis in axes.items()}
         plain = replace(source, strides=strides, windows=tuple(unfolded)).dense()
-        spans = box | {axis: window.positions(box) for window, axis in axes.items()}
+        spans = box | {axis: positions(window, box) for window, axis in axes.items()}
         held = {index: spans[index] for index in plain.strides}
         lane = next((axis for window, axis in axes.items() if layout.lane in window.steps), layout.lane)
         order = [] if source.windows else [index for index in layout.order if index in held]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from ...contraction.problem import Problem
 from . import direct, direct_costs, winograd, winograd_costs, winograd_outputs, winograd_taps
 from .library import Library
 from .methods import methods
-from .problem import Problem
 from .stages import Stages
 
 

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...contraction.notation import Index
+from ...contraction.problem import Problem
+from ...contraction.views import Progression, View
 from ...device import Buffer
 from .boxes import Box, each_block
+from .machine import comes_from_memory
 from .mover import Mover
-from .notation import Index
-from .problem import Problem
 from .routines.sliding import OUTPUTS, STRIDES, TAPS
 from .routines.tiles import FROM_COLUMNS, FROM_NOTHING, FROM_ROWS, FROM_SUMS
 from .tape import Int, Local, Value, Word, ceil_divide, least
-from .views import Progression, View
 
 WIDE_BAND = 1 << 30
 _FETCH_DISTANCE_BYTES = 2048
@@ -68,7 +69,9 @@ class Product:
         stride = strides[output] // pitch
         # Earlier outputs have brought in all but the last rows of the window.
         fetched_from = (
-            TAPS - stride if problem.is_remote and isinstance(self.left.memory, Buffer) else WIDE_BAND
+            TAPS - stride
+            if comes_from_memory(problem) and isinstance(self.left.memory, Buffer)
+            else WIDE_BAND
         )
         distance = max(OUTPUTS * stride * pitch, _FETCH_DISTANCE_BYTES // real.itemsize)
         outer = [index for index in problem.kept if index not in (output, self.lane)]

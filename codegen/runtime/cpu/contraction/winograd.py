@@ -12,18 +12,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from ...contraction.notation import Index
+from ...contraction.problem import Problem
+from ...contraction.views import Piece, Progression, View
 from .boxes import Box, Span, each_block, fit, sizes_of, volume, whole
 from .direct import Summer
 from .machine import CACHED_BYTES
 from .methods import Access, Method
 from .mover import Layout, Mover
-from .notation import Index
-from .problem import Problem
 from .products import Product
 from .routines.tiles import Form
 from .routines.transforms import PATCH, POINTS, TAPS, TILE, Transform
 from .tape import Int, Value, Word, ceil_divide, least
-from .views import Piece, Progression, View
 
 FEWEST_CHANNELS = 16  # also enough lanes for their summed magnitudes to be steady
 

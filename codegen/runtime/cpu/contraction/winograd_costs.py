@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ...contraction.notation import Index
+from ...contraction.views import View
 from . import costs
 from .boxes import block_count, fit, sizes_of, volume
 from .costs import CALLS, STAGE, Cut, Grid, overflow
 from .machine import CACHED_BYTES, CORES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES
-from .notation import Index
 from .routines.transforms import POINTS, TAPS, TILE, Transform
 from .tape import ceil_divide
-from .views import View
 from .winograd import FEWEST_CHANNELS, Winograd
 
 # For one vector of a square.

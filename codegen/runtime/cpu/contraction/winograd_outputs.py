@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
+from ...contraction.notation import Index
+from ...contraction.views import View
 from .accumulation import Accumulation
 from .ahead import Region, expect
 from .boxes import Box, Span, each_block, fit, sizes_of, whole
-from .machine import CORES
+from .machine import CORES, comes_from_memory
 from .mover import Layout, Mover
-from .notation import Index
 from .routines.transforms import Transform
 from .stages import Stages
 from .tape import Int, ceil_divide, round_up
-from .views import View
 from .winograd import Winograd, transform
 from .winograd_costs import Choice, channel_block, is_remote
 
@@ -92,7 +92,7 @@ class _Task:
         form = self.form
         box = box | whole([form.point, form.channel, *form.taps])
         patches = form.spread(mover, Transform.PATCH, form.image, box, form.channel)
-        if form.problem.is_remote and self.source.is_transformed and not is_remote(form):
+        if comes_from_memory(form.problem) and self.source.is_transformed and not is_remote(form):
             now, later = (form.in_pixels(tiles, is_padded=True) for tiles in (box, box | mover.next_task))
             self._expect(mover, [Region(form.problem.result, now), Region(form.problem.left, later)], box)
         block = channel_block(form, self.step, self.source.is_transformed)

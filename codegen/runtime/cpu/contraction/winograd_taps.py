@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from ...contraction.notation import Index
+from ...contraction.views import View, Window
 from .accumulation import Accumulation
 from .ahead import Region, expect
 from .boxes import Box, fit, sizes_of, volume, whole
 from .costs import Cut
+from .machine import comes_from_memory
 from .mover import Layout, Mover
-from .notation import Index
 from .routines.transforms import TILE, Transform
 from .stages import Stages
 from .tape import Int
-from .views import View, Window
 from .winograd import Winograd, transform
 from .winograd_costs import tile_block
 
@@ -49,7 +50,7 @@ class _Task:
 
     def sum_part(self, mover: Mover, products: View, box: Box, part: Int) -> None:
         form, add = self.form, partial(self._add, mover)
-        foresee = partial(self._foresee, mover) if form.problem.is_remote else None
+        foresee = partial(self._foresee, mover) if comes_from_memory(form.problem) else None
         accumulation = Accumulation(
             mover, box | whole(form.all_tiles), tile_block(form), self.layout, add, foresee
         )

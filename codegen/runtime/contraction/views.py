@@ -6,10 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
-from ..vector import DType
-from .boxes import Box, Span
+import numpy as np
+
 from .notation import Index
-from .tape import Int, Memory, ceil_divide, least, most
 
 
 class Progression(NamedTuple):
@@ -52,19 +51,6 @@ class Window:
         """At most how many positions lie from the first to the last that a block of these sizes reads."""
         return sum(abs(step) * (sizes[index] - 1) for index, step in self.steps.items()) // self.divisor + 1
 
-    def positions(self, box: Box) -> Span:
-        lowest: Int = self.offset
-        reach: Int = 0
-        for index, step in self.steps.items():
-            start, length, _ = box[index]
-            lowest += step * (start if step >= 0 else start + length - 1)
-            reach += abs(step) * (length - 1)
-        longest = self.breadth({index: box[index].longest for index in self.steps})
-        if self.divisor == 1:
-            return Span(lowest, least(most(reach + 1, 0), longest), longest)
-        first = ceil_divide(lowest, self.divisor)
-        return Span(first, most((lowest + reach) // self.divisor + 1 - first, 0), longest)
-
     def within(self, piece: Piece) -> Window:
         """In the piece's own indices. A piece holds only exact divisions, so no divisor is left."""
         kept, reduced = (piece.get(index, Progression(0, 1, 0)) for index in (self.kept, self.reduced))
@@ -90,8 +76,8 @@ class Panels(NamedTuple):
 class View:
     """Without memory, it stands for its own offsets: the value of an index."""
 
-    memory: Memory | None
-    base: Int  # the offset where every index is 0, whether or not that element is held
+    memory: Any  # a buffer, scratch of the planner's, or None
+    base: Any  # the offset where every index is 0, whether or not that element is held
     strides: dict[Index, int] = field(default_factory=dict)
     windows: tuple[Window, ...] = ()
     panels: Panels | None = None
@@ -103,13 +89,13 @@ class View:
 
     @property
     def size(self) -> int:
-        assert self.memory is not None and isinstance(self.memory.size, int)
+        assert isinstance(self.memory.size, int)
         return self.memory.size
 
     @property
-    def dtype(self) -> DType:
-        assert self.memory is not None
-        return self.memory.dtype
+    def dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = self.memory.dtype
+        return dtype
 
     @property
     def bytes(self) -> int:
@@ -118,7 +104,7 @@ class View:
     def without(self, indices: Collection[Index]) -> View:
         return replace(self, strides={i: stride for i, stride in self.strides.items() if i not in indices})
 
-    def in_panels(self, lane: Index, panel: Index, start: Int, width: int) -> View:
+    def in_panels(self, lane: Index, panel: Index, start: Any, width: int) -> View:
         """With `panel` counting runs of `width` lanes from `start`, and `lane` counting within one."""
         strides = self.strides | {panel: self.offset(lane, width)}
         return View(self.memory, self.base + self.offset(lane, start), strides)
@@ -130,7 +116,7 @@ class View:
         _, width, stride = self.panels
         return position // width * stride + (position % width if hasattr(position, "__mod__") else 0)
 
-    def at(self, box: Box) -> Int:
+    def at(self, box: Mapping[Index, Any]) -> Any:
         """The offset of the box's first element."""
         return sum((self.offset(index, box[index].start) for index in self.strides), self.base)
 
@@ -150,5 +136,5 @@ class View:
 
     def reach(self, index: Index) -> int:
         """Roughly how far apart the elements at adjacent values of the index lie."""
-        moves = (ceil_divide(abs(w.steps.get(index, 0)), w.divisor) * w.stride for w in self.windows)
+        moves = (-(-abs(w.steps.get(index, 0)) // w.divisor) * w.stride for w in self.windows)
         return sum(moves, abs(self.strides.get(index, 0)))

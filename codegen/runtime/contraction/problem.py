@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
-from ...device import Buffer, Real
-from .machine import LAST_CACHE_BYTES
+from ..device import Buffer, Real
 from .notation import Index, Read, Subscript
 from .views import View, Window
 
@@ -47,9 +46,8 @@ class Problem:
         return math.prod(index.extent for index in self.kept)
 
     @property
-    def is_remote(self) -> bool:
-        """Whether its tensors are too large for the last cache, so that they come from memory."""
-        return sum(view.bytes for view in (*self.operands, self.result)) > LAST_CACHE_BYTES
+    def bytes(self) -> int:
+        return sum(view.bytes for view in (*self.operands, self.result))
 
     @property
     def has_terms(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...device import Buffer
+from ..device import Buffer
 
 
 class _Arithmetic:

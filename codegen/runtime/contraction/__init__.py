@@ -1,0 +1,1 @@
+"""How a contraction is stated, whichever device then plans it."""
