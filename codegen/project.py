@@ -1,12 +1,15 @@
 """A project's folders and settings, and the files that its specs give."""
 
+import hashlib
 import os
+import signal
+import threading
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
 from pathlib import Path
 
 from . import spec
@@ -52,7 +55,7 @@ class Project:
         ops = self.load()
         chosen = [select(ops, name) for name in only] or list(ops)
         if (processes := min(processes, len(chosen) // _OPS_PER_PROCESS)) > 1:
-            with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+            with ProcessPoolExecutor(processes, get_context("spawn"), _follow_parent) as pool:
                 parts = list(pool.map(partial(_render_by_name, self), [op.name for op in chosen]))
         else:
             parts = [self._render_op(op) for op in chosen]
@@ -76,14 +79,41 @@ class Project:
     def _render_op(self, op: Op) -> _Rendered:
         try:
             functions = package.with_gradient(op)
-            modules = {name: text for f in functions for name, text in package.op_files(f).items()}
+            modules = op_modules(functions)
         except SpecError as error:
             return _Rendered(errors=error.diagnostics)
         tests = ""
         if self.tests is not None:
-            paths = (os.path.relpath(path.resolve(), self.tests.resolve()) for path in (self.specs, self.out))
-            tests = render_tests(op, *(Path(path).as_posix() for path in paths))
+            tests = render_tests(op, *(_path_from(self.tests, path) for path in (self.specs, self.out)))
         return _Rendered(modules, tests, render_section(*functions) if self.reference else "")
+
+
+def op_modules(functions: Sequence[Op]) -> dict[str, str]:
+    """The modules of an op and its gradient. Each ends with a hash of all, which `runtime.loading` checks."""
+    modules = {name: text for function in functions for name, text in package.op_files(function).items()}
+    digest = hashlib.sha256("\0".join(modules.values()).encode()).hexdigest()[:12]
+    edition = f'\n\n__edition__ = "{functions[0].name}", "{digest}"\n'
+    return {name: text + edition for name, text in modules.items()}
+
+
+def _path_from(start: Path, path: Path) -> str:
+    if path.resolve().drive != start.resolve().drive:
+        raise ProjectError(
+            f"{start} must be on the same drive as {path}, as tests find it by a relative path"
+        )
+    return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
+
+
+def _follow_parent() -> None:
+    """Leaves Ctrl+C to the parent process, and ends with it even if that is killed."""
+
+    def wait() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
 
 
 @cache
