@@ -42,9 +42,9 @@ def compile_all(jobs: Sequence[Job]) -> None:
                 job.run()
             except (TypeError, ValueError, IndexError) as error:
                 raise ProjectError(f"{job.title}: {error}") from None
-    if jobs and not any(cache.directory().glob("*")):
-        raise ProjectError(f"cannot write to {cache.directory()}: set OPSMITH_CACHE_DIR to another folder")
-    click.echo(f"The kernels of {counted(len(jobs), 'call', 'calls')} are in {cache.directory()}.")
+    if (folder := cache.directory()) is None or (jobs and not any(folder.glob("*"))):
+        raise ProjectError(f"cannot write to {folder or '~/.cache'}: set OPSMITH_CACHE_DIR to another folder")
+    click.echo(f"The kernels of {counted(len(jobs), 'call', 'calls')} are in {folder}.")
 
 
 def _uploader(device: str) -> Callable[[np.ndarray], Any]:
