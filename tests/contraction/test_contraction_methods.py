@@ -16,11 +16,12 @@ from planners import is_winograd, prefer, randomise
 from opsmith.runtime.cpu import simd
 
 
-def sweep(make, seeds, dtype=np.float32, tolerance=1e-5, test=lambda option: True):
+def sweep(make, seeds, dtype=np.float32, tolerance=1e-5, test=lambda option: True, change=lambda *_: None):
     for seed in seeds:
         rng = np.random.default_rng(seed)
         convolution = make(rng)
         inputs = convolution.random_inputs(rng, dtype, has_bias=seed % 4 > 0)
+        change(rng, inputs)
         with pytest.MonkeyPatch.context() as patch:
             randomise(patch, rng)
             prefer(patch, test)
@@ -108,3 +109,23 @@ def test_inserted_zeros_are_never_multiplied():
     x, w = convolution.random_inputs(np.random.default_rng(0), np.float32)
     w[1] = np.inf
     assert np.isfinite(convolution(x, w)[0, ::2]).all()
+
+
+@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_three_by_three])
+def test_a_factor_that_is_not_finite_never_meets_padding(make):
+    def spoil(rng, inputs):
+        for array in (array for array in inputs[:2] if array.size):
+            # The first and last elements are those most likely to meet padding.
+            places = [0, -1, *rng.integers(array.size, size=2)]
+            array.flat[places] = rng.choice([np.inf, -np.inf, np.nan, -0.0, 0.0, 1.0], len(places))
+
+    with np.errstate(invalid="ignore"):
+        sweep(make, range(5000, 5060), change=spoil)
+
+
+@pytest.mark.parametrize("is_channels_last", [False, True])
+def test_an_infinite_gradient_leaves_the_taps_that_overhang(is_channels_last):
+    convolution = Convolution("w", is_channels_last, 1, 1, 1, 1, (Axis(4, 3, low=1, high=1),))
+    x, dy = (np.ones(convolution.shapes[name], np.float32) for name in "xy")
+    x.flat[1], dy.flat[0] = -0.0, np.inf
+    np.testing.assert_array_equal(convolution(x, dy).ravel(), [2, np.inf, np.nan])

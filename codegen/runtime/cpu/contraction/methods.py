@@ -85,6 +85,12 @@ class Method:
         )
 
     @cached_property
+    def filled_sides(self) -> list[int]:
+        """The operands whose padding is filled with zeros."""
+        operands = [] if self.clips else self.problem.operands
+        return [side for side, view in enumerate(operands) if not all(w.is_inside for w in view.windows)]
+
+    @cached_property
     def cuts_lanes(self) -> bool:
         return any(self.lane in piece for piece in self.pieces)
 

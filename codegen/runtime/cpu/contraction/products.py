@@ -39,9 +39,17 @@ class Product:
         return [self.left, self.right, self.sums, self.addend or View(self.right.memory, 0)]
 
     def multiply(
-        self, routine: int, groups: Sequence[Sequence[Index]], earlier: Int, band: int = WIDE_BAND
+        self,
+        routine: int,
+        groups: Sequence[Sequence[Index]],
+        earlier: Int,
+        band: int = WIDE_BAND,
+        skips: Int = 0,
     ) -> None:
-        """`groups` are the batch, rows, columns and depth. `earlier` blocks of the depth are in the sums."""
+        """`groups` are the batch, rows, columns and depth. `earlier` blocks of the depth are in the sums.
+
+        `skips` has a bit for each operand whose padding must not be multiplied.
+        """
         tape, (*kept, depth) = self.mover.tape, groups
         origin = least(self._origin + earlier * FROM_SUMS, FROM_SUMS)
         with self._tabulable(kept) as part:
@@ -49,7 +57,8 @@ class Product:
                 *(part._table(part.views, group) for group in kept),
                 part._depth_table(depth),
             ]
-            tape.call(routine, part._tensors, tables, self.box[self.lane].length, origin, tape.queue, band)
+            run = self.box[self.lane].length
+            tape.call(routine, part._tensors, tables, run, origin, skips, tape.queue, band)
 
     def slide(self, problem: Problem, outputs: Sequence[Index]) -> bool:
         """Sums all of the depth by sliding along a window of the left operand, if one of `outputs` suits."""
