@@ -7,17 +7,19 @@ import re
 import signal
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path
 
+from . import gallery
 from .case import Case
-from .cases import all_cases
-from .libraries import MODULES, OURS, REFERENCE
+from .cases import chosen_cases
+from .libraries import LIBRARIES, OURS, REFERENCE
 from .machine import describe_machine, measure_limits
-from .measure import measure
+from .measure import Bench, batches
 from .report import report
 from .results import Run
+from .survey import survey_cases
 from .targets import targets
 from .worker import MALLOC_SETTINGS, PEER_SETTINGS, Worker
 
@@ -39,7 +41,7 @@ def parse_options() -> argparse.Namespace:
         help="a regular expression to find in a case's name",
     )
     add("--extended", action="store_true", help="every layer in every setting, and more dtypes and shapes")
-    add("--seed", type=int, default=0, help="picks the shapes of the random_ families")
+    add("--seed", type=int, default=0, help="picks the cases of the survey and the gallery")
     add = parser.add_argument_group("what to do instead of timing them").add_argument
     add("--list", action="store_true", help="print the cases")
     add("--warm-up-only", action="store_true", help="check results and fill the compilers' disk caches")
@@ -49,7 +51,7 @@ def parse_options() -> argparse.Namespace:
     add(
         "--libraries",
         nargs="+",
-        choices=MODULES,
+        choices=LIBRARIES,
         help=f"default: all; {REFERENCE} or --against checks results",
     )
     add("--against", type=Path, metavar="JSON", help="for tuning: time only Opsmith, against saved figures")
@@ -65,12 +67,13 @@ def parse_options() -> argparse.Namespace:
     for path in filter(None, (options.against, options.report)):
         if not path.is_file():
             parser.error(f"there is no file {path}")
-    options.libraries = options.libraries or ([OURS] if options.against else list(MODULES))
+    options.libraries = options.libraries or ([OURS] if options.against else list(LIBRARIES))
     return options
 
 
 def select(options: argparse.Namespace) -> list[Case]:
-    cases = all_cases(options.extended, options.seed)
+    survey = survey_cases(options.seed, passes=8 if options.extended else 2)
+    cases = [*chosen_cases(options.extended), *survey, *gallery.gallery_cases(options.seed)]
     chosen = [
         case
         for case in cases
@@ -89,23 +92,20 @@ def run_cases(cases: list[Case], options: argparse.Namespace) -> Run:
     kept = Run.read(options.save) if options.save and options.save.exists() else Run()
     rounds = 0 if options.warm_up_only else options.rounds
     run = Run(describe_machine(), kept.limits or saved.limits, side_by_side=not options.against)
-    with ExitStack() as stack:
-        if rounds and not run.limits:
-            with closing(Worker()) as worker:
-                run.limits = worker.ask(measure_limits)
-        workers = {
-            name: stack.enter_context(closing(Worker())) for name in MODULES if name in options.libraries
-        }
-        cases = [case for case in cases if not (options.resume and case.name in kept.results)]
-        for number, case in enumerate(cases, 1):
+    if rounds and not run.limits:
+        with closing(Worker()) as worker:
+            run.limits = worker.ask(measure_limits)
+    cases = [case for case in cases if not (options.resume and case.name in kept.results)]
+    if OURS in options.libraries and (users_ops := [case.op for case in cases if case.is_gallery]):
+        gallery.generate(users_ops)
+    with closing(Bench(options.libraries)) as bench:
+        for batch in batches(cases):
             if time.monotonic() > deadline:
-                print(f"Out of time, with {len(cases) - number + 1} cases left.", file=sys.stderr)
+                print(f"Out of time, with {len(cases) - len(run.results)} cases left.", file=sys.stderr)
                 break
             if sys.stderr.isatty():
-                print(f"\r\x1b[K{number}/{len(cases)} {case.name}", end="\r", file=sys.stderr)
-            run.results[case.name] = measure(
-                case, workers, rounds, options.seconds, saved.results.get(case.name)
-            )
+                print(f"\r\x1b[K{len(run.results)}/{len(cases)} {batch[0].name}", end="\r", file=sys.stderr)
+            run.results |= bench.measure(batch, rounds, options.seconds, saved.results)
             if options.save:
                 side_by_side = kept.side_by_side and run.side_by_side
                 Run(run.machine, run.limits, kept.results | run.results, side_by_side).save(options.save)
@@ -123,7 +123,7 @@ def main() -> None:
     if options.list:
         print("\n".join(f"{case.family}: {case.name}" for case in cases))
     elif options.targets:
-        print(targets([case for case in cases if not case.family.startswith("random_")]))
+        print(targets([case for case in cases if not case.family.startswith(("survey", "gallery"))]))
     elif options.report:
         run = Run.read(options.report)
         run.results = {case.name: run.results[case.name] for case in cases if case.name in run.results}

@@ -1,6 +1,5 @@
-"""The cases, by family. The usual set is a sample of the extended one, sized to run in minutes."""
+"""Cases of chosen shapes, by family. The usual set is a sample of the extended one."""
 
-import random
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
@@ -25,6 +24,7 @@ POOLS = [
     ("avg_pool2d", {"window": 2}),
 ]
 BATCH_NORMS = ("batch_norm_training", "batch_norm_inference", "fused_batch_norm")
+_RESNET18_FLOPS = 3_628_000_000  # of one image
 
 
 def batch_norm(op: str, shape: Shape, layout: str, dtype: str = "float32") -> Case:
@@ -117,39 +117,22 @@ def _linears() -> Iterator[Case]:
     return (linear(*size) for size in sizes)
 
 
-def _untuned(count: int, seed: int) -> Iterator[Case]:
-    """Random shapes, to be measured and never tuned on."""
-    draw = random.Random(seed)
-
-    def between(low: int, high: int) -> int:
-        return round(low * (high / low) ** draw.random())
-
-    for _ in range(count):
-        image = (between(1, 24), between(3, 256), between(6, 72), between(6, 72))
-        layout, rows = draw.choice(LAYOUTS), (between(2, 2000), between(8, 4000))
-        (activation, options), (pool, geometry) = draw.choice(ACTIVATIONS), draw.choice(POOLS)
-        channels, window, stride = between(3, 320), draw.choice([1, 1, 3, 3, 3, 5]), draw.choice([1, 1, 2])
-        groups = channels if window > 1 and draw.random() < 0.25 else 1
-        layer = Layer(
-            between(7, 64), channels, groups if groups > 1 else between(8, 320), window, stride, groups
+def _models() -> Iterator[Case]:
+    def resnet18(family: str, batch: int, passes: int, **fields: Any) -> Case:
+        shapes, flops = {"x": (batch, 3, 224, 224)}, passes * batch * _RESNET18_FLOPS
+        return Case(
+            family, "resnet18", shapes, layout="NHWC", output=(batch, 1000), operations=flops, **fields
         )
-        differentiated = [
-            Case("activation", activation, {"x": image}, options),
-            batch_norm(draw.choice(BATCH_NORMS), image, layout),
-            Case("pool", pool, {"x": image}, geometry, layout),
-            replace(convolution(layer, between(1, 8), layout), family="conv"),
-        ]
-        others = [Case("softmax", "softmax", {"x": rows}), layer_norm(rows), linear(*rows, between(8, 1000))]
-        for case in (*differentiated, *others, *map(gradient, differentiated)):
-            yield replace(case, family=f"random_{case.family}")
+
+    yield from (resnet18("model", batch, 1) for batch in (1, 8))
+    yield resnet18("model_training", 16, 3, gradient=True, way="torch")
 
 
 def _sample(cases: Iterable[Case], step: int, extended: bool) -> list[Case]:
     return list(cases)[:: 1 if extended else step]
 
 
-def all_cases(extended: bool = False, seed: int = 0) -> list[Case]:
-    """`seed` picks the shapes of the `random_` families."""
+def chosen_cases(extended: bool = False) -> list[Case]:
     activations, norms, pools = (list(family(extended)) for family in (_activations, _batch_norms, _pools))
     layers = list(_convolutions(4 if extended else 1))
     cases = [
@@ -168,6 +151,6 @@ def all_cases(extended: bool = False, seed: int = 0) -> list[Case]:
             for case in pools
             if (case.op, case.attrs) == POOLS[0] and (case.shapes["x"], case.dtype) == (CACHED, "float32")
         ),
-        *_untuned(20 if extended else 4, seed),
+        *_models(),
     ]
     return list({case.name: case for case in cases}.values())

@@ -15,7 +15,7 @@ _PROJECTIONS = 8
 
 
 def fingerprint(arrays: Sequence[Array]) -> Fingerprint:
-    return [_summary(np.asarray(array, np.float32).reshape(-1)) for array in arrays]
+    return [_summary(np.asarray(np.real(array), np.float32).reshape(-1)) for array in arrays]
 
 
 def _summary(values: Array) -> list[float]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .libraries import OURS
 from .results import Result, Run
 
-_UNTUNED = "random_"
+_UNTUNED = ("survey", "gallery")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -18,6 +18,7 @@ class Result:
     flops: int = 0
     failures: dict[str, str] = field(default_factory=dict)  # by library
     expected: Fingerprint | None = None
+    factors: dict[str, str] = field(default_factory=dict)  # what a report may group it by
 
     @property
     def fastest_peer(self) -> str | None:

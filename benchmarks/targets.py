@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from .case import Case
-from .libraries import OURS
 from .report import duration, table
 from .worker import Worker, load, time_loaded
 
@@ -53,8 +52,8 @@ def _in_new_process(function: Callable[[Case], Any], case: Case) -> Any:
 def targets(cases: Sequence[Case]) -> str:
     """Measures one case of middling size for each op of each family."""
     with closing(Worker()) as worker:
-        worker.ask(load, OURS, Case("activation", "relu", {"x": (64,)}))
-        small_call = min(worker.ask(time_loaded, 0.05) for _ in range(3))
+        worker.ask(load, "ours", small := Case("activation", "relu", {"x": (64,)}))
+        small_call = min(worker.ask(time_loaded, small.name, 0.05) for _ in range(3))
     kinds: dict[tuple[str, str], list[Case]] = {}
     for case in sorted(cases, key=lambda case: case.bytes):
         kinds.setdefault((case.family, case.op), []).append(case)

@@ -14,7 +14,7 @@ from opsmith.timing import seconds_per_call
 
 from .case import Case
 from .fingerprint import Fingerprint, fingerprint
-from .libraries import MODULES, Call
+from .libraries import Call
 
 # Without these, page faults on fresh outputs slow some peers severalfold, which would flatter Opsmith.
 MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
@@ -27,24 +27,35 @@ PEER_SETTINGS = {
     "TORCHINDUCTOR_VEC_ISA_OK": "1",  # or every process spends seconds on trying the compiler
 }
 
-_call: Call | None = None  # in a worker: the case that it has loaded
+_calls: dict[str, Call] = {}  # in a worker: the cases that it has loaded, by name
 
 
 class WorkerError(Exception):
     pass
 
 
-def load(library: str, case: Case) -> Fingerprint | None:
+def load(module: str, case: Case) -> Fingerprint | None:
     """Compiles the case and runs it once."""
-    global _call
-    _call = None
-    _call = importlib.import_module(f".libraries.{MODULES[library]}", __package__).load(case)
-    return None if _call is None else fingerprint(_call.results(_call.run()))
+    try:
+        home, function = (case.op, module) if case.is_model else (module, "load")
+        call = getattr(importlib.import_module(f".libraries.{home}", __package__), function)(case)
+        if call is None:
+            return None
+        found = fingerprint(call.results(call.run()))
+    except NotImplementedError:  # PyTorch's word for a dtype that it lacks
+        if module.startswith("ours"):
+            raise
+        return None
+    _calls[case.name] = call
+    return found
 
 
-def time_loaded(budget: float) -> float:
-    assert _call is not None
-    return seconds_per_call(_call.run, budget)
+def unload() -> None:
+    _calls.clear()
+
+
+def time_loaded(name: str, budget: float) -> float:
+    return seconds_per_call(_calls[name].run, budget)
 
 
 def _serve(connection: Connection) -> None:

@@ -6,20 +6,48 @@ import numpy as np
 import pytest
 
 from benchmarks import networks
-from benchmarks.case import normal
-from benchmarks.cases import all_cases, convolution
+from benchmarks.case import WAYS, normal
+from benchmarks.cases import chosen_cases, convolution
+from benchmarks.draws import SIZES, size_of
 from benchmarks.fingerprint import agree, fingerprint
+from benchmarks.gallery import gallery_cases
 from benchmarks.report import report
 from benchmarks.results import Limits, Result, Run
+from benchmarks.survey import survey_cases
+from opsmith import ops, spec
+
+ROOT = Path(__file__).parent.parent
 
 
 def benchmark(*arguments):
     command = [sys.executable, "-m", "benchmarks", *map(str, arguments)]
-    return subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
 def test_the_usual_cases_are_among_the_extended_ones():
-    assert {case.name for case in all_cases()} < {case.name for case in all_cases(extended=True)}
+    assert {case.name for case in chosen_cases()} < {case.name for case in chosen_cases(extended=True)}
+
+
+def functions(cases):
+    return {case.op + "_grad" * case.gradient for case in cases}
+
+
+def test_the_survey_has_every_function_and_every_value_of_every_factor():
+    cases = list(survey_cases(seed=0, passes=1))
+    kernels = ops.registry.kernels(device="cpu")
+    assert functions(cases) == {kernel.op for kernel in kernels}
+    assert {case.called for case in cases} == set(WAYS)
+    assert {size_of(case) for case in cases} == set(SIZES)
+    assert {case.layout for case in cases} == {None, "NCHW", "NHWC"}
+    assert len({case.dtype for case in cases}) == 15
+    assert {len(case.output_shape) for case in cases} >= {1, 2, 3, 4, 5}
+    assert cases == list(survey_cases(seed=0, passes=1)) != list(survey_cases(seed=1, passes=1))
+
+
+def test_the_gallery_cases_have_every_op_and_gradient_of_the_gallery():
+    wanted = spec.load_specs(ROOT / "examples" / "gallery")
+    gradients = {f"{op.name}_grad" for op in wanted if op.grad}
+    assert functions(gallery_cases(seed=0)) == {op.name for op in wanted} | gradients
 
 
 def test_the_layers_add_up_to_the_published_cost_of_mobilenet_v2():

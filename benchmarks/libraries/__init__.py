@@ -7,18 +7,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..case import Array
+from ..case import Array, Case
 
 OURS = "opsmith"
-REFERENCE = "torch"  # every result is compared with this library's
-MODULES = {
+REFERENCE = "torch"  # results are compared with this library's, or else with the next that has one
+PEERS = {
     REFERENCE: "torch_eager",
-    OURS: "ours",
     "torch.compile": "torch_compiled",
     "jax": "jax_jit",
     "onnxruntime": "onnx_runtime",
     "numpy": "numpy_linear",
 }
+LIBRARIES = (*PEERS, OURS)
+_PYTORCH = (REFERENCE, "torch.compile")
+# For a call from a framework: the module that makes it, and what the framework's user could call instead.
+_FRAMEWORKS = {"torch": ("ours_from_torch", _PYTORCH), "jax": ("ours_from_jax", ("jax",))}
 
 
 @dataclass(frozen=True)
@@ -26,3 +29,10 @@ class Call:
     run: Callable[[], Any]
     # From what `run` returns to the first output, or to every gradient, in the case's layout.
     results: Callable[[Any], Sequence[Array]]
+
+
+def modules(case: Case) -> dict[str, str]:
+    """By library, the modules that take part in a case."""
+    peers = _PYTORCH if case.is_gallery else (*_PYTORCH, "onnxruntime") if case.is_model else tuple(PEERS)
+    ours, peers = _FRAMEWORKS.get(case.called, ("ours", peers))
+    return {name: PEERS[name] for name in peers} | {OURS: ours}

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..case import Case
+from ..case import Case, Shape
 from . import Call
+
+jax.config.update("jax_enable_x64", True)
 
 _EPSILON = 1e-5
 _ASSIGNS: dict[str, Callable[..., Array]] = {
@@ -47,14 +49,15 @@ def _pool(case: Case, x: Array) -> Array:
     def per_axis(spatial: Any, other: Any) -> list[Any]:
         return [spatial if axis >= 2 else other for axis in case.axes("x", x.ndim)]
 
-    window, padding = case.attrs["window"], case.attrs.get("padding", 0)
+    window, stride, padding, _ = case.geometry
     geometry = (
         per_axis(window, 1),
-        per_axis(case.attrs.get("stride", window), 1),
+        per_axis(stride, 1),
         per_axis((padding,) * 2, (0, 0)),
     )
     if case.op.startswith("max"):
-        return jnp.asarray(lax.reduce_window(x, -np.inf, lax.max, *geometry))
+        least = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+        return jnp.asarray(lax.reduce_window(x, np.array(least, x.dtype), lax.max, *geometry))
     plane = [
         length if is_spatial else 1 for length, is_spatial in zip(x.shape, per_axis(True, False), strict=True)
     ]
@@ -63,33 +66,75 @@ def _pool(case: Case, x: Array) -> Array:
     return jnp.asarray(lax.reduce_window(x, 0.0, lax.add, *geometry) * share)
 
 
-def _convolution(case: Case, x: Array, w: Array, bias: Array) -> Array:
-    is_last, attrs = case.layout == "NHWC", case.attrs
+def _convolution(case: Case, x: Array, w: Array, bias: Array, *residual: Array) -> Array:
+    (window, stride, padding, dilation), groups = case.geometry, case.attrs.get("groups", 1)
+    rank, spread = x.ndim - 2, 1
+    if case.is_transposed:
+        stride, spread, padding = 1, stride, window - 1 - padding
+        w = _transposed_filter(case, w, groups)
+    images, filters = (tuple(np.argsort(case.axes(key, x.ndim)).tolist()) for key in "xw")
     y = lax.conv_general_dilated(
         x,
         w,
-        (attrs.get("stride", 1),) * 2,
-        [(attrs.get("padding", 0),) * 2] * 2,
-        dimension_numbers=("NHWC", "HWIO", "NHWC") if is_last else ("NCHW", "OIHW", "NCHW"),
-        feature_group_count=attrs.get("groups", 1),
+        (stride,) * rank,
+        [(padding, padding)] * rank,
+        (spread,) * rank,
+        (dilation,) * rank,
+        lax.ConvDimensionNumbers(images, filters, images),
+        groups,
     )
-    return y + (bias if is_last else bias[:, None, None])
+    y += bias if case.layout == "NHWC" else bias.reshape(-1, *[1] * rank)
+    return _function(case.attrs.get("activation", "identity"))(sum(residual, y))
 
 
-def _forward(case: Case, inputs: dict[str, Array]) -> tuple[Array, ...]:
+def _transposed_filter(case: Case, w: Array, groups: int) -> Array:
+    """The filter of the convolution that a transposed one amounts to."""
+    order = case.axes("w", w.ndim)
+    inputs, filters, *window = case.shapes["w"]
+    grouped = w.transpose(np.argsort(order)).reshape(groups, inputs // groups, filters, *window)
+    swapped = grouped.swapaxes(1, 2).reshape(groups * filters, inputs // groups, *window)
+    return jnp.flip(swapped, range(2, w.ndim)).transpose(order)
+
+
+def _pad(x: Array, low: Shape, high: Shape, interior: Shape = ()) -> Array:
+    return lax.pad(x, jnp.zeros((), x.dtype), list(zip(low, high, interior or [0] * x.ndim, strict=True)))
+
+
+def _to_blocked(x: Array, block: int) -> Array:
+    padded = jnp.pad(x, [(0, 0), (0, -x.shape[1] % block), *[(0, 0)] * (x.ndim - 2)])
+    return jnp.moveaxis(padded.reshape(len(x), -1, block, *x.shape[2:]), 2, -1)
+
+
+def _from_blocked(x: Array, channels: int) -> Array:
+    return jnp.moveaxis(x, -1, 2).reshape(len(x), -1, *x.shape[2:-1])[:, :channels]
+
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "hardswish": jax.nn.hard_swish,
+    "gelu": lambda x, approximate=None: jax.nn.gelu(x, bool(approximate)),
+    "relu6": lambda x: jnp.clip(x, 0, 6),
+    "layer_norm": _layer_norm,
+    "linear": lambda x, w, bias: x @ w.T + bias,
+    "pad": _pad,
+    "to_channels_last": lambda x: jnp.moveaxis(x, 1, -1),
+    "to_channels_first": lambda x: jnp.moveaxis(x, -1, 1),
+    "to_blocked": _to_blocked,
+    "from_blocked": _from_blocked,
+}
+
+
+def _function(op: str) -> Callable[..., Array]:
+    return _FUNCTIONS.get(op) or getattr(jax.nn, op)
+
+
+def _forward(case: Case, *inputs: Array) -> tuple[Array, ...]:
     if "batch_norm" in case.op:
-        return _batch_norm(case, **inputs)
-    functions: dict[str, Callable[..., Array]] = {
-        "conv2d": partial(_convolution, case),
-        "layer_norm": _layer_norm,
-        "hardswish": jax.nn.hard_swish,
-        "gelu": partial(jax.nn.gelu, approximate="approximate" in case.attrs),
-        "softmax": partial(jax.nn.softmax, **case.attrs),
-    }
-    function = (
-        partial(_pool, case) if "pool" in case.op else functions.get(case.op) or getattr(jax.nn, case.op)
-    )
-    return (function(*(inputs[key] for key in case.shapes)),)
+        return _batch_norm(case, **dict(zip(case.shapes, inputs, strict=True)))
+    if "conv" in case.op:
+        return (_convolution(case, *inputs),)
+    if "pool" in case.op:
+        return (_pool(case, *inputs),)
+    return (_function(case.op)(*inputs, **case.attrs),)
 
 
 def _assignment(case: Case, ref: Array, value: Array) -> Call:
@@ -103,19 +148,32 @@ def _assignment(case: Case, ref: Array, value: Array) -> Call:
     return Call(run, lambda result: [np.array(result)])
 
 
+def _arrays(case: Case) -> dict[str, Array]:
+    return {key: jax.device_put(array, may_alias=False) for key, array in case.inputs().items()}
+
+
 def load(case: Case) -> Call | None:
-    if case.op == "linear":
-        return None
-    inputs = {key: jax.device_put(array, may_alias=False) for key, array in case.inputs().items()}
     if case.op in _ASSIGNS:
-        return _assignment(case, **inputs)
+        return _assignment(case, **_arrays(case))
+    if case.op.endswith("argmax") and not case.gradient and case.called != "jax":
+        return None  # its pools give no positions
+    return jitted(case, partial(_forward, case))
+
+
+def jitted(case: Case, forward: Callable[..., tuple[Array, ...]]) -> Call:
+    """`forward`, which takes the inputs in order, or its backward pass."""
+
+    def by_name(inputs: dict[str, Array]) -> tuple[Array, ...]:
+        return forward(*(inputs[key] for key in case.shapes))
+
+    inputs = _arrays(case)
     constants = {key: inputs.pop(key) for key in case.constants}
     function: Callable[..., tuple[Array, ...]]
     if case.gradient:
 
         def forward_pass(inputs: dict[str, Array]) -> Any:
             def first_output(*varied: Array) -> Array:
-                return _forward(case, inputs | dict(zip(case.wrt, varied, strict=True)))[0]
+                return by_name(inputs | dict(zip(case.wrt, varied, strict=True)))[0]
 
             return jax.vjp(first_output, *(inputs[key] for key in case.wrt))
 
@@ -125,7 +183,7 @@ def load(case: Case) -> Call | None:
         function = jax.jit(lambda dy, *saved: jax.tree.unflatten(structure, saved)(dy))
     else:
         arguments = list(inputs.values())
-        function = jax.jit(lambda *arrays: _forward(case, dict(zip(inputs, arrays, strict=True)) | constants))
+        function = jax.jit(lambda *arrays: by_name(dict(zip(inputs, arrays, strict=True)) | constants))
 
     def run() -> tuple[Array, ...]:
         results = function(*arguments)

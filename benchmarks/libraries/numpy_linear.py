@@ -5,7 +5,7 @@ from . import Call
 
 
 def load(case: Case) -> Call | None:
-    if case.op != "linear" or case.gradient:
+    if case.op != "linear" or case.gradient or case.dtype not in ("float32", "float64"):
         return None
     x, w, bias = case.inputs().values()
 
