@@ -64,7 +64,7 @@ def shared_files(ops: Sequence[Op]) -> dict[str, str]:
 def _runtime_files(devices: Iterable[str]) -> dict[str, str]:
     root = Path(runtime.__file__).parent
     # The CPU's part holds the thread settings, which every package exports.
-    folders = {"contraction", "cpu", *devices}
+    folders = {"contraction", "cpu", "pytorch", "xla", *devices}
     paths = [*root.glob("*.py"), *(path for folder in folders for path in (root / folder).rglob("*.py"))]
     return {
         f"_runtime/{path.relative_to(root).as_posix()}": path.read_text("utf-8") for path in sorted(paths)

@@ -15,6 +15,7 @@ INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 
 # A Python number fits a dtype of its own kind or a later one.
 KINDS = ("bool", "int", "float", "complex")
+SYMBOLIC = ("SymInt", "SymFloat")  # the types of numbers that come from sizes which PyTorch is tracing
 
 
 @cache

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from . import autograd
-from .arguments import NEW
+from .arrays import NEW
 from .results import Results
 from .variables import Variable
 
@@ -26,7 +25,7 @@ def run(op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], result
             replaceable = [index for index in updated if op.signature.inputs[index].is_read]
             for index in _misfits(op, held, replaceable, keywords, results):
                 held[index] = NEW
-        values = autograd.run(op, held, settings, results)
+        values = op.route(held, settings, results)
         for position, index in enumerate(op.arguments.written):
             if index in updated:
                 if held[index] is NEW:
@@ -54,7 +53,7 @@ def _misfits(
     results: Results,
 ) -> list[int]:
     """Those of these arrays whose shape is not the one that the other inputs give them."""
-    outlines = op.arguments.open(autograd.detached(held), results).outlines
+    outlines = op.arguments.open(held, results).outlines
     shapes = {index: outline[0] for index in indices if (outline := outlines[index])}
     shapeless = [
         (None, *outline[1:]) if outline and i in shapes else outline for i, outline in enumerate(outlines)

@@ -1,6 +1,6 @@
 """The records in which a generated module describes its op."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -24,6 +24,11 @@ class Argument:
     is_read: Callable[[Sizes], bool] | None = None
     is_scalar: bool = False  # declared `T[]`, so that a Python number will do
     gradient_of: str = ""
+
+    def is_wanted(self, given: Collection[str], wrt: str | tuple[str, ...] | None) -> bool:
+        """Whether a call that has these inputs computes this output."""
+        asked = given if wrt is None else [wrt] if isinstance(wrt, str) else wrt
+        return not self.gradient_of or (self.gradient_of in given and self.gradient_of in asked)
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,7 @@ def require_int64(sizes: Sizes, *products: str) -> None:
     """Refuses values for which a kernel's index arithmetic, whose largest terms these are, could overflow."""
     for product in products:
         factors = [int(name) if name.isdigit() else getattr(sizes, name) for name in product.split("*")]
-        if math.prod(max(abs(factor), 1) for factor in factors) > _LARGEST_TERM:
+        # A symbolic size is tested when the call runs.
+        if math.prod(max(abs(f), 1) for f in factors if isinstance(f, int)) > _LARGEST_TERM:
             values = " * ".join(map(shown, factors))
             raise ValueError(f"{product.replace('*', ' * ')} is {values}, too large for 64-bit indices")

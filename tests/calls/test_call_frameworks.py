@@ -42,8 +42,6 @@ def test_a_lazy_conjugate_is_read_and_written_as_its_values():
 def test_what_cannot_be_used_is_refused():
     with pytest.raises(TypeError, match="assign: `ref` must be writable, but is a JAX array"):
         ops.assign(jnp.ones(2), jnp.ones(2))
-    with pytest.raises(TypeError, match="JAX is tracing it"):
-        jax.jit(ops.relu)(jnp.ones(2))
     with pytest.raises(TypeError, match="relu: `x` must be a dense tensor"):
         ops.relu(torch.ones(2).to_sparse())
     with pytest.raises(TypeError, match="`value` must be on cpu, as `ref` is, but is on meta"):
@@ -65,10 +63,8 @@ def test_a_gradient_is_never_dropped_in_silence():
     x, feature = torch.randn(6, 3, requires_grad=True), torch.ones(3)
     with pytest.raises(TypeError, match="`value` requires grad, but .* writes in place"):
         ops.assign(torch.ones(6, 3), x)
-    with pytest.raises(
-        TypeError, match="`mean` requires grad, but the op has no gradient with respect to it"
-    ):
-        ops.batch_norm_inference(x, feature, feature, x[0], feature)
+    with pytest.raises(RuntimeError, match="no gradient with respect to `mean`"):
+        ops.batch_norm_inference(x, feature, feature, x[0], feature).sum().backward()
     with pytest.raises(RuntimeError, match="only `y` has a gradient"):
         ops.batch_norm_training(x, feature, feature).mean.sum().backward()
 

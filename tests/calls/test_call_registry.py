@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -79,8 +81,9 @@ def test_an_ambiguous_registration_is_refused_at_once(register):
 
 def test_a_kernel_serves_any_device_after_the_arguments_are_checked(register):
     x = torch.ones(1, 1, 4, 4, device="meta")
-    with pytest.raises(TypeError, match="max_pool2d: no kernel for device=meta"):
-        ops.max_pool2d(x, window=2)
+    elsewhere = SimpleNamespace(shape=x.shape, dtype=x.dtype, device="npu:0")
+    with pytest.raises(TypeError, match="max_pool2d: no kernel for device=npu"):
+        ops.max_pool2d(elsewhere, window=2)
     register("max_pool2d", lambda x, window, **_: torch.max_pool2d(x, window), device="meta", layout="NCHW")
     assert ops.max_pool2d(x, window=2).shape == (1, 1, 2, 2)
     with pytest.raises(ValueError, match="start at 1"):

@@ -18,13 +18,19 @@ def torch(monkeypatch):
     """PyTorch, with its tensors in host memory taken for those of a simulated GPU."""
     torch = pytest.importorskip("torch")
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda ordinal: 0, raising=False)
+    ops.relu.torch_operator()  # from here on, tensors have keys
     gpu = simulator.SimulatedGpu()
     gpu.place = "cpu"
     adapter = TorchAdapter(gpu, 0)
-    monkeypatch.setitem(arrays._finders, torch.Tensor, lambda tensor: adapter)
+    for kind in torch.Tensor, torch.nn.Parameter:
+        monkeypatch.setitem(arrays._finders, kind, lambda tensor: adapter)
+    used = ops.leaky_relu, ops.max_pool2d, ops.batch_norm_training_grad, ops.assign_add, ops.relu
+    dispatchers = [op.__globals__["_op"] for op in (*used, ops.relu_grad)]
+    for dispatcher in dispatchers:  # their keys are those of tensors that really are on the CPU
+        dispatcher._forget_plans()
     yield torch
-    for op in ops.leaky_relu, ops.max_pool2d, ops.batch_norm_training_grad:
-        op.__globals__["_op"]._forget_plans()
+    for dispatcher in dispatchers:
+        dispatcher._forget_plans()
 
 
 def test_a_repeated_call_takes_the_shortcut_with_new_values(torch, monkeypatch):
@@ -33,6 +39,24 @@ def test_a_repeated_call_takes_the_shortcut_with_new_values(torch, monkeypatch):
     monkeypatch.setattr(executable.Executable, "__call__", None)
     for x, alpha in (memory[4:68], 0.5), (memory[1:65], 3.0):
         assert torch.equal(ops.leaky_relu(x, alpha=alpha), torch.nn.functional.leaky_relu(x, alpha))
+
+
+def test_a_shortcut_serves_updates_and_prepared_ops(torch, monkeypatch):
+    total, out, x = torch.nn.Parameter(torch.zeros(8)), torch.empty(8), torch.arange(8.0) - 4
+    prepared = ops.leaky_relu.prepare(alpha=0.5)
+    for turn in 1, 2:
+        with torch.no_grad():
+            assert ops.assign_add(total, x) is total and ops.relu(total, out=out) is out
+        assert torch.equal(out, turn * x.relu()) and total._version == out._version == turn
+        assert torch.equal(prepared(x), torch.nn.functional.leaky_relu(x, 0.5))
+        monkeypatch.setattr(executable.Executable, "__call__", None)
+
+
+def test_autograd_and_the_compiler_serve_a_gpu_too(torch):
+    x = torch.randn(3, 4, requires_grad=True)
+    for relu in ops.relu, ops.relu, torch.compile(ops.relu, backend="aot_eager", fullgraph=True):
+        y = relu(x.t()).mul_(2)
+        assert torch.equal(torch.autograd.grad(y.sum(), x)[0], 2.0 * (x > 0))
 
 
 def test_a_shortcut_is_not_taken_for_another_call(torch):

@@ -1,9 +1,12 @@
 """The worker threads. They are Opsmith's own, so no other library's thread count or fork safety changes."""
 
+import contextlib
 import ctypes
 import operator
 import os
 import threading
+
+import numpy as np
 
 from . import launcher
 from .launcher import ALARM, MAX_THREADS, POOL_WORDS, SPINS, THREADS, WORKER_WORDS, WORKERS
@@ -17,12 +20,19 @@ def _python(name: str, *args: int) -> int:
     return int(prototype((name, ctypes.pythonapi))(*args) or 0)
 
 
-def _default_threads() -> int:
+def _chosen_threads() -> int | None:
     for variable in ("OPSMITH_NUM_THREADS", "NUMBA_NUM_THREADS"):
         if chosen := os.environ.get(variable):
             if not chosen.isdecimal() or int(chosen) < 1:
                 raise ValueError(f"{variable} must be a whole number from 1 up, got {chosen!r}")
             return int(chosen)
+    return None
+
+
+def _default_threads() -> int:
+    # Dask and torchrun set this in each worker process. It is not ours, so an odd value is no error.
+    if (shared := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(shared) >= 1:
+        return int(shared)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -32,14 +42,16 @@ class _Pool:
         memory = _python("PyMem_RawCalloc", POOL_WORDS + launcher.LINE // 8, 8)
         self.address = memory + -memory % launcher.LINE
         self.words = (ctypes.c_int64 * POOL_WORDS).from_address(self.address)
-        self.threads = min(_default_threads(), MAX_THREADS)
+        self.words[SPINS], self.words[launcher.NDARRAY] = _SPINS, id(np.ndarray)
+        chosen = _chosen_threads()
+        self.threads, self.is_chosen = min(chosen or _default_threads(), MAX_THREADS), chosen is not None
         self.is_needed = False
         self.reset()
 
     def reset(self) -> None:
-        """Starts with no workers, as a forked child does."""
-        ctypes.memset(self.address, 0, ctypes.sizeof(self.words))
-        self.words[THREADS], self.words[SPINS] = 1, _SPINS
+        """Starts with no workers, as a forked child does. There an OpenMP team would wait for ever."""
+        self.words[launcher.TEAM_RUN :] = [0] * (POOL_WORDS - launcher.TEAM_RUN)
+        self.words[THREADS] = 1
         self.lock = threading.Lock()
         self.started = 1
         self.update()
@@ -48,17 +60,20 @@ class _Pool:
         if not self.is_needed:
             return
         loop = launcher.worker_loop() if self.threads > 1 else None
-        with self.lock:
+        member = launcher.team_member() if self.words[launcher.TEAM_RUN] else 0
+        # If the system allows no more threads, calls go on with those that there are.
+        with self.lock, contextlib.suppress(RuntimeError):
+            self.words[launcher.WANTED_THREADS], self.words[launcher.IS_CHOSEN] = self.threads, self.is_chosen
+            self.words[launcher.TEAM_MEMBER] = member
             while loop and self.started < self.threads:
+                # Counted first: after an interruption, a number with no worker is harmless, but not two.
+                number, self.started = self.started, self.started + 1
                 alarm = _python("PyThread_allocate_lock")
                 _python("PyThread_acquire_lock", alarm, 0)
-                self.words[WORKERS + self.started * WORKER_WORDS + ALARM] = alarm
-                name = f"opsmith-{self.started}"
-                threading.Thread(
-                    target=loop, args=(self.address, self.started), name=name, daemon=True
-                ).start()
-                self.started += 1
-            self.words[THREADS] = min(self.threads, self.started)
+                self.words[WORKERS + number * WORKER_WORDS + ALARM] = alarm
+                name = f"opsmith-{number}"
+                threading.Thread(target=loop, args=(self.address, number), name=name, daemon=True).start()
+        self.words[THREADS] = min(self.threads, self.started)
 
 
 _pool = _Pool()
@@ -73,6 +88,13 @@ def address(needs_workers: bool) -> int:
     return _pool.address
 
 
+def accept_tensors(read_tensor: int, team: list[int]) -> None:
+    """Takes addresses: of DLPack's function that describes a tensor, and those from `TEAM_RUN` on."""
+    _pool.words[launcher.READ_TENSOR] = read_tensor
+    _pool.words[launcher.TEAM_RUN : launcher.TEAM_RUN + len(team)] = [*team]
+    _pool.update()
+
+
 def get_num_threads() -> int:
     """How many threads a large call uses, the caller's among them."""
     return _pool.threads
@@ -82,5 +104,5 @@ def set_num_threads(count: int) -> None:
     """Sets how many threads a large call uses. Results do not depend on it."""
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, got {count}")
-    _pool.threads = operator.index(count)
+    _pool.threads, _pool.is_chosen = operator.index(count), True
     _pool.update()

@@ -55,7 +55,7 @@ class TorchAdapter(Adapter):
         return View(array, address, tuple(array.shape), strides, dtype, self._current_stream(self._ordinal))
 
     def close(self, view: View) -> Any:
-        return view.owner if view.axes is None else view.owner.permute(view.axes)
+        return view.owner if view.axes is None else view.owner.permute(view.axes).detach()
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], View]:
         strides, ordinal, current_stream = (

@@ -1,0 +1,63 @@
+"""Lets the native look-up and launcher take tensors, and run on PyTorch's threads."""
+
+import ctypes
+from pathlib import Path
+
+import torch
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad, profiler
+
+from .. import keys
+from ..cpu import pool
+
+_READ_TENSOR = 5  # the word of `DLPackExchangeAPI` that holds `dltensor_from_py_object_no_sync`
+_FORKED_WITHOUT_EXEC = 0x40  # among the flags of a Linux process
+
+
+def mode() -> bool | None:
+    """Whether autograd is recording; or None if something else is, which must see each op as an operator."""
+    if (
+        _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+        or profiler._is_profiler_enabled
+    ):
+        return None
+    return torch.is_grad_enabled()  # type: ignore[no-any-return]
+
+
+def _tensor_reader() -> int | None:
+    """DLPack's function that describes a tensor without copying or allocating anything."""
+    if (capsule := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)) is None:
+        return None
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dlpack_exchange_api")
+    major_version = ctypes.c_uint32.from_address(table).value
+    return ctypes.c_void_p.from_address(table + 8 * _READ_TENSOR).value if major_version == 1 else None
+
+
+def _team() -> list[int]:
+    """The functions of PyTorch's own OpenMP runtime. In a forked process its threads may be gone."""
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        library = ctypes.CDLL(torch._C.__file__)  # a look-up goes on into what that was linked with
+        functions = library.GOMP_parallel, library.omp_get_max_threads, library.omp_get_thread_num
+    except (OSError, AttributeError):
+        return []
+    if flags & _FORKED_WITHOUT_EXEC or not torch.backends.openmp.is_available():
+        return []
+    return [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
+
+
+def accept_tensors() -> None:
+    """With a PyTorch too old to have the reader, every call on tensors takes the general path."""
+    if reader := _tensor_reader():
+        pool.accept_tensors(reader, _team())
+        keys.accept_tensors(torch.Tensor, torch.nn.Parameter, mode, reader)

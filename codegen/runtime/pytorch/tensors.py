@@ -1,0 +1,94 @@
+"""What can be said about tensors without reading them, and the shortcut of a call on them."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import NoneType
+from typing import Any
+
+import torch
+
+from ..arrays import Outlined
+from ..device import Adapter
+from ..dtypes import dtype_named, name_of
+from ..plans import Plan
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+# What Inductor's own code allocates with. It takes a third of the time of `torch.empty`.
+_empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+def is_opaque(tensor: Any) -> bool:
+    """Whether only PyTorch's dispatcher knows what the tensor stands for."""
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return False  # the general path refuses it by name
+    if type(tensor) not in PLAIN or tensor._is_zerotensor():
+        return True
+    return torch._is_functional_tensor(tensor) or not torch._C._has_storage(tensor)
+
+
+def outlined(inputs: Sequence[Any]) -> list[Any]:
+    """The inputs with an outline for each tensor and shape, whose sizes may be symbolic."""
+    place = next(str(value.device) for value in inputs if is_tensor(value))
+    found = []
+    for value in inputs:
+        if is_tensor(value):
+            value = _outline(value)
+        elif isinstance(value, tuple) and any(isinstance(size, torch.SymInt) for size in value):
+            value = Outlined(value, None, (), place)
+        found.append(value)
+    return found
+
+
+def _outline(tensor: Any) -> Outlined:
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    is_symbolic = not all(type(size) is int for size in shape)
+    if is_symbolic and torch._prims_common.is_contiguous_or_false(tensor):
+        # PyTorch's own strides would be max(size, 1) for a symbolic size
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    try:
+        dtype = dtype_named(name_of(tensor.dtype))
+    except TypeError:
+        raise TypeError(f"no op takes a tensor of {tensor.dtype}") from None
+    return Outlined(shape, dtype, tuple(stride * dtype.itemsize for stride in strides), str(tensor.device))
+
+
+def shortcut(
+    adapter: Adapter, plan: Plan, outputs: Sequence[Any], written: Sequence[int], real_count: int
+) -> tuple[Callable[..., Any], ...]:
+    """A plan's `run` and allocators for tensors. `written` are the slots of the caller's that it writes."""
+    assert plan.run is not None
+    run = plan.run if adapter.device == "cpu" else _on_device(adapter, plan.run, real_count)
+
+    def run_and_note(*arguments: Any) -> bool:
+        if is_done := run(*arguments):
+            torch._C._increment_version([arguments[slot] for slot in written])
+        return is_done
+
+    return (run_and_note if written else run, *map(_allocator, outputs))
+
+
+def _on_device(adapter: Adapter, run: Any, real_count: int) -> Callable[..., bool]:
+    def at_addresses(*arguments: Any) -> bool:
+        count = len(arguments) - real_count
+        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in arguments[:count]]
+        return run.at(addresses, arguments[count:])  # type: ignore[no-any-return]
+
+    def through_views(*arguments: Any) -> bool:
+        return run(*[adapter.open(a, False) if is_tensor(a) else a for a in arguments])  # type: ignore[no-any-return]
+
+    return at_addresses if hasattr(run, "at") else through_views
+
+
+def _allocator(like: Any) -> Callable[[], Any]:
+    if not is_tensor(like):
+        return NoneType
+    shape, strides = tuple(like.shape), like.stride()
+    if like.is_cpu and _empty_on_cpu:
+        return partial(_empty_on_cpu, shape, strides, like.dtype)
+    # An empty tensor of the right kind spares each call the parsing of a dtype and a device.
+    return partial(like.detach().new_empty(0).new_empty_strided, shape, strides)
