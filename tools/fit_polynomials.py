@@ -95,6 +95,7 @@ HALF_LN2 = mp.ln2 / 2 * 1.0001
 LOG_REACH = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2
 # Exact in either size of float, so that the fit makes up for its distance from sqrt(pi).
 ERFC_SLOPE = float(np.float32(np.sqrt(np.pi)))
+TABLE_STEP = mp.mpf(10.25) / 128  # the most that x * x differs from its value at the nearest point
 OCTANT = (mp.pi / 4 * 1.01) ** 2
 FITS = (
     Fit(
@@ -169,6 +170,14 @@ FITS = (
         lambda x: x / inverse_erfcx(x),
         0,
         {4: (10.1, 4, 5), 8: (27.3, 11, 11)},
+    ),
+    Fit(
+        "MEAN_DECAY",
+        "(1 - exp(-u)) / u = P(u)",
+        lambda u: -mp.expm1(-u) / u,
+        lambda u: TABLE_STEP,
+        -TABLE_STEP,
+        {4: (TABLE_STEP, 4, 1)},
     ),
 )
 

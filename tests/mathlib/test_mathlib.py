@@ -24,7 +24,7 @@ def test_within_4_ulp(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("name", ["exp", "expm1", "sigmoid", "log", "log1p", "sin"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "erfc", "log", "log1p", "sin"])
 def test_a_lane_ignores_its_neighbours(name, dtype):
     x = np.random.default_rng(1).permutation(arguments(dtype, 1000))
     assert same_bits(run(name, x), run(name, x, lanes=1))
