@@ -117,6 +117,26 @@ def test_a_nan_reaches_only_the_outputs_whose_terms_hold_it(place, dtype, unknow
 
 
 @pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("unknown", "yxw")
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_factor_that_is_not_finite_never_meets_padding(place, dtype, unknown):
+    convolution = Convolution(
+        unknown, dtype == "float16", 1, 1, 2, 2, (Axis(5, 3, 2, 1, 1), Axis(3, 2, 1, 1, 1))
+    )
+    inputs = convolution.random_inputs(np.random.default_rng(0), dtype)
+    for factor in inputs:
+        factor.flat[[0, -1]] = np.inf, np.nan
+    expected = convolution.reference(*inputs)
+    is_finite = np.isfinite(expected)
+    assert np.isinf(expected).any()
+    for way in directly, *map(in_random_tiles, range(2)):
+        got = run(target_at(place), convolution, *inputs, way=way)
+        np.testing.assert_array_equal(got[~is_finite], expected[~is_finite])
+        assert_close(got[is_finite], expected[is_finite], way)
+
+
+@pytest.mark.parametrize("place", PLACES)
 def test_long_sums_are_blocked(place):
     convolution = Convolution("y", True, 9, 1, 5000, 9, (Axis(1),))
     x, w = (np.full(convolution.shapes[name], value, np.float32) for name, value in (("x", 0.1), ("w", 1)))
