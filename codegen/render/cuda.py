@@ -4,21 +4,15 @@ from collections.abc import Collection, Mapping
 
 from ..ir.program import Program
 from ..schedule.cuda.stages import schedule
-from ..schedule.rounding import rounded_once
-from ..schedule.stage import Schedule
 from .kernels import describe, render_kernels
 
 
 def render_module(op_name: str, programs: Mapping[str, Program], groups: Collection[str] = ()) -> str:
     """One kernel serves a group of axes whether or not it is empty, so `groups` makes no difference."""
     return render_kernels(
-        op_name, "cuda", ("contraction", "simt"), {name: _schedules(p) for name, p in programs.items()}
+        op_name, "cuda", ("contraction", "simt"), {name: [schedule(p)] for name, p in programs.items()}
     )
 
 
 def explain(program: Program, groups: Collection[str] = ()) -> list[str]:
-    return describe(_schedules(program))
-
-
-def _schedules(program: Program) -> list[Schedule]:
-    return rounded_once(program, lambda each: [schedule(each)])
+    return describe([schedule(program)])

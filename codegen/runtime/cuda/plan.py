@@ -119,13 +119,16 @@ class Plan:
         adds: bool,
         reach: int = 0,
     ) -> None:
-        """Launches a kernel that adds into its first tensor, which starts from zero unless it `adds`."""
+        """Launches a kernel that adds into its first tensor, which starts from zero unless it `adds`.
+
+        The sums are gathered aside if they are wider than that tensor, so that it is rounded once.
+        """
         dtype, terms = target.dtype, math.prod(loop.extent for loop in loops)
-        # Many terms meet in each element: in a wider type, neither their number nor their order shows.
-        if dtype.kind != "i" and dtype.kind != "u" and terms >= target.size:
-            dtype = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
-        elif dtype.itemsize < 4:
-            dtype = np.dtype(np.float32 if is_float(dtype) else np.int32)
+        if dtype.kind in "biu":
+            dtype = INT32 if dtype.itemsize < 4 else dtype  # the narrowest that adds atomically
+        else:
+            # Where many terms meet in each element, neither their number nor their order shows in float64.
+            dtype = np.promote_types(self._working(target, INT32), "f8" if terms >= target.size else "f4")
         sums = target if dtype == target.dtype else Temporary(dtype, target.size)
         if sums is not target or not adds:
             self.convert(sums, target if adds else Temporary(dtype, 0))
