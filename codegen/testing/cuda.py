@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -58,9 +59,14 @@ def _runtime(package: ModuleType, module: str) -> ModuleType:
     return import_module(f"{package.__name__}._runtime.cuda.{module}")
 
 
+def _numba(module: str) -> ModuleType:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of NumPy 2.5's, about it
+        return import_module(module)
+
+
 def _arrays_on(gpu: Any) -> Target:
     """Numba's simulated arrays work whether or not NUMBA_ENABLE_CUDASIM is set."""
-    simulated = import_module("numba.cuda.simulator.cudadrv.devicearray").FakeCUDAArray
+    simulated = _numba("numba.cuda.simulator.cudadrv.devicearray").FakeCUDAArray
     array_type = type("SimulatedArray", (simulated,), {"gpu": gpu, "__module__": simulated.__module__})
     return Target("cuda", lambda array: array_type(np.array(array)), _download, _SIMULATED_POINTS)
 
@@ -105,7 +111,7 @@ def device_target() -> Target | None:
     """Numba's device arrays on a real GPU, if there is one."""
     if find_spec("numba_cuda") is None:
         return None
-    cuda = import_module("numba.cuda")
+    cuda = _numba("numba.cuda")
     if cuda.compile_ptx is None or not cuda.is_available():
         return None
 

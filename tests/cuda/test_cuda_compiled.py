@@ -55,6 +55,12 @@ def test_the_oldest_gpus_get_no_newer_instructions():
     assert compiler.assemble(pool.ptx(compiler.OLDEST), compiler.OLDEST)[0].startswith(b"\x7fELF")
 
 
+def test_an_assembler_takes_the_ptx_of_a_newer_compiler():
+    (relu,) = specialisations(*CALLS["map"])
+    ptx = re.sub(r"\.version \S+", ".version 99.0", relu.ptx((9, 0)))
+    assert compiler.assemble(ptx, (9, 0))[0].startswith(b"\x7fELF")
+
+
 def test_the_checks_notice_a_stray_float64():
     (double,) = specialisations(*CALLS["map"], np.float64)
     disguised = dataclasses.replace(double)
@@ -70,5 +76,5 @@ def test_the_cache_tells_kernels_apart_and_spares_compiling(tmp_path, monkeypatc
     requests = [(kernel, capability) for kernel in kernels for capability in cuda_ptx.CAPABILITIES]
     cubins = [kernel.cubin(capability) for kernel, capability in requests]
     assert len(set(cubins)) == len(list(tmp_path.iterdir())) == len(requests)
-    monkeypatch.setattr(compiler, "_numba", None)
+    monkeypatch.setattr(compiler, "numba_cuda", None)
     assert [kernel.cubin(capability) for kernel, capability in requests] == cubins

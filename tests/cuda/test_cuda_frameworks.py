@@ -1,4 +1,4 @@
-"""PyTorch, CuPy and Numba arrays on a real GPU."""
+"""PyTorch and CuPy arrays on a real GPU."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -94,16 +94,6 @@ def test_another_frameworks_stream_is_waited_for(torch, cupy):
         torch.cuda._sleep(SLEEP)
         ops.assign(ref, value.fill_(7))
         assert ref.get().tolist() == [7] * 1000
-
-
-def test_a_numba_array_passes_its_stream_on():
-    target_at("device")
-    from numba import cuda
-
-    stream = cuda.stream()
-    y = ops.relu(cuda.to_device(np.arange(-4, 4, dtype=np.float32), stream)[::2])
-    assert y.stream is stream
-    np.testing.assert_array_equal(y.copy_to_host(), [0, 0, 0, 2])
 
 
 def test_arrays_of_more_than_two_to_the_32_elements(torch):

@@ -81,16 +81,12 @@ class Adapter(ABC):
         target.stream = spans[0].stream
 
     def upload(self, array: np.ndarray[Any, Any]) -> View:
-        view = self.allocator(array.shape, array.dtype)()
+        view = self.allocator((), array.dtype)()
         view.stream = self.stream([view])
-        if array.size:
-            self.gpu.write(view.address, np.ascontiguousarray(array), view.stream)
+        self.gpu.write(view.address, array, view.stream)
         return view
 
     def download(self, view: View) -> np.ndarray[Any, Any]:
-        memory = np.empty(view.shape, view.dtype)
-        if memory.size:
-            self.gpu.read(view.address, memory, view.stream or 0)
-        return np.lib.stride_tricks.as_strided(memory.view(f"V{memory.itemsize}"), strides=view.strides).view(
-            view.dtype
-        )
+        number = np.empty((), view.dtype)
+        self.gpu.read(view.address, number, view.stream or 0)
+        return number

@@ -24,7 +24,6 @@ except ImportError as error:
     raise ImportError(NEEDS_EXTRA) from error
 
 _USUAL_SHARED_BYTES = 48 * 1024  # a kernel must ask for more
-_LARGEST_IMMEDIATE = 16  # bytes
 
 
 def _checked(outcome: tuple[Any, ...]) -> Any:
@@ -42,6 +41,12 @@ def _device_count() -> int:
         raise DriverError(
             f"these arrays are on a GPU, but no working NVIDIA driver was found: {error}"
         ) from error
+    supported, installed = _checked(cu.cuDriverGetVersion()) // 1000, cu.CUDA_VERSION // 1000
+    if supported < installed:
+        raise DriverError(
+            f"the NVIDIA driver runs CUDA {supported}, but kernels would be compiled for CUDA {installed}: "
+            f"update it, or install 'numba-cuda[cu{supported}]'"
+        )
     return int(_checked(cu.cuDeviceGetCount()))
 
 
@@ -157,14 +162,11 @@ class Gpu:
             finally:
                 _checked(cu.cuEventDestroy(event))
 
-    def write(self, address: int, array: np.ndarray[Any, Any], stream: int) -> None:
+    def write(self, address: int, number: np.ndarray[Any, Any], stream: int) -> None:
+        """Unlike a copy, this never waits, and a captured graph does not keep a pointer into the host."""
+        unit = min(number.itemsize, 4)
         with self._current():
-            if array.nbytes > _LARGEST_IMMEDIATE:
-                _checked(cu.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream))
-                return
-            # Unlike a copy, this never waits, and a captured graph does not keep a pointer into the host.
-            unit = min(array.itemsize, 4)
-            for k, word in enumerate(array.reshape(-1).view(f"u{unit}").tolist()):
+            for k, word in enumerate(number.reshape(-1).view(f"u{unit}").tolist()):
                 _checked(getattr(cu, f"cuMemsetD{8 * unit}Async")(address + k * unit, word, 1, stream))
 
     def read(self, address: int, array: np.ndarray[Any, Any], stream: int) -> None:

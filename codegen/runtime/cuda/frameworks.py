@@ -12,6 +12,7 @@ import numpy as np
 
 from .adapters import Adapter
 from .machine import DType
+from .toolchain import numba_cuda
 from .twins import POISON
 from .views import View
 
@@ -107,7 +108,7 @@ class NumbaAdapter(Adapter):
 
     def __init__(self, gpu: Any, ordinal: int) -> None:
         super().__init__(gpu)
-        self._cuda, self._ordinal = import_module("numba.cuda"), ordinal
+        self._cuda, self._ordinal = numba_cuda(), ordinal
 
     def stream(self, arguments: Sequence[Any]) -> int:
         return next((view.stream for view in arguments if isinstance(view, View) and view.stream), 0)
@@ -131,12 +132,13 @@ class NumbaAdapter(Adapter):
         return View(array, address or 0, shape, strides, dtype, stream)
 
     def close(self, view: View) -> Any:
-        stream = (
-            (getattr(view.stream, "owner", None) or self._cuda.external_stream(view.stream))
-            if view.stream
-            else 0
-        )
-        return type(view.owner)(view.shape, view.strides, view.dtype, stream, view.owner.gpu_data)
+        array = view.owner
+        if view.axes is not None:
+            with self._cuda.gpus[self._ordinal]:
+                array = type(array)(view.shape, view.strides, view.dtype, gpu_data=array.gpu_data)
+        if view.stream:
+            array.stream = getattr(view.stream, "owner", None) or self._cuda.external_stream(view.stream)
+        return array
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], View]:
         def allocate() -> View:
