@@ -1,34 +1,60 @@
 """Times Opsmith on a GPU beside PyTorch, eager and compiled: `python -m benchmarks.gpu --help`."""
 
+import contextlib
 import os
 import re
 import statistics
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+import sys
+from collections.abc import Callable, Sequence
 from multiprocessing import get_context
 from pathlib import Path
+from queue import Empty
 
 import click
 
 from .case import Case
 from .gpu_cases import all_cases
-from .gpu_worker import Measured, limits, measure
+from .gpu_deadline import MOST_WORKERS, UNFINISHED, scattered, seconds_left
+from .gpu_goals import goals
+from .gpu_worker import Measured, Team, measure, memory_bytes
+from .libraries import OURS
 from .report import duration, report, table
 from .results import Run
 
-_MOST_WORKERS = 16
+_WORKER_BYTES = 4 * 2**30  # of the GPU's memory
 
 
-def _measure_all(cases: Sequence[Case], with_compiled: bool) -> tuple[Run, list[Measured]]:
+def measure_all(
+    cases: Sequence[Case], count: int, with_compiled: bool, work: Callable[..., None] = measure
+) -> tuple[Run, list[Measured], bool]:
+    """What `count` workers have measured by the deadline, and whether one of them failed."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
-    count, context = min(os.cpu_count() or 1, _MOST_WORKERS, len(cases)), get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
-        shared = with_compiled, manager.Barrier(count), manager.Lock()
-        rounds = [*cases, *[None] * (-len(cases) % count)]
-        futures = [pool.submit(measure, rounds[first::count], *shared) for first in range(count)]
-        measured = [each for future in futures for each in future.result()]
-        run = Run(*pool.submit(limits).result(), {each.name: each.result for each in measured})
-    return run, measured
+    context, rounds = get_context("spawn"), [*cases, *[None] * (-len(cases) % count)]
+    team = Team(context.Barrier(count), context.Lock(), context.Queue())
+    workers = [
+        context.Process(target=work, args=(rounds[k::count], with_compiled, team)) for k in range(count)
+    ]
+    run, measured, has_failed = Run(), [], False
+    try:
+        for worker in workers:
+            worker.start()
+        while len(measured) < len(cases) and seconds_left() > 0:
+            has_failed = any(worker.exitcode for worker in workers)
+            with contextlib.suppress(Empty):
+                if isinstance(news := team.news.get(timeout=0.5), Run):
+                    run = news
+                else:
+                    measured.append(news)
+                continue
+            if has_failed:
+                break
+    finally:
+        for worker in workers:
+            if worker.is_alive():
+                worker.kill()
+                worker.join()
+    run.results = {each.name: each.result for each in measured}
+    return run, measured, has_failed
 
 
 def _host_times(measured: Sequence[Measured]) -> str:
@@ -52,10 +78,16 @@ def main(families: Sequence[str], pattern: str, extended: bool, eager_only: bool
     cases = [case for case in cases if re.search(pattern, case.name)]
     if not cases:
         raise click.UsageError(f"no case matches; the families are {sorted({c.family for c in all_cases()})}")
-    run, measured = _measure_all(cases, not eager_only)
+    count = min(os.cpu_count() or 1, MOST_WORKERS, len(cases), max(memory_bytes() // _WORKER_BYTES, 1))
+    cases.sort(key=lambda case: scattered(case.name))
+    run, measured, has_failed = measure_all(cases, count, not eager_only)
     if save:
         run.save(save)
-    click.echo(f"{report(run)}\n\n{_host_times(measured)}")
+    host_seconds = [each.host_seconds for each in measured if each.host_seconds]
+    click.echo(f"{report(run)}\n\n{_host_times(measured)}\n\n{goals(run, host_seconds)}")
+    click.echo(f"\n{len(measured)} of {len(cases)} cases were measured.")
+    has_failed |= any(OURS in result.failures for result in run.results.values())
+    sys.exit(has_failed or UNFINISHED * (len(measured) < len(cases)))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from itertools import product
 
 from .case import Case
 from .cases import BATCH_NORMS, LAYOUTS, POOLS, batch_norm, convolution, gradient, layer_norm, linear
-from .networks import LAYERS
+from .networks import LAYERS, Layer
 
 DTYPES = ("float32", "float16")
 LARGE, MIDDLE, ODD = (64, 64, 112, 112), (64, 256, 28, 28), (128, 512, 7, 7)
@@ -53,6 +53,13 @@ def _convolutions(extended: bool) -> Iterator[Case]:
         yield replace(case, family=family, dtype=dtype)
 
 
+def _fused() -> Iterator[Case]:
+    for layer, layout in product([(56, 64, 256, 1, 1, 1), (28, 128, 128, 3, 1, 1)], LAYOUTS):
+        case = convolution(Layer(*layer), 32, layout)
+        shapes, attrs = case.shapes | {"residual": case.output_shape}, case.attrs | {"activation": "relu"}
+        yield replace(case, family="fused", op="fused_conv2d", shapes=shapes, attrs=attrs)
+
+
 def _linears() -> Iterator[Case]:
     for size, dtype in product([(1, 4096, 4096), (128, 768, 3072), (4096, 4096, 4096)], DTYPES):
         yield replace(linear(*size), dtype=dtype)
@@ -60,6 +67,6 @@ def _linears() -> Iterator[Case]:
 
 def all_cases(extended: bool = False) -> list[Case]:
     streams, rows = list(_streams()), list(_rows())
-    others = [*_batch_norms(), *_pools(), *_convolutions(extended)]
+    others = [*_batch_norms(), *_pools(), *_convolutions(extended), *_fused()]
     differentiated = [*streams[:4:2], *rows[2:6], *(case for case in others if "inference" not in case.op)]
     return [*streams, *rows, *others, *_linears(), *map(gradient, differentiated)]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,10 +15,12 @@ import torch
 from .case import Array, Case
 from .fingerprint import agree, fingerprint
 from .libraries import OURS, REFERENCE, Call, ours, torch_compiled, torch_eager
-from .results import Limits, Result
+from .results import Limits, Result, Run
 
+DEVICE = "cuda"
 _CALLS, _ROUNDS = 10, 3
 _HEAD_START = 4_000_000  # GPU clock cycles, in which the host queues a round of calls
+_SIDE, _COPY_BYTES = 4096, (2**22, 2**25, 2**27, 2**29, 2**31)  # of the product and copies that set limits
 
 
 @dataclass
@@ -26,6 +28,14 @@ class Measured:
     name: str
     result: Result
     host_seconds: float | None = None  # that Opsmith's call takes to return
+
+
+class Team(NamedTuple):
+    """What the workers share."""
+
+    together: Any  # a barrier
+    turn: Any  # a lock
+    news: Any  # a queue of what they have measured
 
 
 def seconds_per_call(run: Callable[[], Any]) -> tuple[float, float]:
@@ -56,7 +66,7 @@ class _OnGpu(Case):
         return self._tensor(super().cotangent())
 
     def _tensor(self, array: Array) -> torch.Tensor:
-        return torch_eager.to_tensor(Case("", "", {}), "", array, "cuda")
+        return torch_eager.to_tensor(Case("", "", {}), "", array, DEVICE)
 
 
 def load_ours(case: Case) -> Call:
@@ -66,7 +76,7 @@ def load_ours(case: Case) -> Call:
 
 def load_eager(case: Case) -> Call:
     with torch.enable_grad():
-        function, arguments = torch_eager.work(case, "cuda")
+        function, arguments = torch_eager.work(case, DEVICE)
     return Call(partial(function, *arguments), partial(torch_eager.to_arrays, case))
 
 
@@ -75,7 +85,7 @@ def _prepare(case: Case, with_compiled: bool, turn: Any) -> tuple[Result, dict[s
     loaders: dict[str, Callable[[Case], Call | None]] = {REFERENCE: load_eager, OURS: load_ours}
     # It would hand a contraction to the same library as eager PyTorch does.
     if with_compiled and not case.flops:
-        loaders["torch.compile"] = partial(torch_compiled.load, device="cuda")
+        loaders["torch.compile"] = partial(torch_compiled.load, device=DEVICE)
     result, calls = Result(case.family, bytes=case.bytes, flops=case.flops), {}
     for library, load in loaders.items():
         try:
@@ -93,38 +103,38 @@ def _prepare(case: Case, with_compiled: bool, turn: Any) -> tuple[Result, dict[s
     return result, calls
 
 
-def measure(cases: Sequence[Case | None], with_compiled: bool, together: Any, turn: Any) -> list[Measured]:
-    """All the workers prepare one case each, wait `together`, and then take their `turn` to time it."""
+def measure(cases: Sequence[Case | None], with_compiled: bool, team: Team) -> None:
+    """All the workers prepare one case each, and then take turns to time it."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
-    measured = []
-    try:
-        for case in cases:
-            result, calls = _prepare(case, with_compiled, turn) if case else (None, {})
-            torch.cuda.synchronize()
-            together.wait()
-            with turn:
-                times = {library: seconds_per_call(call.run) for library, call in calls.items()}
-            together.wait()
-            if case and result:
-                result.seconds = {library: device for library, (device, _) in times.items()}
-                measured.append(Measured(case.name, result, times[OURS][1] if OURS in times else None))
-            calls.clear()
-            gc.collect()
-            torch.cuda.empty_cache()
-    except BaseException:
-        together.abort()
-        raise
-    return measured
+    if team.together.wait() == 0:
+        team.news.put(_limits())
+    team.together.wait()
+    for case in cases:
+        result, calls = _prepare(case, with_compiled, team.turn) if case else (None, {})
+        torch.cuda.synchronize()
+        team.together.wait()
+        with team.turn:
+            times = {library: seconds_per_call(call.run) for library, call in calls.items()}
+        if case and result:
+            result.seconds = {library: device for library, (device, _) in times.items()}
+            team.news.put(Measured(case.name, result, times[OURS][1] if OURS in times else None))
+        team.together.wait()
+        calls.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
-def limits() -> tuple[str, Limits]:
+def memory_bytes() -> int:
+    return int(torch.cuda.get_device_properties().total_memory)
+
+
+def _limits() -> Run:
     """The GPU's name, the rate of float32 products without TF32, and that of copies."""
-    torch.backends.cuda.matmul.allow_tf32 = False
-    square, copies = torch.randn(4096, 4096, device="cuda"), []
-    for size in 2**22, 2**25, 2**27, 2**29, 2**31:
-        target, source = torch.randn(2, size // 8, device="cuda")
+    square, copies = torch.randn(_SIDE, _SIDE, device=DEVICE), []
+    for size in _COPY_BYTES:
+        target, source = torch.randn(2, size // 8, device=DEVICE)
         copies.append((size, size / seconds_per_call(partial(target.copy_, source))[0]))
     rate = 2 * len(square) ** 3 / seconds_per_call(partial(torch.mm, square, square))[0]
-    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", Limits(rate, copies)
+    return Run(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", Limits(rate, copies))
