@@ -6,11 +6,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
 from .ir.program import Source
 
+MOST_ERRORS = 100  # that one run looks for
 _SHOWN_COLUMNS = 160
+_LONGEST_MESSAGE = 600
+_MOST_CANDIDATES = 1000  # that a misspelt name is compared with
+
+
+def _printable(text: str) -> str:
+    """A message may quote any text of the spec, which must not steer or flood a terminal."""
+    half = _LONGEST_MESSAGE // 2
+    text = text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} ... {text[-half:]}"
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 @dataclass(frozen=True)
@@ -27,12 +38,12 @@ class Diagnostic:
         shown = where.text[skipped : skipped + _SHOWN_COLUMNS]
         lines = [
             f"{where.path}:{where.line}:{where.column}: {self.message}",
-            gutter + "".join(character if character.isprintable() else " " for character in shown),
+            gutter + shown,
             "| ".rjust(len(gutter)) + "^".rjust(where.column - skipped),
             f"in the called op, at {self.cause.path}:{self.cause.line}" if self.cause else "",
             self.hint,
         ]
-        return "\n".join(filter(None, lines))
+        return "\n".join(_printable(line) for line in lines if line)
 
 
 class SpecError(Exception):
@@ -60,7 +71,7 @@ def already_reported() -> SpecError:
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    candidates = list(known)
+    candidates = list(islice(known, _MOST_CANDIDATES))
     same_letters = [candidate for candidate in candidates if candidate.lower() == name.lower()]
     return next(iter(same_letters or get_close_matches(name[:100], candidates, n=1)), None)
 
@@ -79,7 +90,10 @@ def listed(names: Iterable[object], conjunction: str = "and") -> str:
 
 
 class Report:
-    """Gathers errors, so that one run shows them all. It keeps the first one at each place."""
+    """Gathers errors, so that one run shows them all. It keeps the first one at each place.
+
+    Once it has `MOST_ERRORS`, adding one raises them.
+    """
 
     def __init__(self) -> None:
         self._found: dict[Source, Diagnostic] = {}
@@ -89,6 +103,8 @@ class Report:
         self.failed = True
         for diagnostic in error.diagnostics:
             self._found.setdefault(diagnostic.source, diagnostic)
+        if len(self._found) >= MOST_ERRORS:
+            self.raise_if_failed()
 
     @contextmanager
     def collecting(self) -> Iterator[None]:

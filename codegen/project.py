@@ -18,6 +18,7 @@ from .project_files import Folder, ProjectError
 from .render import package
 from .render.reference import render_reference, render_section
 from .render.tests import render_tests
+from .spec import limits
 from .spec.model import Op
 
 _DEFAULTS = {"specs": "specs", "out": "generated", "tests": "tests/generated", "reference": False}
@@ -78,8 +79,10 @@ class Project:
 
     def _render_op(self, op: Op) -> _Rendered:
         try:
-            functions = package.with_gradient(op)
-            modules = op_modules(functions)
+            with limits.bounded(op.name, op.source):
+                functions = package.with_gradient(op)
+                modules = op_modules(functions)
+            limits.check_nesting(op.name, op.source, modules.values())
         except SpecError as error:
             return _Rendered(errors=error.diagnostics)
         tests = ""

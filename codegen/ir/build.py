@@ -5,6 +5,7 @@ from functools import reduce
 
 from .kinds import Kind
 from .nodes import FALSE, TRUE, Call, Const, Expr, ExprLike, Index, as_expr, call
+from .work import spend
 
 ZERO, ONE = Const(0), Const(1)
 
@@ -26,6 +27,7 @@ def _operands(function: str, exprs: Iterable[Expr]) -> list[Expr]:
         if node not in found:
             found[node] = is_operand = not isinstance(node, Call) or node.function != function
             pending += () if is_operand else node.children[::-1]
+    spend(len(found))
     return [node for node, is_operand in found.items() if is_operand]
 
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from .build import all_of, any_of, negation
 from .cost import is_flag
 from .nodes import FALSE, TRUE, Call, Const, Expr, Reduce, walk
+from .work import spend
 
 # A test that is no `and`, `or` or `not`, and the outcome that it must have.
 Literal: TypeAlias = tuple[Expr, bool]
@@ -50,6 +51,7 @@ def _cases(condition: Expr, outcome: bool) -> list[Case]:
 
 
 def _pairs(lefts: list[Case], rights: list[Case]) -> list[Case]:
+    spend(len(lefts) * len(rights))
     return [a | b for a in lefts for b in rights if not any((test, not outcome) in b for test, outcome in a)]
 
 
@@ -57,6 +59,7 @@ def _minimal(cases: list[Case]) -> list[Case]:
     """Drops each case that another covers, and each literal whose opposite is covered."""
     if not 1 < len(cases) <= 2 * _MOST_CASES:
         return cases
+    spend(len(cases) * (len(cases) + sum(map(len, cases)) // 8))
     kept: list[Case] = []
     for case in cases:
         if not any(other.keys() <= case.keys() for other in kept):
@@ -82,6 +85,7 @@ def _factored(cases: list[Case]) -> Expr:
         return TRUE
     if len(cases) <= 1:
         return all_of(map(_written, cases[0])) if cases else FALSE
+    spend(sum(len(case) ** 2 for case in cases) // 8)
     rests: dict[Literal, dict[frozenset[Literal], Case]] = {}
     for case in cases:
         for literal in case:

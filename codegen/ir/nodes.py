@@ -16,6 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from .kinds import Kind, call_kind, reduction_kind
+from .work import spend
 
 Node = TypeVar("Node")
 
@@ -26,6 +27,7 @@ class Interned(type):
     _instances: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
 
     def __call__(cls: type[Node], *fields: object) -> Node:
+        spend(2)
         # repr keeps 1, 1.0 and True apart, and 0.0 from -0.0.
         key = (cls, *(repr(field) if isinstance(field, int | float) else field for field in fields))
         node: Node | None = Interned._instances.get(key)
@@ -245,6 +247,22 @@ def walk(*roots: Expr, descend: Callable[[Expr], bool] | None = None) -> Iterato
                 stack += [(child, False) for child in children[::-1] if child not in seen]
             else:
                 yield node
+    spend(len(seen))
+
+
+def written_sizes(*roots: Expr) -> dict[Expr, int]:
+    """How many parts each node has when it is written out, with a shared one counted at each use."""
+    sizes: dict[Expr, int] = {}
+    for node in walk(*roots):
+        sizes[node] = 1 + sum(sizes[child] for child in node.children)
+    return sizes
+
+
+def depth(*roots: Expr) -> int:
+    depths: dict[Expr, int] = {}
+    for node in walk(*roots):
+        depths[node] = 1 + max((depths[child] for child in node.children), default=0)
+    return max(depths.values(), default=0)
 
 
 def reads(*roots: Expr) -> list[Read]:

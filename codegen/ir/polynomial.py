@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .kinds import Kind
 from .nodes import Call, Const, Expr, walk
+from .work import spend
 
 # Multiplying out can square an expression's size, so a larger product stays as it was written.
 _MOST_TERMS = 64
@@ -36,6 +37,7 @@ class Polynomial:
             like = collected.get(powers)
             collected[powers] = Term(like.coefficient + term.coefficient, like.factors) if like else term
         self.terms = tuple(term for term in collected.values() if term.coefficient)
+        spend(2 + len(collected))
 
     @staticmethod
     @lru_cache(maxsize=4096)
@@ -122,12 +124,16 @@ def _expand(node: Expr, done: dict[Expr, Polynomial]) -> Polynomial:
         case Const(int(value)):
             return Polynomial.of(int(value))
         case Call(function, args) if _is_arithmetic(node):
-            left, right = done[args[0]], done[args[-1]]
-            if function != "mul":
-                return -left if function == "neg" else left + right if function == "add" else left - right
-            if (
-                len(left.terms) * len(right.terms) <= _MOST_TERMS
-                and left.degree + right.degree <= _HIGHEST_DEGREE
-            ):
-                return left * right
+            result = _combined(function, done[args[0]], done[args[-1]])
+            # No kernel could hold a larger number.
+            if result is not None and all(abs(term.coefficient) < 2**63 for term in result.terms):
+                return result
     return Polynomial([Term(1, (node,))])
+
+
+def _combined(function: str, left: Polynomial, right: Polynomial) -> Polynomial | None:
+    if function != "mul":
+        return -left if function == "neg" else left + right if function == "add" else left - right
+    if len(left.terms) * len(right.terms) > _MOST_TERMS or left.degree + right.degree > _HIGHEST_DEGREE:
+        return None
+    return left * right

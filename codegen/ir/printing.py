@@ -1,12 +1,18 @@
 """The one expression printer. By default it prints the spec language; back ends override the hooks."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from .functions import FUNCTIONS
-from .nodes import TRUE, Call, Const, Expr, Index, Read, Reduce, Symbol
+from .nodes import TRUE, Call, Const, Expr, Index, Read, Reduce, Symbol, written_sizes
 from .program import Assign, Statement
+from .work import spend
+
+# In parts. Written out in full, a value that is built on twice at each step would double with each.
+_LONGEST_IN_FULL, _LONGEST_REPEATED = 400, 12
 
 
 class Binding(IntEnum):
@@ -69,6 +75,7 @@ class Printer:
         return self.code(node).text
 
     def code(self, node: Expr) -> Code:
+        spend(4)
         match node:
             case Const(value):
                 magnitude = self.number(abs(value) if isinstance(value, float) or value < 0 else value)
@@ -120,10 +127,30 @@ class Printer:
         return apply(node.op, self.code(node.body), *condition)
 
 
+class _Abbreviating(Printer):
+    """Where expressions are very long, writes a repeated value once, as `(_1 := ...)`, and then by name."""
+
+    def __init__(self, roots: Sequence[Expr]) -> None:
+        sizes = written_sizes(*roots)
+        uses = Counter([*roots, *(child for node in sizes for child in node.children)])
+        is_long = sum(sizes[root] for root in roots) > _LONGEST_IN_FULL
+        self._repeated = {n for n in sizes if is_long and uses[n] > 1 and sizes[n] > _LONGEST_REPEATED}
+        self._names: dict[Expr, str] = {}
+
+    def code(self, node: Expr) -> Code:
+        if node in self._names:
+            return Code(self._names[node])
+        code = super().code(node)
+        if node not in self._repeated:
+            return code
+        name = self._names[node] = f"_{len(self._names) + 1}"
+        return Code(f"({name} := {code.text})")
+
+
 def format_statement(statement: Statement) -> str:
     """The statement as a line of spec math."""
-    show = Printer()
+    show = _Abbreviating(statement.exprs)
     if isinstance(statement, Assign):
         return f"{show(Read(statement.target, statement.indices))} = {show(statement.value)}"
-    condition = "" if statement.where is TRUE else f" where {show(statement.where)}"
-    return f"{show(Read(statement.target, statement.subscripts))} += {show(statement.value)}{condition}"
+    line = f"{show(Read(statement.target, statement.subscripts))} += {show(statement.value)}"
+    return line if statement.where is TRUE else f"{line} where {show(statement.where)}"

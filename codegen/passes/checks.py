@@ -6,11 +6,11 @@ from functools import partial
 from ..ir.build import ZERO, all_of, any_of, conjuncts, negation, nonempty, select
 from ..ir.kinds import Kind
 from ..ir.logic import either
-from ..ir.nodes import FALSE, Call, Const, Expr, Reduce, Role, Symbol, Tensor, call, reads, walk
+from ..ir.nodes import FALSE, Call, Const, Expr, Reduce, Role, Symbol, Tensor, call, depth, reads, walk
 from ..ir.program import Assign, Bound, Program
 from ..ir.ranges import Facts, extremes
 from ..ir.simplify import simplify
-from .inlining import DEEPEST, depth
+from .inlining import DEEPEST
 from .lowered import Check
 from .statements import Names, is_map, is_temporary, replace_reads, tensors_read, value_at
 

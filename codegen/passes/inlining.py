@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..ir.cost import is_switch
-from ..ir.nodes import Expr, Read, reads, walk
+from ..ir.nodes import Expr, Read, depth, reads
 from ..ir.program import Assign, Program, Statement
 from .placement import is_expensive, is_trivial, loop_nest, store_unless, too_cheap_to_store
 from .statements import (
@@ -74,13 +74,6 @@ def is_repeated(read: Read, consumer: Statement) -> bool:
     """Whether the statement meets one element many times: through a broadcast, a contraction or a window."""
     moving = {subscript for subscript in read.subscripts if subscript.free_indices}
     return min(len(moving), len(read.free_indices)) < len(loop_indices(consumer))
-
-
-def depth(*exprs: Expr) -> int:
-    depths: dict[Expr, int] = {}
-    for node in walk(*exprs):
-        depths[node] = 1 + max((depths[child] for child in node.children), default=0)
-    return max(depths.values())
 
 
 def _expose_trivial_arms(program: Program) -> Program:

@@ -8,10 +8,12 @@ from ..ir.build import is_call
 from ..ir.kinds import Kind
 from ..ir.nodes import Call, Const, Expr, Index, Read, Reduce, Role, Symbol, walk
 from ..ir.program import Assign, Program, Scatter, Statement
+from ..ir.work import spend
 from ..spec.model import Default, Define, Instance, Pads, Require, ShapeStep
 
 _MAX_TERMS = 64
 _MAX_POWER = 64
+_SMALL = 1 << 12  # times the size of any array in memory, this still fits
 
 
 def step_exprs(step: ShapeStep) -> tuple[Expr, ...]:
@@ -113,7 +115,10 @@ class _Term(NamedTuple):
         return "*".join([*([str(self.number)] if self.number > 1 else []), *self.symbols])
 
     def times(self, other: "_Term") -> "_Term":
-        return _Term(self.number * other.number, tuple(sorted(self.symbols + other.symbols)))
+        # Past these, a product is too large already, whatever follows.
+        powers = Counter(self.symbols + other.symbols)
+        symbols = (name for name in sorted(powers) for _ in range(min(powers[name], _MAX_POWER)))
+        return _Term(min(self.number * other.number, 2**_MAX_POWER), tuple(symbols))
 
     def is_within(self, other: "_Term") -> bool:
         return self.number <= other.number and Counter(self.symbols) <= Counter(other.symbols)
@@ -122,9 +127,10 @@ class _Term(NamedTuple):
 def _greatest(terms: Iterable[_Term]) -> list[_Term]:
     kept: list[_Term] = []
     for term in sorted(set(terms), key=lambda term: (-len(term.symbols), -term.number, term.symbols)):
-        if not any(term.is_within(other) for other in kept):
+        spend(4 * len(kept))
+        if len(kept) < _MAX_TERMS and not any(term.is_within(other) for other in kept):
             kept.append(term)
-    return kept[:_MAX_TERMS]
+    return kept
 
 
 def _product(factors: Iterable[list[_Term]]) -> list[_Term]:
@@ -135,7 +141,7 @@ def _product(factors: Iterable[list[_Term]]) -> list[_Term]:
 
 
 def largest_index_terms(instance: Instance, programs: Iterable[Program]) -> list[str]:
-    """The products of symbols that index arithmetic reaches, but for those that arrays' sizes alone make."""
+    """The products of symbols that index arithmetic reaches, but for those that one array's size bounds."""
     bounds: dict[Expr, list[_Term]] = {}
 
     def bound(root: Expr) -> list[_Term]:
@@ -170,6 +176,6 @@ def largest_index_terms(instance: Instance, programs: Iterable[Program]) -> list
             if statement.target.role is Role.TEMPORARY:
                 terms += _product(map(bound, statement.target.dims))
     terms += [term for found in bounds.values() for term in found]
-    given = [o for o in instance.inputs if o.present is None]
-    held = {dim.name for operand in given for dim in operand.tensor.dims if isinstance(dim, Symbol)}
-    return sorted(map(str, _greatest(term for term in terms if not held.issuperset(term.symbols))))
+    given = [o.tensor.dims for o in instance.inputs if o.present is None]
+    held = [_Term(_SMALL, tuple(dim.name for dim in dims if isinstance(dim, Symbol))) for dims in given]
+    return sorted(map(str, _greatest(term for term in terms if not any(map(term.is_within, held)))))

@@ -16,7 +16,7 @@ from .syntax import Snippet, parse_expression
 from .text import Text
 
 _DECLARATION = re.compile(
-    r"(?P<type>\w+)\s*(?P<brackets>\[[^\[\]]*\])?\s*(?:=\s*(?P<default>\S.*))?", re.DOTALL
+    r"(?P<type>\w+)\s*+(?P<brackets>\[[^\[\]]*\])?\s*+(?:=\s*(?P<default>\S.*))?", re.DOTALL
 )
 _CHOICE = re.compile(r"""(["']?)([\w.+-]+)\1""")
 

@@ -8,6 +8,7 @@ from ..ir.build import ONE, product
 from ..ir.kinds import Kind
 from ..ir.nodes import Const, Expr, Role, Symbol, Tensor, call
 from ..ir.program import Source, Statement
+from ..ir.work import spend
 from .model import Choose, Define, Require, ShapeStep
 from .names import first_free, usable_name
 from .views import View, shared_ends
@@ -44,6 +45,7 @@ class Draft:
         return chosen
 
     def fresh_name(self, *preferred: str) -> str:
+        spend(len(self._held) // 16)
         chosen = first_free(preferred, self.names | self._held)
         self.names.add(chosen)
         return chosen
@@ -80,11 +82,12 @@ class Draft:
 
     def learn(self, *sizes: Expr) -> None:
         """Notes that sizes have values. A merged axis then gives its last unknown factor."""
-        self.unknown.difference_update(sizes)
-        for factors in self.merged_axes:
-            missing = [factor for factor in factors if factor in self.unknown]
-            if len(missing) == 1:
-                self.learn(*missing)
+        while True:
+            self.unknown.difference_update(sizes)
+            spend(len(self.merged_axes))
+            gaps = ([factor for factor in factors if factor in self.unknown] for factors in self.merged_axes)
+            if not (sizes := tuple(missing[0] for missing in gaps if len(missing) == 1)):
+                return
 
     def define(self, size: Expr, value: Expr, message: str, source: Source) -> None:
         """Gives a size its value, or checks the one that it has."""

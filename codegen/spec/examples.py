@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import listed, refusal, suggest
+from ..ir.work import spend
 from .declared import Spec
 from .document import Tree, place
 from .literals import read_array, read_attribute, read_choice, read_integer, read_name
@@ -44,7 +45,8 @@ def read_case(spec: Spec, keys: CaseKeys) -> tuple[int | None, Case]:
 
 
 def _named(given: Mapping[Text, Any], known: Iterable[str], role: str) -> dict[str, Any]:
-    names = list(known)
+    names = dict.fromkeys(known)
+    spend(len(names))
     for key in given:
         if read_name(key) not in names:
             raise key.error(f"unknown {role} `{key}`", suggest(key, names))

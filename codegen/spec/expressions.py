@@ -11,7 +11,8 @@ from ..errors import SpecError, already_reported, listed, suggest
 from ..ir.build import all_of, any_of, product
 from ..ir.functions import FUNCTIONS
 from ..ir.kinds import Kind
-from ..ir.nodes import TRUE, Const, Expr
+from ..ir.nodes import Const, Expr
+from ..ir.work import spend
 from .casts import Mismatch, apply, as_condition, cast, common_kind
 from .literals import NAMED_PADDINGS
 from .model import Attribute
@@ -87,6 +88,7 @@ class Expressions:
             raise self.snippet.error(node, mismatch.message, mismatch.hint) from None
 
     def value(self, node: ast.expr) -> Value:
+        spend(10)
         with self.at(node):
             match node:
                 case ast.Constant():
@@ -99,11 +101,8 @@ class Expressions:
                     return combine(self.operator(operator), self.value(operand))
                 case ast.BinOp(left, operator, right):
                     return self.arithmetic(self.operator(operator), self.value(left), self.value(right))
-                case ast.BoolOp(operator, [first, *others]):
-                    result = self.value(first)
-                    for other in others:
-                        result = combine(self.operator(operator), result, self.value(other))
-                    return result
+                case ast.BoolOp(operator, operands):
+                    return combine(self.operator(operator), *map(self.value, operands))
                 case ast.Compare():
                     return self.comparison(node)
                 case ast.IfExp(condition, chosen, other):
@@ -202,10 +201,8 @@ class Expressions:
         if (test := self._setting_test(operands, node.ops)) is not None:
             return test
         values = [self.value(operand) for operand in operands]
-        result: Value = TRUE
-        for operator, left, right in zip(node.ops, values, values[1:], strict=False):
-            result = combine("and", result, combine(self.operator(operator), left, right))
-        return result
+        links = zip(map(self.operator, node.ops), values, values[1:], strict=False)
+        return combine("and", *(combine(*link) for link in links))
 
     def _setting_test(self, operands: list[ast.expr], operators: list[ast.cmpop]) -> Expr | None:
         """`activation == "relu"` or `activation in ("relu", "elu")`, and their opposites."""

@@ -123,7 +123,7 @@ class _Library:
 def _build(library: _Library, report: Report) -> tuple[Op, ...]:
     ops: list[Op] = []
     for spec in library.specs:
-        with report.collecting():
+        with report.collecting(), limits.bounded(spec.keys.op, spec.keys.op.source()):
             ops += _ops(spec, library, report)
     report.raise_if_failed()
     return tuple(sorted(ops, key=lambda op: op.name))

@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from ..errors import Diagnostic, Report, SpecError, nearest, suggest
+from ..errors import MOST_ERRORS, Diagnostic, Report, SpecError, nearest, suggest
 from ..ir.kinds import Kind
 from . import document
 from .text import Text
@@ -139,7 +139,8 @@ def validate(tree: document.Tree, report: Report) -> SpecKeys:
     try:
         return SpecKeys.model_validate(tree)
     except ValidationError as error:
-        raise SpecError(_diagnose(tree, details) for details in error.errors(include_url=False)) from None
+        found = error.errors(include_url=False, include_input=False)[:MOST_ERRORS]
+        raise SpecError(_diagnose(tree, details) for details in found) from None
 
 
 def _mend_keys(tree: document.Tree, model: type[Keys], report: Report) -> None:

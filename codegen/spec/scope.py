@@ -14,6 +14,7 @@ from ..errors import Report, SpecError
 from ..ir.kinds import Kind
 from ..ir.nodes import Const, Expr, Index, Symbol
 from ..ir.program import Source
+from ..ir.work import spend
 from .casts import Mismatch
 from .declared import Dim, Spec
 from .draft import Draft
@@ -154,6 +155,7 @@ class Scope:
         return self._dimensions.get(re.sub(r"\d+$", "", name))
 
     def bare_names(self) -> list[str]:
+        spend(len(self._roles) // 8)
         return [*(name for name in self._roles if name not in self._tensors), *self._dimensions]
 
     def new_name(self, name: str, axis: int | None = None) -> str:

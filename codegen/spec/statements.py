@@ -9,8 +9,9 @@ from string import digits
 from ..errors import Report, listed
 from ..ir.build import ONE, ZERO
 from ..ir.kinds import Kind
-from ..ir.nodes import Expr, Index, Read, Role, Tensor
+from ..ir.nodes import Expr, Index, Read, Role, Tensor, depth, written_sizes
 from ..ir.program import Assign, Scatter, Source, Statement
+from ..ir.work import spend
 from . import limits
 from .calls import Calls, has_reduction
 from .casts import Mismatch, apply, cast, stored
@@ -46,17 +47,7 @@ def read_math(scope: Scope, report: Report) -> None:
 
 def _check_size(value: Expr) -> None:
     """Calls on elements can multiply an expression, since each use of an argument repeats it."""
-    depths: dict[Expr, int] = {}
-    sizes: dict[Expr, int] = {}
-    waiting = [value]
-    while waiting:
-        node = waiting[-1]
-        if unmeasured := [child for child in node.children if child not in depths]:
-            waiting += unmeasured
-            continue
-        depths[waiting.pop()] = 1 + max((depths[child] for child in node.children), default=0)
-        sizes[node] = 1 + sum(sizes[child] for child in node.children)
-    if depths[value] > limits.EXPRESSION_DEPTH or sizes[value] > limits.EXPRESSION_NODES:
+    if depth(value) > limits.EXPRESSION_DEPTH or written_sizes(value)[value] > limits.EXPRESSION_NODES:
         raise Mismatch(
             f"with its calls expanded, this nests more than {limits.EXPRESSION_DEPTH} deep "
             f"or has more than {limits.EXPRESSION_NODES:,} parts",
@@ -292,14 +283,15 @@ class _Statement(Calls):
 
     def _borrow_dimensions(self, result: str) -> None:
         """A result may be subscripted by the index of a dimension that only the callee has."""
-        scope = self.scope
+        scope, taken = self.scope, set(self.scope.bare_names())
+        spend(len(self.snippet.text))
         written = {
             index.id.rstrip(digits)
             for statement in self.snippet.statements
             for node in ast.walk(statement)
             if isinstance(node, ast.Subscript) and defined_names(node) == [result]
             for index in ast.walk(node.slice)
-            if isinstance(index, ast.Name) and index.id not in scope.bare_names()
+            if isinstance(index, ast.Name) and index.id not in taken
         }
         for name, extent in self.result_extents.items():
             if name.lower() in written and scope.is_free_for_dimension(name):

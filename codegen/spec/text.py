@@ -30,6 +30,10 @@ class File:
         first = int(self.content.startswith("\ufeff"))
         return [first, *(found.end() for found in _LINE_BREAK.finditer(self.content))]
 
+    @cached_property
+    def _lines(self) -> list[str]:
+        return _LINE_BREAK.split(self.content[self._line_starts[0] :])
+
     def line_end(self, position: int) -> int:
         found = _LINE_BREAK.search(self.content, position)
         return found.start() if found else len(self.content)
@@ -37,9 +41,7 @@ class File:
     def source(self, position: int) -> Source:
         line = max(1, bisect_right(self._line_starts, position))
         start = self._line_starts[line - 1]
-        return Source(
-            self.path, line, max(0, position - start) + 1, self.content[start : self.line_end(start)]
-        )
+        return Source(self.path, line, max(0, position - start) + 1, self._lines[line - 1])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..spec.model import Op
 
 # Past this many combinations of flags, each value is still tested, but not with all the others.
 MAX_FLAG_COMBINATIONS = 32
+MAX_FORMS = 256  # likewise, of dtypes, layouts and ranks
 # How many variants of a gradient a quick test run compiles, and the fewest of a forward op.
 QUICK_VARIANTS = 2
 
@@ -29,12 +30,12 @@ class Variant:
         return "-".join([*self.dtypes.values(), *flags, *self.given, *numbers]) or "plain"
 
 
-def _combinations(options: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, ...]]:
-    """The product of the options, starting with as few combinations as show every value."""
+def _combinations(options: Sequence[Sequence[Any]], most: int) -> list[tuple[Any, ...]]:
+    """As few combinations as show every value, then the rest of the options' product, up to `most`."""
     longest = max(map(len, options), default=1)
     covering = [tuple(values[i % len(values)] for values in options) for i in range(longest)]
-    yield from covering
-    yield from (values for values in itertools.product(*options) if values not in covering)
+    others = (values for values in itertools.product(*options) if values not in covering)
+    return [*covering, *itertools.islice(others, max(0, most - longest))]
 
 
 def _rotated(op: Op, values: Sequence[Any], first: Any) -> list[Any]:
@@ -53,7 +54,7 @@ def variants(op: Op, device: str) -> list[Variant]:
     layouts = [{"layout": aliases[0]} for aliases in op.layouts] or [{}]
     ranks = list(dict.fromkeys(instance.rank for instance in op.instances))
     ranks = _rotated(op, ranks, 2) if len(ranks) > 1 else [None]
-    forms = list(_combinations([layouts, ranks, *dtypes.values()]))
+    forms = _combinations([layouts, ranks, *dtypes.values()], MAX_FORMS)
 
     flags = {
         a.name: _rotated(op, a.choices or (True, False), a.default)
@@ -62,8 +63,7 @@ def variants(op: Op, device: str) -> list[Variant]:
     }
     optional = [argument.name for argument in op.inputs if argument.optional]
     options = [*flags.values(), *[(True, False)] * len(optional)]
-    limit = max([MAX_FLAG_COMBINATIONS, *map(len, options)])
-    settings = list(itertools.islice(_combinations(options), limit))
+    settings = _combinations(options, MAX_FLAG_COMBINATIONS)
 
     found = []
     for i in range(max(len(forms), len(settings))):

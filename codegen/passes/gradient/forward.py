@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from ...ir.nodes import Call, Expr, Index, Reduce, Tensor, call, reads, substitute
+from ...ir.nodes import Call, Expr, Index, Reduce, Tensor, call, depth, reads, substitute
 from ...ir.program import Assign, Program, Statement
 from ...ir.ranges import Facts
 from ..guards import make_guards_explicit
-from ..inlining import DEEPEST, depth
+from ..inlining import DEEPEST
 from ..reductions import detach_outputs, extract_reductions, scatter_aside
 from ..statements import (
     element,
