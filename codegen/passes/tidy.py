@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, count
 
+from ..ir.build import as_kind
+from ..ir.cost import is_switch
 from ..ir.logic import either, reach
-from ..ir.nodes import FALSE, TRUE, Expr, Index, Read, Role, Tensor
+from ..ir.nodes import FALSE, TRUE, Expr, Index, Read, Role, Tensor, rewrite
 from ..ir.program import Assign, Program, Scatter, Statement
 from ..ir.ranges import Facts
 from .statements import (
@@ -100,7 +102,22 @@ def keep_demanded(program: Program) -> Program:
         replace(statement, when=needed.get(statement.target, FALSE)) if is_temporary(statement) else statement
         for statement in program.statements
     )
-    return with_statements(program, (s for s in statements if s.when is not FALSE))
+    kept = [statement for statement in statements if statement.when is not FALSE]
+    dropped = {s.target for s in program.statements if is_temporary(s) and s.target not in needed}
+    prune = partial(_without_arms_that_read, dropped)
+    return with_statements(transform_bounds(program, prune), (transform(s, prune) for s in kept))
+
+
+def _without_arms_that_read(dropped: set[Tensor], expr: Expr) -> Expr:
+    """A switch can still name a dropped temporary, in an arm that the flags around it rule out."""
+
+    def rule(node: Expr) -> Expr | None:
+        if not is_switch(node) or dropped.isdisjoint(tensors_read(node)):
+            return None
+        _, if_true, if_false = node.children
+        return as_kind(if_true if dropped.isdisjoint(tensors_read(if_true)) else if_false, node.kind)
+
+    return expr if dropped.isdisjoint(tensors_read(expr)) else rewrite(expr, rule)
 
 
 def follow_memory_order(program: Program) -> Program:

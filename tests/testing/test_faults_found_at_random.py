@@ -17,6 +17,15 @@ op: squashed_shift
 inputs: {x: "float32[N]", like: "float32[R]"}
 outputs: {y: "float32[R, N]"}
 math: y[r, n] = like[r] + exp(fill(x[n + r - 1], 0))
+---
+op: dead_arm
+inputs: {x: "float32[N]", like: "float32[B]"}
+attrs: {flag: bool}
+outputs: {y: "float32[]"}
+math: |
+  low = min((exp(sin(like[b])) if flag else x[n]) * (n + b))
+  y = low * low
+grad: {wrt: [x]}
 """
 
 
@@ -39,3 +48,9 @@ def test_a_scatter_starts_from_zero_on_every_call(ops):
 def test_a_function_of_a_filled_read_is_not_tabulated_without_its_fill(ops):
     y = ops.squashed_shift(np.full(2, -np.inf, np.float32), np.zeros(3, np.float32))
     assert_array_equal(y, [[1, 0], [0, 0], [0, 1]])
+
+
+def test_an_arm_that_flags_rule_out_needs_no_temporary(ops):
+    x, like = np.float32([5, -2]), np.zeros(2, np.float32)
+    assert_array_equal(ops.dead_arm_grad(np.float32(1), x, like, flag=False), [0, -16])
+    assert_array_equal(ops.dead_arm_grad(np.float32(1), x, like, flag=True), [0, 0])
