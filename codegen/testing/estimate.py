@@ -98,7 +98,9 @@ class Arithmetic:
         magnitude = np.abs(value)
         own = np.maximum(magnitude * (ulps * float(limits.eps)), float(limits.tiny) * (magnitude > 0))
         own = np.where(magnitude > float(limits.max), np.inf, own)
-        return Estimate(value, np.where(np.isfinite(value), own, 0.0) + _or_zero(error))
+        # Which parts of a complex result are infinite, and which NaN, depends on how it is worked out.
+        beyond = np.inf if np.iscomplexobj(value) else 0.0
+        return Estimate(value, np.where(np.isfinite(value), own, beyond) + _or_zero(error))
 
     def apply(self, function: str, operands: Sequence[Estimate]) -> Estimate:
         value = meaning(function)(*(operand.value for operand in operands))

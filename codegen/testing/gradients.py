@@ -40,7 +40,7 @@ def output_names(gradient: GradientOp, call: Call) -> dict[str, str]:
     }
 
 
-def check_all(runner: Runner, call: Call) -> None:
+def check_all(runner: Runner, call: Call) -> dict[str, np.ndarray]:
     """`X_grad` with respect to everything."""
     assert isinstance(runner.op, GradientOp)
     gradient = runner.op
@@ -51,7 +51,7 @@ def check_all(runner: Runner, call: Call) -> None:
         runner.assert_unchanged(call, arrays)
         return _given(gradient, call, returned)
 
-    runner.verify(call, call.expected(output_names(gradient, call).values()), attempt)
+    return runner.verify(call, call.expected(output_names(gradient, call).values()), attempt)
 
 
 def _given(gradient: GradientOp, call: Call, returned: Any) -> dict[str, Any]:

@@ -5,7 +5,8 @@ Each index runs along an array axis of its own, so an expression is evaluated fo
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -21,6 +22,14 @@ from .estimate import Arithmetic, Array, Estimate, meaning
 BLOCK_POINTS = 1 << 16
 _DTYPES = {Kind.BOOL: np.bool_, Kind.INDEX: np.int64, Kind.FLOAT: np.float64, Kind.COMPLEX: np.complex128}
 _NOWHERE = np.False_
+# Before a kernel runs, integers are Python's own, and do not wrap.
+_UNBOUNDED: dict[str, Callable[..., int]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "gt", "ge")},
+    **{"eq": operator.eq, "ne": operator.ne, "maximum": max, "minimum": min},
+    "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
+    "pow": lambda a, b: a ** max(b, 0),
+}
 _JUNK = 77  # what an integer reads as where its value must not matter
 
 
@@ -72,6 +81,8 @@ def scalar(expr: Expr, symbols: Mapping[str, Any]) -> Any:
             return scalar(if_true if scalar(condition, symbols) else if_false, symbols)
         case Call(function, args):
             operands = [scalar(arg, symbols) for arg in args]
+            if function in _UNBOUNDED and all(isinstance(operand, int) for operand in operands):
+                return _UNBOUNDED[function](*operands)
             with np.errstate(all="ignore"):
                 return np.asarray(meaning(function)(*operands)).item()
     raise TypeError(f"{expr!r} is not known before a kernel runs")

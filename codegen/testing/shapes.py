@@ -79,7 +79,7 @@ class Binding:
         )
         if padding not in ("same", "same_lower") or stride < 1:
             raise Refused(f"no padding {padding!r} at stride {stride}")
-        total = max(0, (math.ceil(length / stride) - 1) * stride + dilation * (window - 1) + 1 - length)
+        total = max(0, (-(-length // stride) - 1) * stride + dilation * (window - 1) + 1 - length)
         smaller, larger = total // 2, total - total // 2
         return (smaller, larger) if padding == "same" else (larger, smaller)
 

@@ -1,22 +1,23 @@
-"""Any valid spec runs: seeded random ones against the oracle, as far as normal form and as kernels."""
+"""Any valid spec runs: random ones against the oracle, as far as normal form and as kernels.
+
+The default run is the same every time. `tox -e fuzz` makes a long and fresh one.
+"""
 
 import numpy as np
 import pytest
-from random_specs import random_spec
+from fuzzing import examples
+from hypothesis import given
+from random_specs import specs
+from sandbox import Sandbox, chosen_variant
 
-from opsmith import passes
+from opsmith import passes, project_files
+from opsmith.project import Project
 from opsmith.spec import load_text
 from opsmith.testing import Suite, cuda, gradients
 from opsmith.testing.compare import mismatches
 from opsmith.testing.oracle import BadIndex, OutsideRead, evaluate
 from opsmith.testing.runner import has_sums
 from opsmith.testing.sampling import Sampler
-from opsmith.testing.variants import variants
-
-
-def seeds(quick, full, also=()):
-    is_quick = {*range(quick), *also}.__contains__
-    return [pytest.param(seed, marks=[pytest.mark.full] * (not is_quick(seed))) for seed in range(full)]
 
 
 def check_normal_form(call):
@@ -41,45 +42,46 @@ def check_normal_form(call):
         assert not mismatches(got, bound, infinities_as_nan=infinite).any(), f"`{operand.name}` of {call}"
 
 
-@pytest.mark.parametrize("seed", seeds(40, 2000))
-def test_passes_keep_the_meaning(seed):
-    print(text := random_spec(seed))
-    (op,) = load_text(text)
+@examples(quick=40, long=5000)
+@given(specs())
+def test_passes_keep_the_meaning(text):
+    op = load_text(text)[-1]
     gradient = op.grad and passes.gradient_op(op)
-    for variant in variants(op, "cpu"):
-        sampler = Sampler(op, variant)
-        for sample in sampler.samples(5, 5000):
-            call = sample.call
-            check_normal_form(call)
-            for name, array in call.inputs.items():
-                if name.startswith("ids"):
-                    check_normal_form(call.with_inputs({name: array + 1}))
-            if gradient:
-                dy = sampler.values(sample.expected["y"].value.shape, call.dtypes["y"], "normal")
-                check_normal_form(gradients.gradient_call(gradient, call, dy, {}))
+    sampler = Sampler(op, chosen_variant(op, text))
+    for sample in sampler.samples(5, 5000):
+        call = sample.call
+        check_normal_form(call)
+        for name, array in call.inputs.items():
+            if name.startswith("ids"):
+                check_normal_form(call.with_inputs({name: array + 1}))
         if gradient:
-            gradients.check_derivation(gradient, sampler, cases=1)
+            dy = sampler.values(sample.expected["y"].value.shape, call.dtypes["y"], "normal")
+            check_normal_form(gradients.gradient_call(gradient, call, dy, {}))
+    if gradient:
+        gradients.check_derivation(gradient, sampler, cases=1)
 
 
-def generated_suite(generate, seed):
-    print(text := random_spec(seed))
-    project = generate(text)
-    return Suite(f"fuzz{seed}", project.specs, project.out)
+@pytest.fixture(scope="module")
+def sandbox(tmp_path_factory):
+    sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"))
+    yield sandbox
+    sandbox.close()
 
 
-# In 437, the lanes of a window run along another index than its table of masks.
-@pytest.mark.parametrize("seed", seeds(12, 1000, also=[437]))
-def test_kernels_keep_the_meaning(generate, seed):
-    suite = generated_suite(generate, seed)
-    listed = variants(suite.op, "cpu")
-    variant = listed[seed % len(listed)]
-    suite.check_forward(variant)
-    suite.check_refusals(variant)
-    suite.check_gradient(variant)
+@examples(quick=10, long=1000)
+@given(specs())
+def test_kernels_keep_the_meaning(sandbox, text):
+    sandbox.check(text)
 
 
 @pytest.mark.parametrize("level", ["simulator", pytest.param("device", marks=pytest.mark.device)])
-@pytest.mark.parametrize("seed", seeds(6, 300))
-def test_cuda_kernels_keep_the_meaning(generate, seed, level):
-    suite = generated_suite(generate, seed)
-    cuda.check(level, suite, variants(suite.op, "cuda")[0])
+@examples(quick=6, long=300)
+@given(specs(devices=["cuda"]))
+def test_cuda_kernels_keep_the_meaning(tmp_path_factory, level, text):
+    folder = tmp_path_factory.mktemp("cuda")
+    project = Project(folder / "specs", folder / "ops", None, None)
+    project.specs.mkdir()
+    (project.specs / "ops.yaml").write_text(text, "utf-8")
+    project_files.apply(project_files.find_changes(project.render()))
+    suite = Suite("fuzz", project.specs, project.out)
+    cuda.check(level, suite, chosen_variant(suite.op, text, "cuda"))
