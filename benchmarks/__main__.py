@@ -17,6 +17,7 @@ from .cases import chosen_cases
 from .libraries import LIBRARIES, OURS, REFERENCE
 from .machine import describe_machine, measure_limits
 from .measure import Bench, batches
+from .publish import publish
 from .report import report
 from .results import Run
 from .survey import survey_cases
@@ -45,8 +46,9 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument_group("what to do instead of timing them").add_argument
     add("--list", action="store_true", help="print the cases")
     add("--warm-up-only", action="store_true", help="check results and fill the compilers' disk caches")
-    add("--targets", action="store_true", help="measure a small call, first calls and scratch memory")
+    add("--targets", action="store_true", help="measure only first calls and scratch memory")
     add("--report", type=Path, metavar="JSON", help="print a saved run")
+    add("--publish", type=Path, metavar="JSON", help="write a saved run's tables and chart into docs/")
     add = parser.add_argument_group("how to time them").add_argument
     add(
         "--libraries",
@@ -64,7 +66,7 @@ def parse_options() -> argparse.Namespace:
     add("--stop-after", type=float, default=math.inf, metavar="SECONDS", help="start no case later than this")
     add("--worst", type=int, metavar="COUNT", help="list only this many cases")
     options = parser.parse_args()
-    for path in filter(None, (options.against, options.report)):
+    for path in filter(None, (options.against, options.report, options.publish)):
         if not path.is_file():
             parser.error(f"there is no file {path}")
     options.libraries = options.libraries or ([OURS] if options.against else list(LIBRARIES))
@@ -73,7 +75,7 @@ def parse_options() -> argparse.Namespace:
 
 def select(options: argparse.Namespace) -> list[Case]:
     survey = survey_cases(options.seed, passes=8 if options.extended else 2)
-    cases = [*chosen_cases(options.extended), *survey, *gallery.gallery_cases(options.seed)]
+    cases = [*gallery.gallery_cases(options.seed), *survey, *chosen_cases(options.extended)]
     chosen = [
         case
         for case in cases
@@ -92,6 +94,13 @@ def run_cases(cases: list[Case], options: argparse.Namespace) -> Run:
     kept = Run.read(options.save) if options.save and options.save.exists() else Run()
     rounds = 0 if options.warm_up_only else options.rounds
     run = Run(describe_machine(), kept.limits or saved.limits, side_by_side=not options.against)
+
+    def save() -> None:
+        if options.save:
+            side_by_side = kept.side_by_side and run.side_by_side
+            results, tables = kept.results | run.results, kept.tables | run.tables
+            Run(run.machine, run.limits, results, side_by_side, tables).save(options.save)
+
     if rounds and not run.limits:
         with closing(Worker()) as worker:
             run.limits = worker.ask(measure_limits)
@@ -106,9 +115,10 @@ def run_cases(cases: list[Case], options: argparse.Namespace) -> Run:
             if sys.stderr.isatty():
                 print(f"\r\x1b[K{len(run.results)}/{len(cases)} {batch[0].name}", end="\r", file=sys.stderr)
             run.results |= bench.measure(batch, rounds, options.seconds, saved.results)
-            if options.save:
-                side_by_side = kept.side_by_side and run.side_by_side
-                Run(run.machine, run.limits, kept.results | run.results, side_by_side).save(options.save)
+            save()
+    if rounds and options.families == ["*"] and not options.pattern.pattern and time.monotonic() < deadline:
+        run.tables = targets()
+        save()
     return run
 
 
@@ -123,7 +133,9 @@ def main() -> None:
     if options.list:
         print("\n".join(f"{case.family}: {case.name}" for case in cases))
     elif options.targets:
-        print(targets([case for case in cases if not case.family.startswith(("survey", "gallery"))]))
+        print("\n\n".join(targets().values()))
+    elif options.publish:
+        publish(Run.read(options.publish), Path(__file__).parents[1] / "docs")
     elif options.report:
         run = Run.read(options.report)
         run.results = {case.name: run.results[case.name] for case in cases if case.name in run.results}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from .case import Case, Shape
+from .case import WAYS, Case, Shape
 from .networks import LAYERS, Layer
 
 LAYOUTS = ("NCHW", "NHWC")
@@ -128,6 +128,27 @@ def _models() -> Iterator[Case]:
     yield resnet18("model_training", 16, 3, gradient=True, way="torch")
 
 
+def _small_calls() -> Iterator[Case]:
+    relu = Case("call", "relu", {"x": (64,)})
+    yield from (replace(relu, way=way) for way in WAYS if way != "vjp")
+    yield from (replace(relu, gradient=True, way=way) for way in ("vjp", "torch"))
+
+
+def _strided() -> Iterator[Case]:
+    """Pairs of a convolution and its input's gradient, which should cost about the same."""
+    layers = [
+        Layer(224, 3, 64, 7, 2),
+        Layer(56, 128, 128, 3, 2),
+        Layer(56, 256, 512, 1, 2),
+        Layer(56, 144, 144, 3, 2, 144),
+    ]
+    for layout in LAYOUTS:
+        patches = replace(convolution(Layer(224, 3, 384, 16, 16), 8, layout), attrs={"stride": 16})
+        for case in (*(convolution(layer, 8, layout) for layer in layers), patches):
+            forward = replace(case, family="strided", constants=(), way="plain")
+            yield from (forward, replace(gradient(forward), only=("x",)))
+
+
 def _sample(cases: Iterable[Case], step: int, extended: bool) -> list[Case]:
     return list(cases)[:: 1 if extended else step]
 
@@ -151,6 +172,8 @@ def chosen_cases(extended: bool = False) -> list[Case]:
             for case in pools
             if (case.op, case.attrs) == POOLS[0] and (case.shapes["x"], case.dtype) == (CACHED, "float32")
         ),
+        *_small_calls(),
+        *_strided(),
         *_models(),
     ]
     return list({case.name: case for case in cases}.values())

@@ -1,6 +1,7 @@
 """Cases through every library: all compile and check a batch at once, then each is timed alone."""
 
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +47,7 @@ class Bench:
 
     def __init__(self, libraries: Collection[str]) -> None:
         self._libraries = libraries
-        self._workers: dict[str, Worker] = defaultdict(Worker)
+        self._workers: dict[tuple[str, int], Worker] = defaultdict(Worker)
 
     def measure(
         self, cases: Sequence[Case], rounds: int, budget: float, saved: Mapping[str, Result]
@@ -70,33 +71,39 @@ class Bench:
         for worker in self._workers.values():
             worker.close()
 
+    def _worker(self, case: Case, module: str) -> Worker:
+        """Opsmith has the most to compile, so it gets two. Cases that share kernels go to the same one."""
+        kernels = repr((case.op, case.attrs, case.layout, case.dtype)).encode()
+        return self._workers[module, zlib.crc32(kernels) % 2 if module == "ours" else 0]
+
     def _load(self, cases: Sequence[Case], results: Mapping[str, Result]) -> list[tuple[str, str, Worker]]:
         """The name of each case and library whose result is right, and the worker that has it."""
         jobs = [
-            (case, *pair) for case in cases for pair in modules(case).items() if pair[0] in self._libraries
+            (case, library, module, self._worker(case, module))
+            for case in cases
+            for library, module in modules(case).items()
+            if library in self._libraries
         ]
-        workers = {module: self._workers[module] for _, _, module in jobs}
         found: dict[tuple[str, str], Fingerprint | None] = {}
 
-        def load_all(wanted: str) -> None:
-            for case, library, module in jobs:
+        def load_all(worker: Worker) -> None:
+            for case, library, module, _ in (job for job in jobs if job[-1] is worker):
                 try:
-                    if module == wanted:
-                        found[case.name, library] = workers[module].ask(load, module, case)
+                    found[case.name, library] = worker.ask(load, module, case)
                 except WorkerError as error:
                     results[case.name].failures[library] = str(error)
 
-        with ThreadPoolExecutor(max(len(workers), 1)) as threads:
-            list(threads.map(load_all, workers))
+        with ThreadPoolExecutor(len(self._workers) + 1) as threads:
+            list(threads.map(load_all, self._workers.values()))
         loaded = []
-        for case, library, module in jobs:
+        for case, library, _, worker in jobs:
             result, got = results[case.name], found.get((case.name, library))
             if got and library != OURS:
                 result.expected = result.expected or got
             if got and result.expected and not agree(got, result.expected, case.dtype):
                 result.failures[library] = "its result differs from the first peer's"
             elif got:
-                loaded.append((case.name, library, workers[module]))
+                loaded.append((case.name, library, worker))
         return loaded
 
     def _time(

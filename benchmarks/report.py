@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .libraries import OURS
 from .results import Result, Run
@@ -32,19 +32,31 @@ def _case_row(name: str, result: Result, run: Run) -> list[str]:
     ]
 
 
-def _families(results: dict[str, Result]) -> str:
-    ratios: dict[str, dict[str, float]] = defaultdict(dict)
-    for name, result in results.items():
-        if result.ratio:
-            ratios[result.family][name] = result.ratio
+def case_table(results: Mapping[str, Result], run: Run, worst: int | None = None) -> str:
+    ranked = sorted(
+        (name for name in results if results[name].seconds), key=lambda name: results[name].ratio or 0
+    )
+    rows = [_case_row(name, results[name], run) for name in ranked[:worst]]
+    return table(["Ratio", "Case", "Opsmith", "Fastest peer", "Share of limit"], rows)
+
+
+def by_group(title: str, groups: Mapping[str, Mapping[str, Result]]) -> str:
     rows = []
-    for family, cases in sorted(ratios.items(), key=lambda item: statistics.geometric_mean(item[1].values())):
-        worst, mean = min(cases, key=cases.__getitem__), statistics.geometric_mean(cases.values())
-        rows.append([family, str(len(cases)), f"{mean:.2f}", f"{cases[worst]:.2f}", worst])
-    return table(["Family", "Cases", "Geometric mean", "Worst", "Worst case"], rows) if rows else ""
+    for group, results in groups.items():
+        if ratios := [result.ratio for result in results.values() if result.ratio]:
+            middles = statistics.geometric_mean(ratios), statistics.median(ratios), min(ratios)
+            rows.append(
+                [
+                    group,
+                    str(len(ratios)),
+                    *(f"{ratio:.2f}" for ratio in middles),
+                    str(sum(r < 1 for r in ratios)),
+                ]
+            )
+    return table([title, "Number", "Geometric mean", "Median", "Worst", "Under 1"], rows)
 
 
-def _preamble(run: Run) -> list[str]:
+def preamble(run: Run) -> list[str]:
     parts = [f"{run.machine}. A ratio is the fastest peer's time over Opsmith's."]
     if not run.side_by_side:
         parts.append("**Not side by side:** the peers' figures were saved by an earlier run.")
@@ -54,23 +66,23 @@ def _preamble(run: Run) -> list[str]:
     return parts
 
 
-def report(run: Run, worst: int | None = None) -> str:
-    """`worst` limits how many cases each table of cases lists."""
-    parts = _preamble(run)
-    for title, is_untuned in ("Chosen shapes", False), ("Random shapes, not tuned on", True):
-        results = {name: r for name, r in run.results.items() if r.family.startswith(_UNTUNED) == is_untuned}
-        ranked = sorted(
-            (name for name in results if results[name].seconds), key=lambda name: results[name].ratio or 0
-        )
-        if ranked and worst != 0:
-            rows = [_case_row(name, results[name], run) for name in ranked[:worst]]
-            header = ["Ratio", "Case", "Opsmith", "Fastest peer", "Share of limit"]
-            parts += [f"### {title}", _families(results), table(header, rows)]
-    failures = [
+def failures(run: Run) -> list[str]:
+    lines = [
         f"- {name}: {library}: {message.splitlines()[0][:200]}"
         for name, result in run.results.items()
         for library, message in result.failures.items()
     ]
-    if failures:
-        parts += ["### Not timed", "\n".join(failures)]
-    return "\n\n".join(filter(None, parts))
+    return ["### Not timed", "\n".join(lines)] if lines else []
+
+
+def report(run: Run, worst: int | None = None) -> str:
+    """`worst` limits how many cases each table of cases lists."""
+    parts = preamble(run)
+    for title, is_untuned in ("Chosen shapes", False), ("Random shapes", True):
+        results = {name: r for name, r in run.results.items() if r.family.startswith(_UNTUNED) == is_untuned}
+        families: dict[str, dict[str, Result]] = defaultdict(dict)
+        for name, result in results.items():
+            families[result.family][name] = result
+        if any(result.seconds for result in results.values()) and worst != 0:
+            parts += [f"### {title}", by_group("Family", families), case_table(results, run, worst)]
+    return "\n\n".join([*parts, *run.tables.values(), *failures(run)])

@@ -51,6 +51,7 @@ class Run:
     limits: Limits | None = None
     results: dict[str, Result] = field(default_factory=dict)  # by the case's name
     side_by_side: bool = True  # False if the peers' figures come from an earlier run
+    tables: dict[str, str] = field(default_factory=dict)  # of the figures that have no peer, by name
 
     def save(self, path: Path) -> None:
         draft = path.with_name(f"{path.name}.part")
@@ -61,9 +62,4 @@ class Run:
     def read(path: Path) -> "Run":
         stored = json.loads(path.read_bytes())
         results = {name: Result(**result) for name, result in stored["results"].items()}
-        return Run(
-            stored["machine"],
-            stored["limits"] and Limits(**stored["limits"]),
-            results,
-            stored["side_by_side"],
-        )
+        return Run(**stored | {"limits": stored["limits"] and Limits(**stored["limits"]), "results": results})

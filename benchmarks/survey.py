@@ -210,7 +210,8 @@ def _case(draw: Draw, kind: Kind, is_gradient: bool, dtype: str, way: str) -> Ca
         case = replace(case, family=f"survey_{case.family}", dtype=dtype, layout=layout, way=way)
         if is_gradient:
             return replace(gradient(case), recomputes=kind.op.startswith("max") and "argmax" not in kind.op)
-        return replace(case, constants=tuple(k for k in case.shapes if k in _CONSTANTS and way == "prepared"))
+        binds = way == "prepared" and kind.op != "fused_batch_norm"  # which trains, so nothing is constant
+        return replace(case, constants=tuple(key for key in case.shapes if binds and key in _CONSTANTS))
 
     return draw.sized(draw.deal("size", list(SIZES)), candidate)
 

@@ -16,6 +16,8 @@ from opsmith import ops
 
 
 class TorchLayers:
+    filter_order = (0, 2, 3, 1)  # of a filter's axes in memory: what suits channels-last images
+
     @staticmethod
     def unit(x: Tensor, conv: nn.Conv2d, norm: nn.BatchNorm2d, side: Tensor | None, relu: bool) -> Tensor:
         """A convolution and a batch norm, plus a side input, through a relu."""
@@ -33,6 +35,8 @@ class TorchLayers:
 
 
 class OpsmithLayers(TorchLayers):
+    filter_order = (2, 3, 1, 0)  # any other would work too, at the cost of a copy in each call
+
     @staticmethod
     def unit(x: Tensor, conv: nn.Conv2d, norm: nn.BatchNorm2d, side: Tensor | None, relu: bool) -> Tensor:
         normal = ops.fused_batch_norm(
@@ -89,6 +93,8 @@ class ResNet18(nn.Module):
             for filters in (64, 128, 256, 512)
         )
         self.fc = nn.Linear(512, 1000)
+        for weight in (module.weight for module in self.modules() if isinstance(module, nn.Conv2d)):
+            weight.data = torch.empty_permuted(weight.shape, layers.filter_order).copy_(weight.data)
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.layers.pool(self.layers.unit(images, self.conv1, self.bn1, None, relu=True))
@@ -112,7 +118,7 @@ def trainer(model: nn.Module, rate: float = 1e-3) -> Callable[[Tensor, Tensor], 
 def losses(layers: type[TorchLayers], steps: int = 5, batch: int = 8, side: int = 224) -> list[float]:
     """Of learning one batch of noise by heart, from the same start whatever the layers."""
     torch.manual_seed(0)
-    step = trainer(ResNet18(layers).to(memory_format=torch.channels_last))
+    step = trainer(ResNet18(layers))
     images = torch.randn(batch, 3, side, side).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(1000, (batch,))
     return [step(images, labels).item() for _ in range(steps)]

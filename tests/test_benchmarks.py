@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from benchmarks.cases import chosen_cases, convolution
 from benchmarks.draws import SIZES, size_of
 from benchmarks.fingerprint import agree, fingerprint
 from benchmarks.gallery import gallery_cases
+from benchmarks.publish import publish
 from benchmarks.report import report
 from benchmarks.results import Limits, Result, Run
 from benchmarks.survey import survey_cases
@@ -75,21 +77,42 @@ def test_the_report_sets_each_case_against_its_fastest_peer_worst_first():
     }
     lines = report(Run("A machine", Limits(1000, [(1, 1000)]), results)).splitlines()
     rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-    assert ["pool", "2", "2.00", "0.50", "lost"] in rows
+    assert ["pool", "2", "2.00", "4.25", "0.50", "1"] in rows
     assert rows[-2:] == [
         ["0.50", "lost", "2 s", "1 s torch", "75% FMA"],
         ["8.00", "won", "1 s", "8 s jax", "50% copy"],
     ]
 
 
+def test_publishing_fills_the_marked_places_and_charts_each_case(tmp_path):
+    page = tmp_path / "performance.md"
+    page.write_text("Before.\n<!-- figures: losses -->\nstale\n<!-- end -->\nAfter.\n")
+    results = {
+        "won": Result("gallery", {"opsmith": 1.0, "torch": 8.0}),
+        "lost": Result("gallery", {"opsmith": 2.0, "torch": 1.0}),
+    }
+    publish(Run("A machine", None, results), tmp_path)
+    text = page.read_text()
+    assert text.startswith("Before.") and text.endswith("After.\n")
+    assert "| lost " in text and "won" not in text and "stale" not in text
+    drawing = ElementTree.parse(tmp_path / "speed.svg")
+    assert [dot.get("class") for dot in drawing.findall("{*}circle")] == ["won", "lost"]
+    assert [label.text for label in drawing.findall("{*}text[@class='mean']")] == ["2.0×"]
+
+    page.write_text("<!-- figures: nonsense -->\n<!-- end -->")
+    with pytest.raises(ValueError, match="nonsense"):
+        publish(Run("A machine", None, results), tmp_path)
+
+
 def test_saved_figures_are_labelled_and_a_wrong_result_is_not_timed(tmp_path):
-    saved, name = tmp_path / "peers.json", "linear 1x64 10x64"
-    assert benchmark("-k", name, "--libraries", "torch", "numpy", "--save", saved).returncode == 0
+    saved, name = tmp_path / "peers.json", "^relu 3x335$"
+    Run(limits=Limits(1e9, [(1, 1e9)])).save(saved)
+    assert benchmark("-k", name, "--libraries", "onnxruntime", "--save", saved).returncode == 0
     done = benchmark("-k", name, "--against", saved)
-    assert done.returncode == 0 and "Not side by side" in done.stdout and "| linear " in done.stdout
+    assert done.returncode == 0 and "Not side by side" in done.stdout and "| relu 3x335 " in done.stdout
 
     run = Run.read(saved)
-    run.results[name].expected[0][2] += 1
+    run.results["relu 3x335"].expected[0][2] += 1
     run.save(saved)
     done = benchmark("-k", name, "--against", saved)
     assert done.returncode == 1 and "its result differs" in done.stdout

@@ -33,6 +33,8 @@ class Call:
 
 def modules(case: Case) -> dict[str, str]:
     """By library, the modules that take part in a case."""
+    if case.family.startswith("strided"):  # these are set against each other
+        return {OURS: "ours"}
     peers = _PYTORCH if case.is_gallery else (*_PYTORCH, "onnxruntime") if case.is_model else tuple(PEERS)
     ours, peers = _FRAMEWORKS.get(case.called, ("ours", peers))
     return {name: PEERS[name] for name in peers} | {OURS: ours}

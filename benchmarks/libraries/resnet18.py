@@ -58,7 +58,7 @@ def _in_torch(case: Case, layers: str = "TorchLayers", compiled: bool = False) -
                 if isinstance(norm, torch.nn.BatchNorm2d):
                     setattr(module, first, fuse_conv_bn_eval(conv, norm))
                     setattr(module, second, torch.nn.Identity())
-    model = model.to(memory_format=torch.channels_last)
+        model.to(memory_format=torch.channels_last)
     if compiled:
         config.freezing = not case.gradient
         model = torch.compile(model, dynamic=False, fullgraph=True)
