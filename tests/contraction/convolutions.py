@@ -196,6 +196,21 @@ def random_three_by_three(rng):
     return _random(rng, None, [(1, 1, 2, 5), (1, 1, 2), (16, 19, 40, 70), (16, 17, 32, 45, 80)], axes)
 
 
+def random_wide(rng):
+    """With enough filters for Winograd's method, and windows of every kind that it serves."""
+    rank = _pick(rng, 1, 2, 2, 2, 3)
+
+    def axis():
+        size = int(rng.integers(4, {1: 120, 2: 24, 3: 10}[rank]))
+        taps = _pick(rng, 1, 2, 3, 3, 4, *[5, 7] * (rank < 3), *[16, 33] * (rank == 1))
+        padding = _pick(rng, 0, 1, taps // 2, taps // 2, -1), _pick(rng, 0, 1, taps // 2, taps // 2, 4)
+        stride, dilation, spread = (_pick(rng, *[1] * ones, 2, 2, 3) for ones in (4, 9, 15))
+        return Axis(size, taps, stride, *padding, dilation, spread)
+
+    counts = [(1, 1, 2, 5), (1, 1, 2), (1, 3, 16, 19, 40), (3, 16, 17, 32, 45)]
+    return _random(rng, None, counts, [axis() for _ in range(rank)])
+
+
 def _random(rng, unknown, counts, axes):
     sizes = (_pick(rng, *choices) for choices in counts)
     return Convolution(unknown or str(rng.choice([*"yxw"])), bool(_pick(rng, 0, 1)), *sizes, tuple(axes))

@@ -3,7 +3,18 @@
 import numpy as np
 
 from opsmith.runtime.cpu import contraction
-from opsmith.runtime.cpu.contraction import ahead, costs, direct, machine, methods, mover, options, tape
+from opsmith.runtime.cpu.contraction import (
+    ahead,
+    costs,
+    direct,
+    machine,
+    methods,
+    mover,
+    options,
+    tape,
+    winograd,
+)
+from opsmith.runtime.cpu.contraction.winograd.form import forms
 
 
 def is_winograd(option):
@@ -36,12 +47,17 @@ def randomise(patch, rng):
     def any_cut(cycles, *grid):
         return cheapest(1e5 + rng.random() + rng.random(np.shape(cycles)) / 1000, *grid)
 
+    def any_forms(method):
+        found = list(forms(method))
+        return [found[number] for number in rng.permutation(len(found))[:2]]
+
+    patch.setattr(winograd, "likeliest", any_forms)
     patch.setattr(mover.Mover, "allocate", poisoned)
     patch.setattr(costs, "cheapest", any_cut)
     patch.setattr(costs, "blocks", lambda sizes, units, _, largest: blocks(sizes, units, 1, largest))
     patch.setattr(methods, "TERMS", int(rng.choice([10, 40, 640])))
     patch.setattr(methods, "MOST_BLOCKS", int(rng.choice([2, 64])))
-    patch.setattr(ahead, "_FAR_BYTES", 0)
+    patch.setattr(ahead, "FAR_BYTES", 0)
     for module, name in ((direct, "CACHED_BYTES"), (direct, "NEAREST_BYTES"), (machine, "LAST_CACHE_BYTES")):
         if rng.random() < 0.4:
             patch.setattr(module, name, 100)

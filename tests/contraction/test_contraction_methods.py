@@ -10,6 +10,7 @@ from convolutions import (
     random_convolution,
     random_depthwise,
     random_three_by_three,
+    random_wide,
 )
 from planners import is_winograd, prefer, randomise
 
@@ -41,10 +42,11 @@ def test_depthwise():
 
 
 def test_winograd():
-    sweep(random_three_by_three, range(60), test=is_winograd)
+    sweep(random_three_by_three, range(20), test=is_winograd)
+    sweep(random_wide, range(200), test=is_winograd)
 
 
-@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_three_by_three])
+@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_wide])
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(np.float16, 1e-3), (ml_dtypes.bfloat16, 8e-3), (np.float64, 1e-13)]
 )
@@ -53,7 +55,7 @@ def test_other_dtypes(make, dtype, tolerance):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_three_by_three])
+@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_wide])
 def test_many_more(make):
     sweep(make, range(2000, 4000))
 
@@ -111,7 +113,7 @@ def test_inserted_zeros_are_never_multiplied():
     assert np.isfinite(convolution(x, w)[0, ::2]).all()
 
 
-@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_three_by_three])
+@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_wide])
 def test_a_factor_that_is_not_finite_never_meets_padding(make):
     def spoil(rng, inputs):
         for array in (array for array in inputs[:2] if array.size):

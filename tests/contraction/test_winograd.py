@@ -74,5 +74,5 @@ def test_ordinary_data_is_not_computed_again(monkeypatch, layer, unknown):
     np.maximum(first, 0, out=first)
     prefer(monkeypatch, is_winograd)
     found = convolution(first, second)
-    monkeypatch.setattr("opsmith.runtime.cpu.contraction.winograd.Winograd.redo_if", lambda *_: None)
+    monkeypatch.setattr("opsmith.runtime.cpu.contraction.winograd.form.Winograd.redo", lambda *_: None)
     np.testing.assert_array_equal(convolution(first, second), found)

@@ -33,7 +33,6 @@ class Window:
     divisor: int
     size: int
     stride: int
-    overrun: int = 0  # how much further than its indices' extents say it may be read
 
     @property
     def steps(self) -> dict[Index, int]:
@@ -44,7 +43,7 @@ class Window:
         """Whether no position is outside the axis, though some divisions may be inexact."""
         reaches = [step * (index.extent - 1) for index, step in self.steps.items()]
         lowest = self.offset + sum(min(reach, 0) for reach in reaches)
-        highest = self.offset + self.overrun + sum(max(reach, 0) for reach in reaches)
+        highest = self.offset + sum(max(reach, 0) for reach in reaches)
         return lowest > -self.divisor and highest < self.size * self.divisor
 
     def breadth(self, sizes: Mapping[Index, Any]) -> Any:

@@ -47,7 +47,7 @@ def run(
         Arithmetic(op, plan.real, term),
         has_batch=bool(result.indices & left.indices & right.indices),
         may_slide=windows > 0,
-        may_transform=windows > 1 and not plan.precise,
+        may_transform=windows > 0 and bool(result.indices - left.indices) and not plan.precise,
         dtypes=(left.buffer.dtype, right.buffer.dtype),
         epilogue=Epilogue(epilogue, result.buffer.dtype, parameters),
     )

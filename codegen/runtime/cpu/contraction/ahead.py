@@ -12,14 +12,13 @@ from ...contraction.views import View
 from ...device import Buffer
 from ..target import CACHE_LINE_BYTES
 from .boxes import Box, bounds, positions
-from .machine import MOST_BYTES
+from .machine import FAR_BYTES, MOST_BYTES
 from .mover import Mover
 from .routines import prefetching
 from .routines.prefetching import FRACTION_BITS, RUN_WORDS, TERMS_PER_BURST
 from .routines.tiles import Form, tile_widths
 from .tape import Int, ceil_divide
 
-_FAR_BYTES = 1 << 20  # a smaller tensor is likely to be near at hand already
 _MOST_RUNS, _MOST_BURST = 4096, 24
 
 
@@ -64,7 +63,7 @@ def expect(
     bases: list[Int] = []
     for region in regions:
         memory = region.view.memory
-        if isinstance(memory, Buffer) and region.view.bytes >= _FAR_BYTES:
+        if isinstance(memory, Buffer) and region.view.bytes >= FAR_BYTES:
             starts, length = region.runs()
             if 0 < len(starts) * length <= most - total:
                 tables.append(np.stack(np.broadcast_arrays(len(bases), starts, length), axis=1))

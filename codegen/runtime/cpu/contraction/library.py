@@ -10,7 +10,7 @@ from .routines.elementwise import Elements, Parameter, Scalar, map_routine, tran
 from .routines.padding import counting_routine, unlike_padding
 from .routines.sliding import sliding_routine
 from .routines.tiles import Arithmetic, Form, multiply_routine
-from .routines.transforms import Transform, transform_routine
+from .routines.transforms import transform_routine
 
 
 def same(value: Operand) -> Operand:
@@ -51,7 +51,7 @@ class Library:
     count_not_finite: int
     products: dict[tuple[Form, bool], int]  # by form, and by whether the operands are swapped
     slide: int | None
-    transforms: dict[Transform, int]
+    transforms: dict[bool, int]  # by whether they go back from the points
 
     @property
     def real(self) -> DType:
@@ -90,7 +90,7 @@ def compile_library(
         counting_routine(real),
         products,
         sliding_routine(real) if may_slide else None,
-        {which: transform_routine(which, real) for which in Transform if may_transform},
+        {is_back: transform_routine(is_back, real) for is_back in (False, True) if may_transform},
     )
 
 

@@ -14,7 +14,7 @@ from ...contraction.views import Piece, View
 from ..target import CACHE_LINE_BYTES, REGISTER_BYTES
 from .boxes import Sizes, block_count, fit, volume
 from .library import Library, same
-from .machine import BAND_BYTES, CROWDED_BYTES, NEAREST_BYTES, comes_from_memory
+from .machine import BAND_BYTES, CROWDED_BYTES, NEAREST_BYTES, comes_from_memory, is_far_constant
 from .mover import Layout
 from .pieces import split
 from .products import WIDE_BAND
@@ -167,7 +167,8 @@ class Method:
     def fetches_ahead(self) -> bool:
         """Only tiles that compute much on what they read have time to spare."""
         is_busy = self.form is Form.OUTER and volume(self.groups[1]) >= _FEW_ROWS
-        return is_busy and comes_from_memory(self.problem) and not self.is_large
+        has_far_filter = any(is_far_constant(view, view.bytes) for view in self.problem.operands)
+        return is_busy and (has_far_filter or comes_from_memory(self.problem)) and not self.is_large
 
     # Reading
 

@@ -141,6 +141,15 @@ class Mover:
         windows = tuple(replace(window, stride=staged.strides[axis]) for window, axis in axes.items())
         return replace(staged.without(axes.values()), windows=windows)
 
+    def pad(self, source: View, box: Box, edges: Sequence[Index], layout: Layout) -> View:
+        """A copy in scratch of a box that may overrun the extents of the `edges`, with zeros there."""
+        order = layout.order or sorted(source.strides, key=source.reach, reverse=True)
+        staged = self.allocate(box, replace(layout, order=order))
+        inside = box | {index: _clipped(box[index], 0, 1, index.extent) for index in edges}
+        self._clear_margins(staged, box, inside, bool(edges and staged.panels), layout.lane)
+        self.copy(staged, source, inside)
+        return staged
+
     @staticmethod
     def _taps(window: Window, box: Box, lane: Index | None) -> list[Index]:
         """The window's indices: first the one to take a value at a time."""
@@ -151,7 +160,10 @@ class Mover:
     ) -> None:
         """Junk in unused lanes is cleared too, since some processors are slow on subnormal numbers."""
         margins = [index for index in staged.strides if inside[index] is not held[index]]
-        has_junk = lane is not None and staged.panels is None and held[lane].longest % self.library.lanes != 0
+        widths = [] if lane is None or staged.panels else [held[lane].longest]
+        if lane and widths and not isinstance(held[lane].length, int):
+            widths.append(lane.extent)  # which the last block ends with
+        has_junk = any(width % self.library.lanes for width in widths)
         if is_ragged or has_junk or any(staged.strides[index] == 1 for index in margins):
             element = Index(staged.size)
             self.fill(View(staged.memory, 0, {element: 1}), whole([element]), PADDING)

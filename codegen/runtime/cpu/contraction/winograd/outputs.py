@@ -5,18 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from ...contraction.notation import Index
-from ...contraction.views import View
-from .accumulation import Accumulation
-from .ahead import Region, expect
-from .boxes import Box, Span, each_block, fit, sizes_of, whole
-from .machine import CORES, comes_from_memory
-from .mover import Layout, Mover
-from .routines.transforms import Transform
-from .stages import Stages
-from .tape import Int, ceil_divide, round_up
-from .winograd import Winograd, transform
-from .winograd_costs import Choice, channel_block, is_remote
+from ....contraction.notation import Index
+from ....contraction.views import View
+from ..accumulation import Accumulation
+from ..ahead import Region, expect
+from ..boxes import Box, Span, each_block, fit, sizes_of, volume, whole
+from ..machine import CORES, comes_from_memory
+from ..mover import Layout, Mover
+from ..stages import Stages
+from ..tape import Int, ceil_divide, round_up
+from .estimates import Choice, channel_block, is_remote
+from .form import Winograd
+
+_TRANSFORMED_SQUARES = 2048  # of the filter, by one task
+_CONCLUDED_SUMS = 1 << 13  # of small images, at a time
 
 
 def schedule(stages: Stages, form: Winograd, choice: Choice) -> None:
@@ -25,14 +27,14 @@ def schedule(stages: Stages, form: Winograd, choice: Choice) -> None:
     if choice.is_shared:
         points, buffer = stages.temporary(source.points_layout)
         block = dict.fromkeys(form.batch, 1) | fit(sizes_of([filters]), 2 * width, {filters: width})
-        block |= fit(sizes_of([form.channel]), 64)
+        block |= fit(sizes_of([form.channel]), _TRANSFORMED_SQUARES // block[filters] // volume(form.taps))
         stages.add(block, partial(source.transform, points=points), points.size / CORES, [buffer])
         source = _Filter(form, points, is_transformed=True)
-    elif problem.right.is_constant:
+    elif problem.right.is_constant and not source.edges:
         source = _Filter(form, stages.pack(problem.right, source.taps_layout), is_packed=True)
 
     # In this order each thread reads just its own share of the larger operand.
-    order = [*form.batch, *form.all_tiles]
+    order = [*form.batch, *form.tiles]
     order.insert(len(order) if problem.left.size > 4 * problem.right.size else len(form.batch), filters)
     block = {index: choice.cut.block[index] for index in order}
     stages.add(block, _Task(form, source, choice.step).record, choice.cut.cycles)
@@ -46,12 +48,18 @@ class _Filter:
     is_transformed: bool = False
 
     @property
+    def edges(self) -> list[Index]:
+        """The taps that zeros complete."""
+        return [tap for tap, walk in self.form.tap_walks.items() if walk.leaves(tap.extent)]
+
+    @property
     def taps_layout(self) -> Layout:
-        return self._in_panels([], [self.form.channel, *self.form.taps])
+        form = self.form
+        return self._in_panels([], [form.channel, *map(form.roles.tap, form.problem.windows)])
 
     @property
     def points_layout(self) -> Layout:
-        return self._in_panels([self.form.point], [self.form.channel])
+        return self._in_panels(self.form.points, [*self.form.taps, self.form.channel])
 
     def points(self, mover: Mover, box: Box) -> View:
         if self.is_transformed:
@@ -63,15 +71,14 @@ class _Filter:
 
     def transform(self, mover: Mover, box: Box, points: View) -> None:
         form, filters, width = self.form, self.form.filters, self.form.method.panel_width
-        box = box | whole([*form.taps, form.point])
-        taps = self.view if self.is_packed else mover.stage(self.view, box, self.taps_layout)
+        box = form.padded(box)
+        taps = self.view if self.is_packed else mover.pad(self.view, box, self.edges, self.taps_layout)
         panel, (start, length, longest) = Index(0), box[filters]
         result, source = (view.in_panels(filters, panel, start, width) for view in (points, taps))
         lanes = min(width, round_up(longest, mover.library.lanes))
         box[panel] = Span(0, ceil_divide(length, width), ceil_divide(longest, width))
         box[filters] = Span(0, lanes, lanes)
-        indices = (panel, form.channel, filters)
-        transform(mover, Transform.TAPS, form.as_points(result), form.as_taps(source), box, indices)
+        form.transform(mover, result, source, form.tap_walks, box, filters)
 
     def _in_panels(self, outside: list[Index], inside: list[Index]) -> Layout:
         form = self.form
@@ -90,44 +97,41 @@ class _Task:
 
     def record(self, mover: Mover, box: Box) -> None:
         form = self.form
-        box = box | whole([form.point, form.channel, *form.taps])
-        patches = form.spread(mover, Transform.PATCH, form.image, box, form.channel)
+        box = box | whole([form.channel])
+        patches = form.patches(mover, box)
         if comes_from_memory(form.problem) and self.source.is_transformed and not is_remote(form):
-            now, later = (form.in_pixels(tiles, is_padded=True) for tiles in (box, box | mover.next_task))
+            now, later = (form.exact(tiles) for tiles in (box, box | mover.next_task))
             self._expect(mover, [Region(form.problem.result, now), Region(form.problem.left, later)], box)
         block = channel_block(form, self.step, self.source.is_transformed)
-        layout = Layout([form.point, *form.all_tiles, form.filters], form.filters)
-        with each_block(mover.tape, box, {form.filters: self.step}) as step:
+        layout = Layout([*form.points, *form.lattices, *form.tiles, form.filters], form.filters)
+        sums = self.step * volume(map(form.roles.pixel, form.problem.windows), form.padded(box))
+        images = fit(sizes_of(form.roles.images, box), _CONCLUDED_SUMS // sums)
+        with each_block(mover.tape, box | form.uncut, {form.filters: self.step}) as step:
             products = mover.allocate(step, layout)
-            add, foresee = partial(self._add, mover, patches), partial(self._foresee, mover)
+            add = partial(self._add, mover, patches)
+            foresee = None if self.source.is_transformed else partial(self._foresee, mover)
             Accumulation(mover, step, block, layout, add, foresee).record(products)
-            with each_block(mover.tape, step, dict.fromkeys(form.images, 1)) as image:
-                self._conclude(mover, products, image)
+            with each_block(mover.tape, step, images) as some:
+                form.conclude(mover, products, some)
 
     def _add(self, mover: Mover, patches: View, products: View, box: Box, earlier: Int) -> None:
         form, points = self.form, self.source.points(mover, box)
-        form.multiply(mover, (patches, points, products), box, form.all_tiles, [form.channel], earlier)
+
+        def fetch_next_point(some: Box) -> None:
+            if self.source.is_transformed and is_remote(form):
+                products, terms = volume(some, some), volume([*form.taps, form.channel], some)
+                regions = [Region(points, some, points.strides[form.points[-1]])]
+                expect(mover, regions, products, terms, most=4 * products)
+
+        form.multiply(mover, (patches, points, products), box, earlier, fetch_next_point)
 
     def _foresee(self, mover: Mover, box: Box, following: Box, has_more: Int) -> None:
-        """Fetches the filter: its next block or, if it is transformed already, always the next point."""
+        """Fetches the next block of a filter that is still to be transformed."""
         form, view = self.form, self.source.view
-        if not self.source.is_transformed:
-            self._expect(
-                mover, [Region(view, following, (1 - has_more) * view.offset(form.filters, self.step))], box
-            )
-        elif is_remote(form):
-            self._expect(mover, [Region(view, box, view.strides[form.point])], box)
+        shift = (1 - has_more) * view.offset(form.filters, self.step)
+        self._expect(mover, [Region(view, form.exact(following), shift)], box)
 
     def _expect(self, mover: Mover, regions: list[Region], box: Box) -> None:
-        products = self.form.products(box)
-        expect(mover, regions, products, box[self.form.channel].longest, most=products)
-
-    def _conclude(self, mover: Mover, products: View, box: Box) -> None:
         form = self.form
-        padded, exact = form.in_pixels(box, is_padded=True), form.in_pixels(box, is_padded=False)
-        sums = mover.allocate(padded, form.method.sums_layout)
-        sides = form.as_tiles(sums), form.as_points(products)
-        wanted = [exact[pixel].length for pixel in form.pixels]
-        doubts = transform(mover, Transform.TO_TILE, *sides, box, (*form.tiles, form.filters), wanted)
-        form.redo_if(doubts, mover, sums, padded)
-        mover.finish(form.problem, sums, exact)
+        products = form.products * volume([*form.tiles, form.channel, form.filters], box)
+        expect(mover, regions, products, volume([*form.taps, form.channel], box | form.uncut), most=products)
