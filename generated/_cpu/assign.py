@@ -40,3 +40,6 @@ schedule_complex = schedule_int
 
 
 schedule_bool = schedule_int
+
+
+__edition__ = "assign", "a1796ece796b"

@@ -41,3 +41,6 @@ def schedule_int(plan, *, ref, value, new_ref, S, **_):
 
 
 schedule_complex = schedule_int
+
+
+__edition__ = "assign_sub", "0fec0cf687ee"

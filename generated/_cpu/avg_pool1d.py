@@ -244,3 +244,6 @@ def schedule_nhwc(plan, *, R0, dilation0, stride0, I0, low0, O0, start0, stop0, 
             avg_pool1d_y_nhwc, *_tiles, x, count, y, plan.small(stride0), low0, I0, plan.small(R0),
             plan.small(dilation0), C, O0, plan.real, plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "avg_pool1d", "c2defa7ed6a7"

@@ -329,3 +329,6 @@ def schedule_nhwc(plan, *, R0, dilation0, stride0, I0, low0, O0, wants_dx, start
                     avg_pool1d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, plan.small(R0), plan.small(dilation0), low0,
                     plan.small(stride0), O0, C, wants_dx, I0, plan.real, plan.fixed(LANES), work=_work,
                 )
+
+
+__edition__ = "avg_pool1d", "c2defa7ed6a7"

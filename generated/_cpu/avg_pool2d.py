@@ -294,3 +294,6 @@ def schedule_nhwc(
             plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1), C, O1, O0,
             plan.real, plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "avg_pool2d", "684ff4ac0f2a"

@@ -379,3 +379,6 @@ def schedule_nhwc(
                     plan.small(dilation0), low0, plan.small(stride0), O0, plan.small(dilation1), low1, plan.small(stride1),
                     O1, C, wants_dx, I0, I1, plan.real, plan.fixed(LANES), work=_work,
                 )
+
+
+__edition__ = "avg_pool2d", "684ff4ac0f2a"

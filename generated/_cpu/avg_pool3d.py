@@ -328,3 +328,6 @@ def schedule_nhwc(
             plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, O1, O2, O0, plan.real,
             plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "avg_pool3d", "c86be9bc1c5a"

@@ -431,3 +431,6 @@ def schedule_nhwc(
                     O1, plan.small(dilation2), low2, plan.small(stride2), O2, C, wants_dx, I0, I1, I2, plan.real,
                     plan.fixed(LANES), work=_work,
                 )
+
+
+__edition__ = "avg_pool3d", "c86be9bc1c5a"

@@ -84,3 +84,6 @@ def schedule(plan, *, B, C, variance, scale, epsilon, A, x, mean, offset, y, **_
             _tiles = plan.tiles([A, C, B], _work, [1, 1, LANES])
             plan.run(batch_norm_inference_y, *_tiles, x, mean, y_factor, offset, y, C, B, plan.fixed(LANES), work=_work)
             plan.allow_in_place(y, x)
+
+
+__edition__ = "batch_norm_inference", "536e9c36fe2e"

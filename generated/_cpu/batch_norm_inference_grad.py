@@ -218,3 +218,6 @@ def schedule(
             plan.allow_in_place(doffset, mean)
             plan.allow_in_place(doffset, variance)
             plan.allow_in_place(doffset, scale)
+
+
+__edition__ = "batch_norm_inference", "536e9c36fe2e"

@@ -174,3 +174,6 @@ def schedule(plan, *, B, C, A, x, scale, mean, variance, epsilon, offset, y, **_
             )
             plan.allow_in_place(variance, scale)
             plan.allow_in_place(y, x)
+
+
+__edition__ = "batch_norm_training", "72c8923f12d4"

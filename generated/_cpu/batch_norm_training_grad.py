@@ -327,3 +327,6 @@ def schedule(
             plan.allow_in_place(dscale, scale)
             plan.allow_in_place(doffset, variance)
             plan.allow_in_place(doffset, scale)
+
+
+__edition__ = "batch_norm_training", "72c8923f12d4"

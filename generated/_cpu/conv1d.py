@@ -56,3 +56,6 @@ def schedule_nhwc(
     conv1d_y_nhwc(
         plan, y, N, O0, G, K, x, I0, C, stride0, dilation0, low0, input_dilation0, w, R0, bias, has_bias,
     )
+
+
+__edition__ = "conv1d", "654ac6778163"

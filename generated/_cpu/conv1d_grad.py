@@ -183,3 +183,6 @@ def schedule_nhwc(
         _tiles = plan.tiles([G * K], _work, [LANES])
         plan.run(conv1d_grad_dbias_nchw, *_tiles, dy_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv1d", "654ac6778163"

@@ -62,3 +62,6 @@ def schedule_nhwc(
         plan, y, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
         low1, input_dilation1, w, R0, R1, bias, has_bias,
     )
+
+
+__edition__ = "conv2d", "937f43d86c98"

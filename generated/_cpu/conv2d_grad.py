@@ -207,3 +207,6 @@ def schedule_nhwc(
         _tiles = plan.tiles([G * K], _work, [LANES])
         plan.run(conv2d_grad_dbias_nchw, *_tiles, dy_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv2d", "937f43d86c98"

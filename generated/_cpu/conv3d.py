@@ -68,3 +68,6 @@ def schedule_nhwc(
         dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, R0, R1, R2, bias,
         has_bias,
     )
+
+
+__edition__ = "conv3d", "2b298f484dc1"

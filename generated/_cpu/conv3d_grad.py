@@ -210,3 +210,6 @@ def schedule_nhwc(
         _tiles = plan.tiles([G * K], _work, [LANES])
         plan.run(conv3d_grad_dbias_nchw, *_tiles, dy_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv3d", "2b298f484dc1"

@@ -202,3 +202,6 @@ def schedule_nhwc(
             work=_work,
         )
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv_transpose1d", "a91a9a71cbc9"

@@ -62,3 +62,6 @@ def schedule_nhwc(
         plan, y, N, O0, O1, G, K, x, I0, I1, C, dilation0, low0, stride0, dilation1, low1, stride1, w, R0, R1,
         bias, has_bias,
     )
+
+
+__edition__ = "conv_transpose2d", "22b0488eee99"

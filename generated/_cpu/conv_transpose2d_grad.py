@@ -220,3 +220,6 @@ def schedule_nhwc(
             work=_work,
         )
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv_transpose2d", "22b0488eee99"

@@ -62,3 +62,6 @@ def schedule_nhwc(
         plan, y, N, O0, O1, O2, G, K, x, I0, I1, I2, C, dilation0, low0, stride0, dilation1, low1, stride1,
         dilation2, low2, stride2, w, R0, R1, R2, bias, has_bias,
     )
+
+
+__edition__ = "conv_transpose3d", "a295457677ce"

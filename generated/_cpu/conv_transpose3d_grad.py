@@ -229,3 +229,6 @@ def schedule_nhwc(
             work=_work,
         )
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv_transpose3d", "a295457677ce"

@@ -176,3 +176,6 @@ def schedule_check1(plan, *, C, N, S, L, violated, subscript, **_):
         from_blocked_subscript_check1_merge, *_parts.merged_columns, _violated_sum_parts, _subscript_max_parts,
         violated, subscript, np.dtype("int64"), _parts.rows.count, plan.fixed(LANES), work=_parts.merge_work,
     )
+
+
+__edition__ = "from_blocked", "b9b43b3c9746"

@@ -418,3 +418,6 @@ def schedule_nhwc(
     plan.allow_in_place(new_mean, scale)
     plan.allow_in_place(new_variance, running_variance)
     plan.allow_in_place(new_variance, scale)
+
+
+__edition__ = "fused_batch_norm", "7b0ae190b52d"

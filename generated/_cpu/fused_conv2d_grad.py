@@ -580,3 +580,6 @@ def schedule_nhwc(
     plan.allow_in_place(dresidual, y)
     plan.allow_in_place(dresidual, residual)
     plan.allow_in_place(dresidual, dy)
+
+
+__edition__ = "fused_conv2d", "b647562158aa"

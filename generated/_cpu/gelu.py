@@ -31,3 +31,6 @@ def schedule(plan, *, S, x, y, approximate_is_tanh, **_):
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(gelu_y, *_tiles, x, y, approximate_is_tanh, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "gelu", "c458ba5ded0b"

@@ -47,3 +47,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, approximate_is_tanh, **_):
         plan.run(gelu_grad_dx, *_tiles, x, dy, dx, wants_dx, approximate_is_tanh, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "gelu", "c458ba5ded0b"

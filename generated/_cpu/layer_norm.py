@@ -53,3 +53,6 @@ def schedule(plan, *, A, C, x, scale, offset, y, epsilon, **_):
         work=_work,
     )
     plan.allow_in_place(y, x)
+
+
+__edition__ = "layer_norm", "116828abf337"

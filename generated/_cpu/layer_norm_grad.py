@@ -164,3 +164,6 @@ def schedule(
         )
     plan.allow_in_place(dscale, scale)
     plan.allow_in_place(doffset, scale)
+
+
+__edition__ = "layer_norm", "116828abf337"

@@ -26,3 +26,6 @@ def schedule(plan, *, S, x, y, alpha, **_):
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(leaky_relu_y, *_tiles, x, y, alpha, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "leaky_relu", "a7ba44460d2a"

@@ -33,3 +33,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
         plan.run(leaky_relu_grad_dx, *_tiles, x, dy, dx, wants_dx, alpha, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "leaky_relu", "a7ba44460d2a"

@@ -26,3 +26,6 @@ def linear_y(plan, y, A, K, x, C, w, bias, has_bias):
 
 def schedule(plan, *, y, A, K, x, C, w, bias, has_bias, **_):
     linear_y(plan, y, A, K, x, C, w, bias, has_bias)
+
+
+__edition__ = "linear", "3e5bce935497"

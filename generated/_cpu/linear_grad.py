@@ -112,3 +112,6 @@ def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, dx, C, w, wants_dw, dw, x
         _tiles = plan.tiles([K], _work, [LANES])
         plan.run(linear_grad_dbias, *_tiles, dy_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "linear", "3e5bce935497"

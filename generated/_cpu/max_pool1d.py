@@ -231,3 +231,6 @@ def schedule_nhwc_int(plan, *, R0, dilation0, stride0, I0, low0, O0, x, y, C, N,
             max_pool1d_y_nhwc_float, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
             plan.small(dilation0), C, O0, x.dtype, plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "max_pool1d", "b9ce33dd52b8"

@@ -403,3 +403,6 @@ def schedule_nhwc(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, wants_dx,
                     plan.small(stride0), O0, C, wants_dx, I0, plan.real, plan.fixed(LANES), work=_work,
                 )
             plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool1d", "b9ce33dd52b8"

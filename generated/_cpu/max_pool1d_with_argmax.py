@@ -283,3 +283,6 @@ def schedule_nhwc_int(plan, *, R0, dilation0, stride0, I0, low0, O0, x, y, argma
             plan.small(R0), plan.small(dilation0), C, O0, x.dtype, np.dtype("int32" if R0 < 2**31 else "int64"),
             plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"

@@ -431,3 +431,6 @@ def schedule_nhwc(
                     plan.fixed(LANES), work=_work,
                 )
             plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"

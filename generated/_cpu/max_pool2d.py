@@ -275,3 +275,6 @@ def schedule_nhwc_int(
             plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1), C, O0, O1,
             x.dtype, plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "max_pool2d", "12fc3c51d25f"

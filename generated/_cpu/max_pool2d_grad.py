@@ -501,3 +501,6 @@ def schedule_nhwc(
                     O1, C, wants_dx, I0, I1, plan.real, plan.fixed(LANES), work=_work,
                 )
             plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool2d", "12fc3c51d25f"

@@ -318,3 +318,6 @@ def schedule_nhwc_int(
             plan.small(dilation1), C, O0, O1, x.dtype, np.dtype("int32" if R0 * R1 < 2**31 else "int64"),
             plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "max_pool2d_with_argmax", "c9e68e450718"

@@ -531,3 +531,6 @@ def schedule_nhwc(
                     plan.small(stride1), O1, has_argmax, C, wants_dx, I0, I1, plan.real, plan.fixed(LANES), work=_work,
                 )
             plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool2d_with_argmax", "c9e68e450718"

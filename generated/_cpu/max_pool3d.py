@@ -301,3 +301,6 @@ def schedule_nhwc_int(
             plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, O0, O1, O2, x.dtype,
             plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "max_pool3d", "9ea61b3ba6af"

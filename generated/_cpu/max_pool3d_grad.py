@@ -711,3 +711,6 @@ def schedule_nhwc(
                     plan.fixed(LANES), work=_work,
                 )
             plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool3d", "9ea61b3ba6af"

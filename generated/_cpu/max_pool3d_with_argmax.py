@@ -337,3 +337,6 @@ def schedule_nhwc_int(
             plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, O0, O1,
             O2, x.dtype, np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "max_pool3d_with_argmax", "e12e03f1ad84"

@@ -739,3 +739,6 @@ def schedule_nhwc(
                     O2, has_argmax, C, wants_dx, I0, I1, I2, plan.real, plan.fixed(LANES), work=_work,
                 )
             plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool3d_with_argmax", "e12e03f1ad84"

@@ -30,3 +30,6 @@ def schedule(plan, *, S, x, y, **_):
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(mish_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "mish", "bf11a1f6a696"

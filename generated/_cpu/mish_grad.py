@@ -43,3 +43,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(mish_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "mish", "bf11a1f6a696"

@@ -202,3 +202,6 @@ def schedule_rank5(
         low3, plan.small(step3), low4, plan.small(step4), I0, I1, I2, I3, I4, value, O1, O2, O3, O4,
         plan.fixed(LANES), work=_work,
     )
+
+
+__edition__ = "pad", "04904724fb75"

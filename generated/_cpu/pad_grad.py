@@ -178,3 +178,6 @@ def schedule_rank5(
             plan.small(step1), low1, O1, plan.small(step2), low2, O2, plan.small(step3), low3, O3, wants_dx, I1, I2,
             I3, I4, plan.fixed(LANES), work=_work,
         )
+
+
+__edition__ = "pad", "04904724fb75"

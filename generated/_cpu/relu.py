@@ -34,3 +34,6 @@ def schedule_int(plan, *, x, y, S, **_):
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(relu_y_float, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "relu", "fc7a38e5ca9c"

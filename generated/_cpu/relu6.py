@@ -34,3 +34,6 @@ def schedule_int(plan, *, x, y, S, **_):
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(relu6_y_float, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "relu6", "88e2fb068fc6"

@@ -33,3 +33,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(relu6_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "relu6", "88e2fb068fc6"

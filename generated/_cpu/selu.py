@@ -27,3 +27,6 @@ def schedule(plan, *, S, x, y, **_):
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(selu_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "selu", "32a780c5416d"

@@ -26,3 +26,6 @@ def schedule(plan, *, S, x, y, **_):
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(sigmoid_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "sigmoid", "10a2becd8813"

@@ -38,3 +38,6 @@ def schedule(plan, *, wants_dx, S, dy, y, x, dx, has_y, **_):
     plan.allow_in_place(dx, dy)
     plan.allow_in_place(dx, y)
     plan.allow_in_place(dx, x)
+
+
+__edition__ = "sigmoid", "10a2becd8813"

@@ -36,3 +36,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(silu_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "silu", "6750bb373320"

@@ -87,3 +87,6 @@ def schedule(plan, *, B, C, A, x, y, **_):
             _tiles = plan.tiles([A, B], _work, [1, LANES])
             plan.run(softmax_y, *_tiles, x, e, y, C, B, plan.real, plan.fixed(LANES), work=_work)
             plan.allow_in_place(y, x)
+
+
+__edition__ = "softmax", "79803edf8c0e"

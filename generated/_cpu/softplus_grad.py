@@ -34,3 +34,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(softplus_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "softplus", "6985ce1ceec6"

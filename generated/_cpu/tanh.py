@@ -26,3 +26,6 @@ def schedule(plan, *, S, x, y, **_):
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(tanh_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "tanh", "b890bd0310e7"

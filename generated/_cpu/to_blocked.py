@@ -49,3 +49,6 @@ def schedule(plan, *, S, B, L, N, x, y, C, **_):
             _work = 9 * B * L * N * S / 16
             _tiles = plan.tiles([N, B, S, L], _work, [1, 1, 1, LANES])
             plan.run(to_blocked_y, *_tiles, x, y, L, C, S, B, plan.fixed(LANES), work=_work)
+
+
+__edition__ = "to_blocked", "40bef6bc4d53"

@@ -44,3 +44,6 @@ def schedule(plan, *, S, N, C, x, y, **_):
             _work = 3 * C * N * S / 16
             _tiles = plan.tiles([N, C, S], _work, [1, 1, LANES])
             plan.run(to_channels_first_y, *_tiles, x, y, S, C, plan.fixed(LANES), work=_work)
+
+
+__edition__ = "to_channels_first", "8c0aef997445"

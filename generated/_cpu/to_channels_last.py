@@ -44,3 +44,6 @@ def schedule(plan, *, S, N, C, x, y, **_):
             _work = 3 * C * N * S / 16
             _tiles = plan.tiles([N, S, C], _work, [1, 1, LANES])
             plan.run(to_channels_last_y, *_tiles, x, y, C, S, plan.fixed(LANES), work=_work)
+
+
+__edition__ = "to_channels_last", "5424404f0dc7"

@@ -31,3 +31,6 @@ schedule_complex = schedule_float
 
 
 schedule_bool = schedule_float
+
+
+__edition__ = "assign", "a1796ece796b"

@@ -32,3 +32,6 @@ schedule_int = schedule_float
 
 
 schedule_complex = schedule_float
+
+
+__edition__ = "assign_add", "dcbe067729bc"

@@ -32,3 +32,6 @@ schedule_int = schedule_float
 
 
 schedule_complex = schedule_float
+
+
+__edition__ = "assign_sub", "0fec0cf687ee"

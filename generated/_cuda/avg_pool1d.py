@@ -66,3 +66,6 @@ def schedule_nhwc(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, start0, stop
         plan.small(stride0), plan.real, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
+
+
+__edition__ = "avg_pool1d", "c2defa7ed6a7"

@@ -101,3 +101,6 @@ def schedule_nhwc(plan, *, O0, wants_dx, R0, dilation0, low0, start0, stop0, str
             plan.small(low0), plan.small(stride0), plan.real, reductions=1,
             reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
         )
+
+
+__edition__ = "avg_pool1d", "c2defa7ed6a7"

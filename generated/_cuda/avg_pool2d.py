@@ -86,3 +86,6 @@ def schedule_nhwc(
         low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real, reductions=2,
         reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
     )
+
+
+__edition__ = "avg_pool2d", "684ff4ac0f2a"

@@ -138,3 +138,6 @@ def schedule_nhwc(
             plan.small(stride1), plan.real, reductions=1,
             reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1)),
         )
+
+
+__edition__ = "avg_pool2d", "684ff4ac0f2a"

@@ -92,3 +92,6 @@ def schedule_nhwc(
         stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, reductions=2,
         reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
     )
+
+
+__edition__ = "avg_pool3d", "c86be9bc1c5a"

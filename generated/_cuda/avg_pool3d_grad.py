@@ -154,3 +154,6 @@ def schedule_nhwc(
             plan.small(stride2), plan.real, reductions=1,
             reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1), I2 + R2 * plan.abs(dilation2) + plan.abs(low2)),
         )
+
+
+__edition__ = "avg_pool3d", "c86be9bc1c5a"

@@ -32,3 +32,6 @@ def schedule(plan, *, A, C, B, x, mean, variance, scale, offset, y, epsilon, **_
     _loops = [plan.each(A), plan.each(C), plan.each(B)]
     plan.run(batch_norm_inference_y, _loops, x, mean, variance, scale, offset, y, A, B, C, epsilon)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "batch_norm_inference", "536e9c36fe2e"

@@ -119,3 +119,6 @@ def schedule(
                 plan.run(batch_norm_inference_grad_dx_sweep2, _loops, dy, dx_factor, dx, A, B, C)
     plan.allow_in_place(dx, dy)
     plan.allow_in_place(dx, x)
+
+
+__edition__ = "batch_norm_inference", "536e9c36fe2e"

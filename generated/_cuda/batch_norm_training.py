@@ -109,3 +109,6 @@ def schedule(plan, *, C, A, B, x, scale, offset, y, mean, variance, epsilon, **_
         _loops = [plan.each(A), plan.each(C), plan.each(B)]
         plan.run(batch_norm_training_y_sweep2, _loops, x, mean_value, y_factor, offset, y, A, B, C)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "batch_norm_training", "72c8923f12d4"

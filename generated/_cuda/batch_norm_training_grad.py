@@ -193,3 +193,6 @@ def schedule(
                 )
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "batch_norm_training", "72c8923f12d4"

@@ -133,3 +133,6 @@ def schedule_nhwc(
         _loops = [plan.each(G * K)]
         plan.run(conv1d_grad_dbias_nchw, _loops, dy_sum, dbias, G, K)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv1d", "654ac6778163"

@@ -157,3 +157,6 @@ def schedule_nhwc(
         _loops = [plan.each(G * K)]
         plan.run(conv2d_grad_dbias_nchw, _loops, dy_sum, dbias, G, K)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv2d", "937f43d86c98"

@@ -159,3 +159,6 @@ def schedule_nhwc(
         _loops = [plan.each(G * K)]
         plan.run(conv3d_grad_dbias_nchw, _loops, dy_sum, dbias, G, K)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv3d", "2b298f484dc1"

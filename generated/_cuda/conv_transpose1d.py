@@ -44,3 +44,6 @@ def schedule_nchw(plan, *, y, N, G, K, O0, x, C, I0, dilation0, low0, stride0, w
 
 def schedule_nhwc(plan, *, y, N, O0, G, K, x, I0, C, dilation0, low0, stride0, w, R0, bias, has_bias, **_):
     conv_transpose1d_y_nhwc(plan, y, N, O0, G, K, x, I0, C, dilation0, low0, stride0, w, R0, bias, has_bias)
+
+
+__edition__ = "conv_transpose1d", "a91a9a71cbc9"

@@ -158,3 +158,6 @@ def schedule_nhwc(
         _loops = [plan.each(G, crosswise=True), plan.each(K)]
         plan.run(conv_transpose2d_grad_dbias_nhwc, _loops, dy_sum, dbias, G, K)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv_transpose2d", "22b0488eee99"

@@ -166,3 +166,6 @@ def schedule_nhwc(
         _loops = [plan.each(G, crosswise=True), plan.each(K)]
         plan.run(conv_transpose3d_grad_dbias_nhwc, _loops, dy_sum, dbias, G, K)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "conv_transpose3d", "a295457677ce"

@@ -28,3 +28,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
         plan.run(elu_grad_dx, _loops, x, dy, dx, S, alpha)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "elu", "878aaba20408"

@@ -72,3 +72,6 @@ def schedule_check0(plan, *, C, violated, subscript, B, L, N, S, **_):
 def schedule_check1(plan, *, C, violated, subscript, L, N, S, **_):
     _loops = [plan.over(C)]
     plan.run(from_blocked_subscript_check1, _loops, violated, subscript, plan.small(L), N, S, reductions=2)
+
+
+__edition__ = "from_blocked", "b9b43b3c9746"

@@ -343,3 +343,6 @@ def schedule_nhwc(
         )
     plan.allow_in_place(y, x)
     plan.allow_in_place(y, side_input)
+
+
+__edition__ = "fused_batch_norm", "7b0ae190b52d"

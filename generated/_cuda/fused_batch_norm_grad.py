@@ -579,3 +579,6 @@ def schedule_nhwc(
     plan.allow_in_place(dside_input, x)
     plan.allow_in_place(dside_input, dy)
     plan.allow_in_place(dside_input, side_input)
+
+
+__edition__ = "fused_batch_norm", "7b0ae190b52d"

@@ -124,3 +124,6 @@ def schedule_nhwc(
         activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
         activation_is_hardswish, activation_is_gelu,
     )
+
+
+__edition__ = "fused_conv2d", "b647562158aa"

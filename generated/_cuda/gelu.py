@@ -26,3 +26,6 @@ def schedule(plan, *, S, x, y, approximate_is_tanh, **_):
     _loops = [plan.each(S)]
     plan.run(gelu_y, _loops, x, y, S, approximate_is_tanh)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "gelu", "c458ba5ded0b"

@@ -24,3 +24,6 @@ def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
     plan.run(hardswish_y, _loops, x, y, S)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "hardswish", "0173985f5f19"

@@ -29,3 +29,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(hardswish_grad_dx, _loops, x, dy, dx, S)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "hardswish", "0173985f5f19"

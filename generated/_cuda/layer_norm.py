@@ -87,3 +87,6 @@ def schedule(plan, *, A, C, x, scale, offset, y, epsilon, **_):
         _loops = [plan.each(A), plan.each(C)]
         plan.run(layer_norm_y_sweep2, _loops, x, mean, inv_std, scale, offset, y, A, C)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "layer_norm", "116828abf337"

@@ -24,3 +24,6 @@ def schedule(plan, *, S, x, y, alpha, **_):
     _loops = [plan.each(S)]
     plan.run(leaky_relu_y, _loops, x, y, S, alpha)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "leaky_relu", "a7ba44460d2a"

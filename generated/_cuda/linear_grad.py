@@ -72,3 +72,6 @@ def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, dx, C, w, wants_dw, dw, x
         _loops = [plan.each(K)]
         plan.run(linear_grad_dbias, _loops, dy_sum, dbias, K)
     plan.allow_in_place(dw, w)
+
+
+__edition__ = "linear", "3e5bce935497"

@@ -104,3 +104,6 @@ def schedule_nhwc_int(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, stride0,
         max_pool1d_y_nhwc_int, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
         x.dtype, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
+
+
+__edition__ = "max_pool1d", "b9ce33dd52b8"

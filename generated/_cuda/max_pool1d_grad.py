@@ -124,3 +124,6 @@ def schedule_nhwc(plan, *, R0, N, O0, C, wants_dx, x, I0, dilation0, low0, strid
             reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
         )
     plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool1d", "b9ce33dd52b8"

@@ -140,3 +140,6 @@ def schedule_nhwc_int(plan, *, N, R0, O0, C, x, y, argmax, I0, dilation0, low0, 
         plan.small(stride0), x.dtype, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
+
+
+__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"

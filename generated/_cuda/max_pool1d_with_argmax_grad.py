@@ -138,3 +138,6 @@ def schedule_nhwc(
             reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), 1 + R0),
         )
     plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"

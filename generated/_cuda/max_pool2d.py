@@ -140,3 +140,6 @@ def schedule_nhwc_int(
         low0, low1, plan.small(stride0), plan.small(stride1), x.dtype, reductions=1,
         reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
     )
+
+
+__edition__ = "max_pool2d", "12fc3c51d25f"

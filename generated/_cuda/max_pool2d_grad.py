@@ -166,3 +166,6 @@ def schedule_nhwc(
             reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1), R0 * R1 + R1),
         )
     plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool2d", "12fc3c51d25f"

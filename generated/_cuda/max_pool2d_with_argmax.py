@@ -176,3 +176,6 @@ def schedule_nhwc_int(
         x.dtype, reductions=2,
         reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
     )
+
+
+__edition__ = "max_pool2d_with_argmax", "c9e68e450718"

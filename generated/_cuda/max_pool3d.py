@@ -156,3 +156,6 @@ def schedule_nhwc_int(
         plan.small(stride2), x.dtype, reductions=1,
         reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
     )
+
+
+__edition__ = "max_pool3d", "9ea61b3ba6af"

@@ -180,3 +180,6 @@ def schedule_nhwc(
             reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1), I2 + R2 * plan.abs(dilation2) + plan.abs(low2), R0 * R1 * R2 + R1 * R2 + R2),
         )
     plan.allow_in_place(dx, x)
+
+
+__edition__ = "max_pool3d", "9ea61b3ba6af"

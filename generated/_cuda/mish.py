@@ -26,3 +26,6 @@ def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
     plan.run(mish_y, _loops, x, y, S)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "mish", "bf11a1f6a696"

@@ -34,3 +34,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(mish_grad_dx, _loops, x, dy, dx, S)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "mish", "bf11a1f6a696"

@@ -154,3 +154,6 @@ def schedule_rank5(
         plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3), plan.small(step4), value,
         reach=max(O0 + plan.abs(low0), O1 + plan.abs(low1), O2 + plan.abs(low2), O3 + plan.abs(low3), O4 + plan.abs(low4)),
     )
+
+
+__edition__ = "pad", "04904724fb75"

@@ -142,3 +142,6 @@ def schedule_rank5(
             plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3), plan.small(step4),
             reach=max(I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1), I2 * plan.abs(step2) + plan.abs(low2), I3 * plan.abs(step3) + plan.abs(low3), I4 * plan.abs(step4) + plan.abs(low4)),
         )
+
+
+__edition__ = "pad", "04904724fb75"

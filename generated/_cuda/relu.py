@@ -27,3 +27,6 @@ def schedule_float(plan, *, S, x, y, **_):
 
 
 schedule_int = schedule_float
+
+
+__edition__ = "relu", "fc7a38e5ca9c"

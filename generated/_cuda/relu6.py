@@ -27,3 +27,6 @@ def schedule_float(plan, *, S, x, y, **_):
 
 
 schedule_int = schedule_float
+
+
+__edition__ = "relu6", "88e2fb068fc6"

@@ -28,3 +28,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(relu6_grad_dx, _loops, x, dy, dx, S)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "relu6", "88e2fb068fc6"

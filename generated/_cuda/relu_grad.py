@@ -28,3 +28,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(relu_grad_dx, _loops, x, dy, dx, S)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "relu", "fc7a38e5ca9c"

@@ -28,3 +28,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(selu_grad_dx, _loops, x, dy, dx, S)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "selu", "32a780c5416d"

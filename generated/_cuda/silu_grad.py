@@ -29,3 +29,6 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
         plan.run(silu_grad_dx, _loops, x, dy, dx, S)
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
+
+
+__edition__ = "silu", "6750bb373320"

@@ -86,3 +86,6 @@ def schedule(plan, *, A, B, C, x, y, **_):
         _loops = [plan.each(A), plan.each(C), plan.each(B)]
         plan.run(softmax_y_sweep3, _loops, x, peak_max, share, y, A, B, C)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "softmax", "79803edf8c0e"

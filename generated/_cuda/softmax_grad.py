@@ -136,3 +136,6 @@ def schedule(plan, *, A, B, wants_dx, has_y, C, x, dy, y, dx, **_):
     plan.allow_in_place(dx, x)
     plan.allow_in_place(dx, dy)
     plan.allow_in_place(dx, y)
+
+
+__edition__ = "softmax", "79803edf8c0e"

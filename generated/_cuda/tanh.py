@@ -24,3 +24,6 @@ def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
     plan.run(tanh_y, _loops, x, y, S)
     plan.allow_in_place(y, x)
+
+
+__edition__ = "tanh", "b890bd0310e7"

@@ -24,3 +24,6 @@ def to_blocked_y(team, x, y, B, C, L, N, S):
 def schedule(plan, *, N, B, S, L, x, y, C, **_):
     _loops = [plan.each(N), plan.each(B), plan.each(S, crosswise=True), plan.each(L)]
     plan.run(to_blocked_y, _loops, x, y, B, C, L, N, S, reach=B * L + L)
+
+
+__edition__ = "to_blocked", "40bef6bc4d53"

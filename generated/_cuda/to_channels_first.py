@@ -21,3 +21,6 @@ def to_channels_first_y(team, x, y, C, N, S):
 def schedule(plan, *, N, C, S, x, y, **_):
     _loops = [plan.each(N), plan.each(C, crosswise=True), plan.each(S)]
     plan.run(to_channels_first_y, _loops, x, y, C, N, S)
+
+
+__edition__ = "to_channels_first", "8c0aef997445"

@@ -21,3 +21,6 @@ def to_channels_last_y(team, x, y, C, N, S):
 def schedule(plan, *, N, S, C, x, y, **_):
     _loops = [plan.each(N), plan.each(S, crosswise=True), plan.each(C)]
     plan.run(to_channels_last_y, _loops, x, y, C, N, S)
+
+
+__edition__ = "to_channels_last", "5424404f0dc7"

@@ -93,3 +93,6 @@ def assign(
             assign(ref.value, value)
         return ref
     return _op.call(_key, (ref, value), (use_locking, validate_shape))
+
+
+__edition__ = "assign", "a1796ece796b"

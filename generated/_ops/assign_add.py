@@ -79,3 +79,6 @@ def assign_add(ref: _rt.Array, value: _rt.Array, *, use_locking: bool = True) ->
             assign_add(ref.value, value)
         return ref
     return _op.call(_key, (ref, value), (use_locking,))
+
+
+__edition__ = "assign_add", "dcbe067729bc"

@@ -79,3 +79,6 @@ def assign_sub(ref: _rt.Array, value: _rt.Array, *, use_locking: bool = True) ->
             assign_sub(ref.value, value)
         return ref
     return _op.call(_key, (ref, value), (use_locking,))
+
+
+__edition__ = "assign_sub", "0fec0cf687ee"

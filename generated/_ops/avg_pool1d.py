@@ -129,3 +129,6 @@ def avg_pool1d(
         (window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise),
         out,
     )
+
+
+__edition__ = "avg_pool1d", "c2defa7ed6a7"

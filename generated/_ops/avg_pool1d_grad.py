@@ -141,3 +141,6 @@ def avg_pool1d_grad(
         (window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "avg_pool1d", "c2defa7ed6a7"

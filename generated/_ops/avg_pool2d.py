@@ -146,3 +146,6 @@ def avg_pool2d(
         (window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise),
         out,
     )
+
+
+__edition__ = "avg_pool2d", "684ff4ac0f2a"

@@ -155,3 +155,6 @@ def avg_pool2d_grad(
         (window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "avg_pool2d", "684ff4ac0f2a"

@@ -160,3 +160,6 @@ def avg_pool3d(
         (window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise),
         out,
     )
+
+
+__edition__ = "avg_pool3d", "c86be9bc1c5a"

@@ -171,3 +171,6 @@ def avg_pool3d_grad(
         (window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "avg_pool3d", "c86be9bc1c5a"

@@ -88,3 +88,6 @@ def batch_norm_inference(
         if _run(x, scale, offset, mean, variance, y, epsilon):
             return y
     return _op.call(_key, (x, scale, offset, mean, variance), (epsilon, axis), out)
+
+
+__edition__ = "batch_norm_inference", "536e9c36fe2e"

@@ -120,3 +120,6 @@ def batch_norm_inference_grad(
             _result: _rt.Array = _pack(_outputs)
             return _result
     return _op.call(_key, (dy, x, scale, offset, mean, variance), (epsilon, axis, precise, wrt), out)
+
+
+__edition__ = "batch_norm_inference", "536e9c36fe2e"

@@ -96,3 +96,6 @@ def batch_norm_training(
             return _result
     _general: BatchNormTrainingResult = _op.call(_key, (x, scale, offset), (epsilon, axis), out)
     return _general
+
+
+__edition__ = "batch_norm_training", "72c8923f12d4"

@@ -129,3 +129,6 @@ def batch_norm_training_grad(
             _result: _rt.Array = _pack(_outputs)
             return _result
     return _op.call(_key, (dy, x, scale, offset, mean, variance), (epsilon, axis, precise, wrt), out)
+
+
+__edition__ = "batch_norm_training", "72c8923f12d4"

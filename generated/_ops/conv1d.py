@@ -125,3 +125,6 @@ def conv1d(
         (stride, padding, dilation, input_dilation, groups, layout, precise),
         out,
     )
+
+
+__edition__ = "conv1d", "654ac6778163"

@@ -161,3 +161,6 @@ def conv1d_grad(
         (stride, padding, dilation, input_dilation, groups, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "conv1d", "654ac6778163"

@@ -135,3 +135,6 @@ def conv2d(
         (stride, padding, dilation, input_dilation, groups, layout, precise),
         out,
     )
+
+
+__edition__ = "conv2d", "937f43d86c98"

@@ -174,3 +174,6 @@ def conv2d_grad(
         (stride, padding, dilation, input_dilation, groups, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "conv2d", "937f43d86c98"

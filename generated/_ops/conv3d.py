@@ -146,3 +146,6 @@ def conv3d(
         (stride, padding, dilation, input_dilation, groups, layout, precise),
         out,
     )
+
+
+__edition__ = "conv3d", "2b298f484dc1"

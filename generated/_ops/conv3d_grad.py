@@ -181,3 +181,6 @@ def conv3d_grad(
         (stride, padding, dilation, input_dilation, groups, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "conv3d", "2b298f484dc1"

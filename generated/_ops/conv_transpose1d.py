@@ -133,3 +133,6 @@ def conv_transpose1d(
         (stride, padding, output_padding, dilation, groups, layout, precise),
         out,
     )
+
+
+__edition__ = "conv_transpose1d", "a91a9a71cbc9"

@@ -167,3 +167,6 @@ def conv_transpose1d_grad(
         (stride, padding, output_padding, dilation, groups, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "conv_transpose1d", "a91a9a71cbc9"

@@ -143,3 +143,6 @@ def conv_transpose2d(
         (stride, padding, output_padding, dilation, groups, layout, precise),
         out,
     )
+
+
+__edition__ = "conv_transpose2d", "22b0488eee99"

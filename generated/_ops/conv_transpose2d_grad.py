@@ -182,3 +182,6 @@ def conv_transpose2d_grad(
         (stride, padding, output_padding, dilation, groups, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "conv_transpose2d", "22b0488eee99"

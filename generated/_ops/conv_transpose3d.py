@@ -156,3 +156,6 @@ def conv_transpose3d(
         (stride, padding, output_padding, dilation, groups, layout, precise),
         out,
     )
+
+
+__edition__ = "conv_transpose3d", "a295457677ce"

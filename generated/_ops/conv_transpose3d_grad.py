@@ -189,3 +189,6 @@ def conv_transpose3d_grad(
         (stride, padding, output_padding, dilation, groups, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "conv_transpose3d", "a295457677ce"

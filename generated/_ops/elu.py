@@ -54,3 +54,6 @@ def elu(x: _rt.Array, *, alpha: float = 1.0, out: _rt.Array | None = None) -> _r
         if _run(x, y, alpha):
             return y
     return _op.call(_key, (x,), (alpha,), out)
+
+
+__edition__ = "elu", "878aaba20408"

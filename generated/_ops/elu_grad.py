@@ -67,3 +67,6 @@ def elu_grad(
         if _run(dy, x, dx, alpha):
             return dx
     return _op.call(_key, (dy, x), (alpha, wrt), out)
+
+
+__edition__ = "elu", "878aaba20408"

@@ -75,3 +75,6 @@ def from_blocked(x: _rt.Array, *, channels: int, out: _rt.Array | None = None) -
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (channels,), out)
+
+
+__edition__ = "from_blocked", "b9b43b3c9746"

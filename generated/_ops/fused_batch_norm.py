@@ -173,3 +173,6 @@ def fused_batch_norm(
         out,
     )
     return _general
+
+
+__edition__ = "fused_batch_norm", "7b0ae190b52d"

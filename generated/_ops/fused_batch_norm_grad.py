@@ -215,3 +215,6 @@ def fused_batch_norm_grad(
         (training, momentum, epsilon, activation, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "fused_batch_norm", "7b0ae190b52d"

@@ -176,3 +176,6 @@ def fused_conv2d(
         (activation, alpha, stride, padding, dilation, input_dilation, groups, layout, precise),
         out,
     )
+
+
+__edition__ = "fused_conv2d", "b647562158aa"

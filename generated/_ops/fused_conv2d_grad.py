@@ -235,3 +235,6 @@ def fused_conv2d_grad(
         (activation, alpha, stride, padding, dilation, input_dilation, groups, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "fused_conv2d", "b647562158aa"

@@ -59,3 +59,6 @@ def gelu(x: _rt.Array, *, approximate: str = "none", out: _rt.Array | None = Non
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (approximate,), out)
+
+
+__edition__ = "gelu", "c458ba5ded0b"

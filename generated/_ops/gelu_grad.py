@@ -72,3 +72,6 @@ def gelu_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (approximate, wrt), out)
+
+
+__edition__ = "gelu", "c458ba5ded0b"

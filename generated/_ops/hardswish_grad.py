@@ -63,3 +63,6 @@ def hardswish_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (wrt,), out)
+
+
+__edition__ = "hardswish", "0173985f5f19"

@@ -74,3 +74,6 @@ def layer_norm(
         if _run(x, scale, offset, y, epsilon):
             return y
     return _op.call(_key, (x, scale, offset), (epsilon,), out)
+
+
+__edition__ = "layer_norm", "116828abf337"

@@ -117,3 +117,6 @@ def layer_norm_grad(
             _result: _rt.Array = _pack(_outputs)
             return _result
     return _op.call(_key, (dy, x, scale, offset), (epsilon, precise, wrt), out)
+
+
+__edition__ = "layer_norm", "116828abf337"

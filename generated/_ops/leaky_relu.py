@@ -54,3 +54,6 @@ def leaky_relu(x: _rt.Array, *, alpha: float = 0.01, out: _rt.Array | None = Non
         if _run(x, y, alpha):
             return y
     return _op.call(_key, (x,), (alpha,), out)
+
+
+__edition__ = "leaky_relu", "a7ba44460d2a"

@@ -67,3 +67,6 @@ def leaky_relu_grad(
         if _run(dy, x, dx, alpha):
             return dx
     return _op.call(_key, (dy, x), (alpha, wrt), out)
+
+
+__edition__ = "leaky_relu", "a7ba44460d2a"

@@ -65,3 +65,6 @@ def linear(
         if _run(x, w, bias, y):
             return y
     return _op.call(_key, (x, w, bias), (precise,), out)
+
+
+__edition__ = "linear", "3e5bce935497"

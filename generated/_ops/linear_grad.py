@@ -103,3 +103,6 @@ def linear_grad(
             _result: _rt.Array = _pack(_outputs)
             return _result
     return _op.call(_key, (dy, x, w, bias), (precise, wrt), out)
+
+
+__edition__ = "linear", "3e5bce935497"

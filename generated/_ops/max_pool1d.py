@@ -135,3 +135,6 @@ def max_pool1d(
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
+
+
+__edition__ = "max_pool1d", "b9ce33dd52b8"

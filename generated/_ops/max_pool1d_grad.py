@@ -126,3 +126,6 @@ def max_pool1d_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
+
+
+__edition__ = "max_pool1d", "b9ce33dd52b8"

@@ -156,3 +156,6 @@ def max_pool1d_with_argmax(
         out,
     )
     return _general
+
+
+__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"

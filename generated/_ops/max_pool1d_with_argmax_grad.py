@@ -138,3 +138,6 @@ def max_pool1d_with_argmax_grad(
         (window, stride, padding, dilation, ceil_mode, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"

@@ -144,3 +144,6 @@ def max_pool2d(
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
+
+
+__edition__ = "max_pool2d", "12fc3c51d25f"

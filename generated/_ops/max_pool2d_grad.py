@@ -135,3 +135,6 @@ def max_pool2d_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
+
+
+__edition__ = "max_pool2d", "12fc3c51d25f"

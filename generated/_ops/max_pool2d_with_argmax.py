@@ -165,3 +165,6 @@ def max_pool2d_with_argmax(
         out,
     )
     return _general
+
+
+__edition__ = "max_pool2d_with_argmax", "c9e68e450718"

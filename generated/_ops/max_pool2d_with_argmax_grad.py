@@ -151,3 +151,6 @@ def max_pool2d_with_argmax_grad(
         (window, stride, padding, dilation, ceil_mode, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "max_pool2d_with_argmax", "c9e68e450718"

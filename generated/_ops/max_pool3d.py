@@ -157,3 +157,6 @@ def max_pool3d(
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
+
+
+__edition__ = "max_pool3d", "9ea61b3ba6af"

@@ -151,3 +151,6 @@ def max_pool3d_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
+
+
+__edition__ = "max_pool3d", "9ea61b3ba6af"

@@ -178,3 +178,6 @@ def max_pool3d_with_argmax(
         out,
     )
     return _general
+
+
+__edition__ = "max_pool3d_with_argmax", "e12e03f1ad84"

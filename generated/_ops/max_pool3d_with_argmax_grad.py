@@ -173,3 +173,6 @@ def max_pool3d_with_argmax_grad(
         (window, stride, padding, dilation, ceil_mode, layout, precise, wrt),
         out,
     )
+
+
+__edition__ = "max_pool3d_with_argmax", "e12e03f1ad84"

@@ -55,3 +55,6 @@ def mish(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (), out)
+
+
+__edition__ = "mish", "bf11a1f6a696"

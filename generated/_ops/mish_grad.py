@@ -65,3 +65,6 @@ def mish_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (wrt,), out)
+
+
+__edition__ = "mish", "bf11a1f6a696"

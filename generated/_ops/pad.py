@@ -212,3 +212,6 @@ def pad(
         if _run(x, y, value):
             return y
     return _op.call(_key, (x,), (low, high, interior, value), out)
+
+
+__edition__ = "pad", "04904724fb75"

@@ -218,3 +218,6 @@ def pad_grad(
         if _run(dy, x, dx, value):
             return dx
     return _op.call(_key, (dy, x), (low, high, interior, value, wrt), out)
+
+
+__edition__ = "pad", "04904724fb75"

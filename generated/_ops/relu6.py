@@ -67,3 +67,6 @@ def relu6(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (), out)
+
+
+__edition__ = "relu6", "88e2fb068fc6"

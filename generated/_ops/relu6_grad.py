@@ -62,3 +62,6 @@ def relu6_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (wrt,), out)
+
+
+__edition__ = "relu6", "88e2fb068fc6"

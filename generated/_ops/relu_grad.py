@@ -62,3 +62,6 @@ def relu_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (wrt,), out)
+
+
+__edition__ = "relu", "fc7a38e5ca9c"

@@ -62,3 +62,6 @@ def selu_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (wrt,), out)
+
+
+__edition__ = "selu", "32a780c5416d"

@@ -73,3 +73,6 @@ def sigmoid_grad(
         if _run(dy, x, y, dx):
             return dx
     return _op.call(_key, (dy, x, y), (wrt,), out)
+
+
+__edition__ = "sigmoid", "10a2becd8813"

@@ -53,3 +53,6 @@ def silu(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (), out)
+
+
+__edition__ = "silu", "6750bb373320"

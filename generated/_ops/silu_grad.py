@@ -63,3 +63,6 @@ def silu_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (wrt,), out)
+
+
+__edition__ = "silu", "6750bb373320"

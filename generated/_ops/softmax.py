@@ -74,3 +74,6 @@ def softmax(
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (axis, precise), out)
+
+
+__edition__ = "softmax", "79803edf8c0e"

@@ -87,3 +87,6 @@ def softmax_grad(
         if _run(dy, x, y, dx):
             return dx
     return _op.call(_key, (dy, x, y), (axis, precise, wrt), out)
+
+
+__edition__ = "softmax", "79803edf8c0e"

@@ -52,3 +52,6 @@ def softplus(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (), out)
+
+
+__edition__ = "softplus", "6985ce1ceec6"

@@ -62,3 +62,6 @@ def softplus_grad(
         if _run(dy, x, dx):
             return dx
     return _op.call(_key, (dy, x), (wrt,), out)
+
+
+__edition__ = "softplus", "6985ce1ceec6"

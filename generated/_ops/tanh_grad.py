@@ -73,3 +73,6 @@ def tanh_grad(
         if _run(dy, x, y, dx):
             return dx
     return _op.call(_key, (dy, x, y), (wrt,), out)
+
+
+__edition__ = "tanh", "b890bd0310e7"

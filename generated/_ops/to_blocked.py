@@ -59,3 +59,6 @@ def to_blocked(x: _rt.Array, *, block: int = 16, out: _rt.Array | None = None) -
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (block,), out)
+
+
+__edition__ = "to_blocked", "40bef6bc4d53"

@@ -51,3 +51,6 @@ def to_channels_first(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Arra
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (), out)
+
+
+__edition__ = "to_channels_first", "8c0aef997445"

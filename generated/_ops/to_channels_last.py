@@ -51,3 +51,6 @@ def to_channels_last(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array
         if _run(x, y):
             return y
     return _op.call(_key, (x,), (), out)
+
+
+__edition__ = "to_channels_last", "5424404f0dc7"

@@ -11,28 +11,33 @@ edit nor a race between processes can yield the wrong kernel. A damaged entry is
 import contextlib
 import hashlib
 import os
+import pkgutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType
+from typing import Any
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def directory() -> Path:
+def directory() -> Path | None:
+    """None for a user who has no home."""
     if chosen := os.environ.get("OPSMITH_CACHE_DIR"):
         return Path(chosen)
     base = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
-    return Path(base or os.path.expanduser("~/.cache"), "opsmith")
+    base = base or os.path.expanduser("~/.cache")
+    return None if base.startswith("~") else Path(base, "opsmith")
 
 
 def cached(name: str, key: object, build: Callable[[], bytes]) -> bytes:
     """The bytes that `build` makes. The `repr` of `key` must say everything that they depend on."""
+    if (folder := directory()) is None:
+        return build()
     digest = hashlib.sha256(repr((sys.implementation.cache_tag, key)).encode())
-    path = directory() / f"{name[:60]}-{digest.hexdigest()[:40]}"
+    path = folder / f"{name[:60]}-{digest.hexdigest()[:40]}"
 
     def checksum(payload: bytes) -> bytes:
         return hashlib.sha256(digest.digest() + payload).digest()
@@ -50,16 +55,23 @@ def cached(name: str, key: object, build: Callable[[], bytes]) -> bytes:
 
 def _replace(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
+    # Not by `tempfile`: on Windows it tries for hours in a folder that may not be written.
+    draft = path.with_name(f".draft-{os.urandom(8).hex()}")
+    try:
         draft.write_bytes(content)
         draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
-def source_digest(folder: Path) -> str:
-    """A hash of the Python files in a folder of the runtime."""
-    sources = [path.read_bytes() for path in sorted(folder.glob("*.py"))]
-    return hashlib.sha256(b"\0".join(sources)).hexdigest()
+def source_digest(folder: Path, *names: str) -> str:
+    """A hash of these modules of a package, or of all but its subpackages. They may be zipped or bytecode."""
+    finder: Any = pkgutil.get_importer(str(folder))
+    names = names or tuple(module.name for module in pkgutil.iter_modules([str(folder)]) if not module.ispkg)
+    if not names:
+        raise ImportError(f"cannot read the modules in {folder}, so cannot tell whether kernels are stale")
+    specs = map(finder.find_spec, names)
+    return hashlib.sha256(b"\0".join(spec.loader.get_data(spec.origin) for spec in specs)).hexdigest()
 
 
 @cache
@@ -86,4 +98,4 @@ def installed_version(package: str) -> str:
     spec = find_spec(package)
     if spec is None or spec.origin is None:
         return ""
-    return hashlib.sha256(Path(spec.origin).with_name("_version.py").read_bytes()).hexdigest()
+    return source_digest(Path(spec.origin).parent, "_version")

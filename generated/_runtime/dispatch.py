@@ -19,6 +19,7 @@ from .arguments import Arguments, Opened, Outline
 from .arrays import NUMPY, TORCH, as_ndarrays, is_torch
 from .binding import Binding, bind
 from .custom import CustomKernel
+from .loading import load
 from .memory_order import in_memory_order
 from .plans import Constants, Plan, Planner
 from .recording import record
@@ -26,6 +27,7 @@ from .registry import Kernel, Registry
 from .results import Results
 from .signature import Signature
 from .sizes import Sizes
+from .undisturbed import holding_forks
 from .variables import Variable
 from .wording import reworded
 
@@ -192,7 +194,8 @@ class Dispatcher:
         key: tuple[Any, ...] = (opened.adapter, *opened.outlines, *decisive)
         if (plan := self._plans.get(key)) is None:
             changes = self._changes
-            plan = self._new_plan(opened, dict(zip(self.keywords, settings, strict=True)), results)
+            with holding_forks():
+                plan = self._new_plan(opened, dict(zip(self.keywords, settings, strict=True)), results)
             self._remember(self._plans, key, plan, changes)
         return plan
 
@@ -207,7 +210,7 @@ class Dispatcher:
         inputs = self.arguments.given(opened.outlines[: self.arguments.input_count])
         binding, orders = in_memory_order(signature, binding, inputs, keywords)
         record(signature, binding, inputs, self._constants.views)
-        schedules = import_module(f"._{adapter.device}.{signature.name}", self._registry.package)
+        schedules = load(f"._{adapter.device}.{signature.name}", self._registry.package, self.function)
         given = self.arguments.given(opened.outlines)
         precise = keywords.get("precise", False)
         return Planner(

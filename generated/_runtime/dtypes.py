@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .undisturbed import undisturbed
+
 DType: TypeAlias = np.dtype[Any]
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -22,7 +24,8 @@ KINDS = ("bool", "int", "float", "complex")
 @cache
 def dtype_named(name: str) -> DType:
     if name == "bfloat16":
-        import ml_dtypes
+        with undisturbed():
+            import ml_dtypes
 
         bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
         return bfloat16

@@ -8,7 +8,6 @@ The key is bytes that tell each ndarray's dtype, shape and strides, the value an
 bool, int, str, tuple and list, and of a float only that it is one. With any other argument it is None.
 """
 
-import hashlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
+from .cache import source_digest
 from .cpu import compiler, emit
 from .cpu.emit import BYTE, I32, I64, POINTER, VOID, builder
 from .native import builtin_function
@@ -178,7 +178,7 @@ def _key_of(state: ir.Value, arguments: ir.Value, count: ir.Value) -> list[llvm.
 
 
 def _compile() -> Callable[..., bytes | None]:
-    version = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+    version = source_digest(Path(__file__).parent, "keys")
     address = compiler.specialise(_key_of, (version, _HEADER), ir.FunctionType(I64, [I64] * 3), _key_of)
     return builtin_function("key_of", address, np.array([*map(id, _DESCRIBERS), id(None)], np.int64))
 

@@ -6,8 +6,9 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any
+
+from .loading import load
 
 # What a package has besides its ops, and where each is.
 EXPORTS = {
@@ -28,7 +29,7 @@ def attributes(package: str, names: Sequence[str]) -> tuple[Callable[[str], Any]
             raise AttributeError(
                 f"module {package!r} has no attribute {name!r}", name=name, obj=sys.modules[package]
             )
-        value = namespace[name] = getattr(import_module(EXPORTS.get(name, f"._ops.{name}"), package), name)
+        value = namespace[name] = getattr(load(EXPORTS.get(name, f"._ops.{name}"), package), name)
         return value
 
     return find, lambda: sorted({*names, *(name for name in namespace if name.startswith("__"))})

@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
 from typing import Any, TypeAlias, overload
 
 from .dtypes import name_of
+from .loading import load
+from .undisturbed import holding_forks
 from .wording import listing, shown
 
 Dtypes: TypeAlias = Mapping[str, tuple[str, ...]]
@@ -41,7 +42,7 @@ class Kernel:
     def _caller(self) -> Callable[..., Any]:
         from .prepared import prepare  # which imports this module
 
-        return prepare(import_module(f"._ops.{self.op}", self._package)._op, {}, self)
+        return prepare(load(f"._ops.{self.op}", self._package)._op, {}, self)
 
     def __str__(self) -> str:
         facts = [f"device={self.device}", *(f"{name}={'|'.join(d)}" for name, d in self.dtypes.items())]
@@ -162,7 +163,7 @@ class Registry:
                 raise TypeError(f"{op}: {name} must be {expected}, but is {shown(value)}")
         dtypes, layouts = self._constraints(op, dtype, layout)
         kernel = Kernel(op, device, dtypes, layouts, priority, label, function, self.package)
-        with self._lock:
+        with holding_forks(), self._lock:
             for other in self._kernels[op]:
                 is_peer = (other.device, other.label, other.priority) == (device, label, priority)
                 if is_peer and other.matches(dtypes, layouts):
@@ -174,7 +175,7 @@ class Registry:
         return kernel
 
     def unregister(self, kernel: Kernel) -> None:
-        with self._lock:
+        with holding_forks(), self._lock:
             if kernel not in self._kernels.get(kernel.op, ()):
                 raise ValueError(f"this kernel is not registered: {kernel}")
             self._replace(

@@ -5,7 +5,7 @@
 """From a kernel and an entry point to machine code in this process, by way of the disk cache."""
 
 import functools
-import os
+import itertools
 import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -16,6 +16,7 @@ from llvmlite import ir
 
 from .. import cache
 from ..native import immortalise
+from ..undisturbed import undisturbed
 from . import target
 from .emit import emitting_into
 
@@ -26,9 +27,7 @@ _ENTRY = "entry"
 _RUNTIME = cache.source_digest(Path(__file__).parent)
 _addresses: dict[Hashable, int] = {}
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit a compilation that another thread had half done.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_library_numbers = itertools.count()
 
 
 def specialise(
@@ -36,7 +35,9 @@ def specialise(
 ) -> int:
     """The address of a C function. The `repr` of `variant` must say all that `emit` depends on."""
     key = (cache.function_digest(kernel), repr(variant))
-    with _lock:
+    if key in _addresses:
+        return _addresses[key]
+    with undisturbed(), _lock:
         if key not in _addresses:
             compilers = (cache.installed_version("numba"), llvmlite.__version__, _RUNTIME)
             processor = (target.TRIPLE, target.NAME, target.FEATURES)
@@ -77,6 +78,6 @@ def _linker() -> llvm.LLJIT:
 
 def _load(code: bytes) -> int:
     recipe = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(_ENTRY)
-    library = recipe.link(_linker(), f"kernel{len(_addresses)}")
+    library = recipe.link(_linker(), f"kernel{next(_library_numbers)}")
     immortalise((_linker(), library))  # worker threads outlive the interpreter's clean-up
     return int(library[_ENTRY])

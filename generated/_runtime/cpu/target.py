@@ -38,7 +38,7 @@ REGISTER_BYTES = 64 if has("avx512bw") else 32 if has("avx2") else 16
 REGISTER_COUNT = 32 if IS_ARM or has("avx512bw") else 16
 HAS_FMA = IS_ARM or has("fma")
 HAS_HALF_CONVERSION = IS_ARM or has("f16c")
-HAS_STREAMING_STORES = has("avx2")
+HAS_STREAMING_STORES = has({64: "avx512f"}.get(REGISTER_BYTES, "avx2"))  # of a whole register
 CACHE_LINE_BYTES, PAGE_BYTES = 64, 4096
 
 

@@ -94,7 +94,8 @@ def _fetch(nvjitlink: Any, linker: int, what: str) -> bytes:
 @cache
 def _toolchain() -> tuple[str, ...]:
     folder = Path(__file__).parent
-    return *map(disk.source_digest, (folder, folder / "contraction")), disk.installed_version("numba_cuda")
+    folders = folder, folder / "contraction", folder.parent / "contraction"
+    return *map(disk.source_digest, folders), disk.installed_version("numba_cuda")
 
 
 @cache

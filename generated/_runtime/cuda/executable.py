@@ -67,37 +67,35 @@ class Executable:
 
     def __call__(self, *arguments: Any) -> bool:
         stream = self._adapter.stream(arguments)
-        addresses, strangers, low_bits = [], [], 0
-        for slot in self._slots:
-            view = arguments[slot]
-            addresses.append(view.address)
-            low_bits |= view.address
-            if view.stream != stream:
-                strangers.append(view)
-        loaded = self._without_vectors(addresses) if low_bits % VECTOR_BYTES else self._aligned
-        if loaded is None:
+        views = [arguments[slot] for slot in self._slots]
+        addresses = [view.address for view in views]
+        if (loaded := self._for(addresses)) is None:
             return False
-        for written, other, below, above, may_coincide in loaded.pairs:
-            distance = addresses[written] - addresses[other]
-            if below < distance < above and (distance or not may_coincide):
-                return False
         values = arguments[self._first_real :] if self._reals else ()
-        if not strangers:
-            loaded.run(addresses, values, stream)
-            return True
-        with self._adapter.borrowing(strangers, stream):
+        if strangers := [view for view in views if view.stream != stream]:
+            with self._adapter.borrowing(strangers, stream):
+                loaded.run(addresses, values, stream)
+        else:
             loaded.run(addresses, values, stream)
         return True
 
-    def on_separate(self, addresses: Sequence[int], values: Sequence[float]) -> bool:
-        """Runs on arrays of the adapter's own framework, by slot, of which none overlaps a written one."""
+    def at(self, addresses: Sequence[int], values: Sequence[float]) -> bool:
+        """The same for arrays of the adapter's own framework, by slot, on its current stream."""
         used = [addresses[slot] for slot in self._slots]
-        loaded = (
-            self._without_vectors(used) if math.gcd(VECTOR_BYTES, *used) < VECTOR_BYTES else self._aligned
-        )
-        if loaded is not None:
-            loaded.run(used, values, self._adapter.stream(()))
-        return loaded is not None
+        if (loaded := self._for(used)) is None:
+            return False
+        loaded.run(used, values, self._adapter.stream(()))
+        return True
+
+    def _for(self, addresses: Sequence[int]) -> _Loaded | None:
+        """The launches that suit these addresses, if any do."""
+        is_aligned = math.gcd(VECTOR_BYTES, *addresses) == VECTOR_BYTES
+        loaded = self._aligned if is_aligned else self._without_vectors(addresses)
+        for written, other, below, above, may_coincide in loaded.pairs if loaded else ():
+            distance = addresses[written] - addresses[other]
+            if below < distance < above and (distance or not may_coincide):
+                return None
+        return loaded
 
     def _without_vectors(self, addresses: Sequence[int]) -> _Loaded | None:
         if any(

@@ -59,6 +59,6 @@ class Shortcuts:
                 view = allocate()
                 addresses.append(0 if view is None else view.address)
                 outputs.append(None if view is None else close(view))
-            return pack(outputs) if run.on_separate(addresses, [keywords[k] for k in reals]) else None
+            return pack(outputs) if run.at(addresses, [keywords[k] for k in reals]) else None
 
         return call

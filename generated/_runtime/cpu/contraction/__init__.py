@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ...contraction.notation import Array, Index, Read, Subscript, indices
+from ...contraction.problem import state
 from ...device import Real
 from ..plan import Plan
 from ..vector import DType, Operand
 from . import direct
 from .library import Epilogue, compile_library, same
-from .notation import Array, Index, Read, Subscript, indices
 from .options import list_options
-from .problem import state
 from .routines.elementwise import Constant, Elements, Parameter, Scalar
 from .routines.tiles import Arithmetic, add
 from .stages import Stages
@@ -51,7 +51,7 @@ def run(
         Arithmetic(op, plan.real, term),
         has_batch=bool(result.indices & left.indices & right.indices),
         may_slide=windows > 0,
-        may_transform=windows > 1 and not plan.precise,
+        may_transform=windows > 0 and bool(result.indices - left.indices) and not plan.precise,
         dtypes=(left.buffer.dtype, right.buffer.dtype),
         epilogue=Epilogue(epilogue, result.buffer.dtype, parameters),
     )

@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...contraction.views import View
 from . import methods
 from .boxes import Box, Sizes, Span, block_count, bounds, numbered_block
 from .mover import Layout, Mover
 from .tape import Int, ceil_divide, clamp, least
-from .views import View
 
 
 @dataclass(frozen=True)

@@ -12,18 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...contraction.views import View
 from ...device import Buffer
 from ..target import CACHE_LINE_BYTES
-from .boxes import Box, bounds
-from .machine import MOST_BYTES
+from .boxes import Box, bounds, positions
+from .machine import FAR_BYTES, MOST_BYTES
 from .mover import Mover
 from .routines import prefetching
 from .routines.prefetching import FRACTION_BITS, RUN_WORDS, TERMS_PER_BURST
 from .routines.tiles import Form, tile_widths
 from .tape import Int, ceil_divide
-from .views import View
 
-_FAR_BYTES = 1 << 20  # a smaller tensor is likely to be near at hand already
 _MOST_RUNS, _MOST_BURST = 4096, 24
 
 
@@ -36,8 +35,8 @@ class Region(NamedTuple):
 
     @property
     def start(self) -> Int:
-        positions = (window.positions(self.box).start * window.stride for window in self.view.windows)
-        return sum(positions, self.view.at(self.box) + self.shift)
+        starts = (positions(window, self.box).start * window.stride for window in self.view.windows)
+        return sum(starts, self.view.at(self.box) + self.shift)
 
     def runs(self) -> tuple[np.ndarray[Any, Any], int]:
         """Where each run of nearby elements starts, and their length, in bytes; none if too many."""
@@ -68,7 +67,7 @@ def expect(
     bases: list[Int] = []
     for region in regions:
         memory = region.view.memory
-        if isinstance(memory, Buffer) and region.view.bytes >= _FAR_BYTES:
+        if isinstance(memory, Buffer) and region.view.bytes >= FAR_BYTES:
             starts, length = region.runs()
             if 0 < len(starts) * length <= most - total:
                 tables.append(np.stack(np.broadcast_arrays(len(bases), starts, length), axis=1))

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
-from .notation import Index
-from .tape import Int, Tape, ceil_divide, least, round_up
+from ...contraction.notation import Index
+from ...contraction.views import Window
+from .tape import Int, Tape, ceil_divide, least, most, round_up
 
 
 class Span(NamedTuple):
@@ -29,6 +30,21 @@ def whole(indices: Iterable[Index]) -> Box:
 
 def bounds(box: Box) -> dict[Index, int]:
     return {index: span.longest for index, span in box.items()}
+
+
+def positions(window: Window, box: Box) -> Span:
+    """Where along its axis a window lies, over a box."""
+    lowest: Int = window.offset
+    reach: Int = 0
+    for index, step in window.steps.items():
+        start, length, _ = box[index]
+        lowest += step * (start if step >= 0 else start + length - 1)
+        reach += abs(step) * (length - 1)
+    longest = window.breadth({index: box[index].longest for index in window.steps})
+    if window.divisor == 1:
+        return Span(lowest, least(most(reach + 1, 0), longest), longest)
+    first = ceil_divide(lowest, window.divisor)
+    return Span(first, most((lowest + reach) // window.divisor + 1 - first, 0), longest)
 
 
 def fit(

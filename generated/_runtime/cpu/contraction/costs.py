@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
+from ...contraction.notation import Index
+from ...contraction.views import View
 from .boxes import Sizes, fit
 from .machine import CACHED_BYTES, CORES, MOST_BYTES
 from .methods import Method
 from .mover import is_strided
-from .notation import Index
 from .routines.tiles import Form
 from .tape import ceil_divide, round_up
-from .views import View
 
 # To start a task, the routines of one block, and a stage that threads share.
 _TASK, CALLS, STAGE = 400, 250, 2500

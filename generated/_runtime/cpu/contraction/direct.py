@@ -8,24 +8,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ...contraction.problem import Problem
+from ...contraction.views import Piece, View
 from .accumulation import Accumulation
 from .ahead import Region, expect
-from .boxes import Box, Sizes, bounds, each_block, fit, sizes_of, volume, whole
+from .boxes import Box, Sizes, Span, bounds, each_block, fit, sizes_of, volume, whole
 from .costs import Cut, footprint
 from .direct_costs import is_stepped
 from .machine import CACHED_BYTES, NEAREST_BYTES
 from .methods import Access, Method
 from .mover import Layout, Mover, unfolds
 from .pieces import intersect
-from .problem import Problem
 from .products import Product
 from .routines.tiles import Form
 from .stages import Stages
 from .tape import Int
-from .views import Piece, View
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,25 @@ class Summer:
         # Whole vectors would overwrite the outputs of other pieces.
         own = mover.allocate(box, layout) if layout.lane in piece else sums
         foresee = partial(self._foresee, mover, piece) if method.fetches_ahead and method.passes > 1 else None
-        block, add = method.depth_block(bounds(box)), partial(self._add, mover)
-        Accumulation(mover, box, block, layout, add, foresee).record(own, part, parts)
+        block, sides = method.depth_block(bounds(box)), method.filled_sides
+
+        def attempt(is_careful: Int) -> Int:
+            add = partial(self._add, mover, is_careful * sum(1 << side for side in sides))
+            Accumulation(mover, box, block, layout, add, foresee).record(own, part, parts)
+            return sum(self._count_spoiled(mover, own, box, self.operands[1 - side]) for side in sides)
+
+        if sides:
+            mover.tape.retry(attempt)
+        else:
+            attempt(0)
         if own is not sums:
             mover.copy(sums, own, box)
+
+    @staticmethod
+    def _count_spoiled(mover: Mover, sums: View, box: Box, factors: View) -> Int:
+        """A factor that is not finite spoils every sum that it is in, so one of those is enough to test."""
+        others = [index for index in sums.strides if index not in factors.indices]
+        return mover.count_not_finite(sums, box | {index: Span(box[index].start, 1, 1) for index in others})
 
     def _foresee(self, mover: Mover, piece: Piece, box: Box, following: Box, has_more: Int) -> None:
         """Fetches the next block of the depth. After the last comes the first, of the next task."""
@@ -92,7 +108,7 @@ class Summer:
         ]
         expect(mover, regions, volume([*kept, *depth], box), volume(depth, box))
 
-    def _add(self, mover: Mover, sums: View, box: Box, earlier: Int) -> None:
+    def _add(self, mover: Mover, skips: Int, sums: View, box: Box, earlier: Int) -> None:
         method = self.method
         left, right = (
             (view if is_ready else mover.stage(view, box, layout)).dense()
@@ -100,9 +116,17 @@ class Summer:
         )
         product = Product(mover, box, method.lane, left, right, sums, self.addend, method.overlaps)
         image_first = product if method.form is Form.LANEWISE else replace(product, left=right, right=left)
-        if not method.slides_along or not image_first.slide(method.problem, method.slides_along):
-            routine = mover.library.products[method.form, method.is_swapped]
-            product.multiply(routine, (*method.groups, method.depth), earlier, method.band(bounds(box)))
+        slides = False
+        if method.slides_along:
+            with mover.tape.when_less(skips, 1):
+                slides = image_first.slide(method.problem, method.slides_along)
+        if not slides or method.filled_sides:
+            routine, groups = (
+                mover.library.products[method.form, method.is_swapped],
+                (*method.groups, method.depth),
+            )
+            with mover.tape.when_less(0, skips) if slides else nullcontext():
+                product.multiply(routine, groups, earlier, method.band(bounds(box)), skips)
 
 
 def schedule(stages: Stages, method: Method, cut: Cut) -> None:

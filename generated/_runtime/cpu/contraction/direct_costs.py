@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from ...contraction.notation import Index
+from ...contraction.views import Progression, View
 from . import costs
 from .boxes import block_count, sizes_of, volume
 from .costs import CALLS, STAGE, Cut, Grid, footprint, overflow, traffic
-from .machine import BAND_BYTES, CACHED_BYTES, CORES, MOST_BYTES, NEAREST_BYTES
+from .machine import BAND_BYTES, CACHED_BYTES, CORES, MOST_BYTES, NEAREST_BYTES, comes_from_memory
 from .methods import Access, Method
-from .notation import Index
 from .routines import sliding
 from .routines.tiles import Form
 from .tape import ceil_divide, round_up
-from .views import Progression, View
 
 # Cycles for each vector that is read where it lies, more if it is in memory, and to merge another core's.
 _READ, _REMOTE, _MERGE = 1.0, 2.0, 10.0
@@ -100,7 +100,7 @@ class _Task:
         method, lanes = self.method, self.method.library.lanes
         depth = sizes_of(method.depth)
         block, cycles = method.depth_block(method.deepest), np.zeros(1)
-        remote = _REMOTE if method.problem.is_remote else 0
+        remote = _REMOTE if comes_from_memory(method.problem) else 0
         everything = {**self.kept, **depth}
         for side, view in enumerate(method.problem.operands):
             access, lane = method.accesses[side], method.layouts[side].lane

@@ -11,9 +11,10 @@ from functools import cache
 from ..vector import DType, Operand
 from .routines.calling import interpreter
 from .routines.elementwise import Elements, Parameter, Scalar, map_routine, transpose_routine, vector_width
+from .routines.padding import counting_routine, unlike_padding
 from .routines.sliding import sliding_routine
 from .routines.tiles import Arithmetic, Form, multiply_routine
-from .routines.transforms import Transform, transform_routine
+from .routines.transforms import transform_routine
 
 
 def same(value: Operand) -> Operand:
@@ -51,9 +52,10 @@ class Library:
     fill: int
     merge: int
     finish: int
+    count_not_finite: int
     products: dict[tuple[Form, bool], int]  # by form, and by whether the operands are swapped
     slide: int | None
-    transforms: dict[Transform, int]
+    transforms: dict[bool, int]  # by whether they go back from the points
 
     @property
     def real(self) -> DType:
@@ -85,19 +87,20 @@ def compile_library(
     return Library(
         arithmetic,
         epilogue,
-        {dtype: _copies(dtype, real) for dtype in (real, *dtypes)},
+        {dtype: _copies(same if has_term else unlike_padding, dtype, real) for dtype in (real, *dtypes)},
         map_routine(same, real, adjacent, Scalar(is_real=True)),
         map_routine(arithmetic.merge, real, adjacent, adjacent, adjacent),
         map_routine(epilogue.function, real, Elements(epilogue.dtype, 1), adjacent, *epilogue.parameters),
+        counting_routine(real),
         products,
         sliding_routine(real) if may_slide else None,
-        {which: transform_routine(which, real) for which in Transform if may_transform},
+        {is_back: transform_routine(is_back, real) for is_back in (False, True) if may_transform},
     )
 
 
-def _copies(dtype: DType, real: DType) -> Copies:
+def _copies(copy: Callable[..., Operand], dtype: DType, real: DType) -> Copies:
     return Copies(
-        {stride: map_routine(same, real, Elements(real, 1), Elements(dtype, stride)) for stride in (1, 2)},
-        map_routine(same, real, Elements(real), Elements(dtype)),
-        {stride: transpose_routine(dtype, real, stride) for stride in (1, 2)},
+        {stride: map_routine(copy, real, Elements(real, 1), Elements(dtype, stride)) for stride in (1, 2)},
+        map_routine(copy, real, Elements(real), Elements(dtype)),
+        {stride: transpose_routine(copy, dtype, real, stride) for stride in (1, 2)},
     )

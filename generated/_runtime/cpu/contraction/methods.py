@@ -12,19 +12,19 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
+from ...contraction.notation import Index
+from ...contraction.problem import Problem
+from ...contraction.views import Piece, View
 from ..target import CACHE_LINE_BYTES, REGISTER_BYTES
 from .boxes import Sizes, block_count, fit, volume
 from .library import Library, same
-from .machine import BAND_BYTES, CROWDED_BYTES, NEAREST_BYTES
+from .machine import BAND_BYTES, CROWDED_BYTES, NEAREST_BYTES, comes_from_memory, is_far_constant
 from .mover import Layout
-from .notation import Index
 from .pieces import split
-from .problem import Problem
 from .products import WIDE_BAND
 from .routines import sliding
 from .routines.tiles import Form, add, tile_widths
 from .tape import round_up
-from .views import Piece, View
 
 # How many terms a register adds before its sum goes to memory. This also bounds the rounding error.
 TERMS = 640
@@ -87,6 +87,12 @@ class Method:
             sum(math.prod(_lengths(self.problem.kept, piece)) for piece in self.pieces)
             == self.problem.outputs
         )
+
+    @cached_property
+    def filled_sides(self) -> list[int]:
+        """The operands whose padding is filled with zeros."""
+        operands = [] if self.clips else self.problem.operands
+        return [side for side, view in enumerate(operands) if not all(w.is_inside for w in view.windows)]
 
     @cached_property
     def cuts_lanes(self) -> bool:
@@ -165,7 +171,8 @@ class Method:
     def fetches_ahead(self) -> bool:
         """Only tiles that compute much on what they read have time to spare."""
         is_busy = self.form is Form.OUTER and volume(self.groups[1]) >= _FEW_ROWS
-        return is_busy and self.problem.is_remote and not self.is_large
+        has_far_filter = any(is_far_constant(view, view.bytes) for view in self.problem.operands)
+        return is_busy and (has_far_filter or comes_from_memory(self.problem)) and not self.is_large
 
     # Reading
 
@@ -180,8 +187,8 @@ class Method:
             may_stay[1] &= rows <= _FEW_ROWS or bool(right.windows)
         elif self.form is Form.LANEWISE and not self.slides_along:
             # These tiles hop about, so they would wait on memory that a copy streams.
-            may_stay[0] &= not self.problem.is_remote and volume(self.depth) <= TERMS
-            may_stay[1] &= not self.problem.is_remote
+            may_stay[0] &= not comes_from_memory(self.problem) and volume(self.depth) <= TERMS
+            may_stay[1] &= not comes_from_memory(self.problem)
         return self._access(left, may_stay[0]), self._access(right, may_stay[1])
 
     @cached_property

@@ -11,18 +11,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ...contraction.notation import Index
+from ...contraction.problem import Extra, Problem
+from ...contraction.views import Panels, View, Window
 from ..target import CACHE_LINE_BYTES
-from .boxes import Box, Sizes, Span, bounds, whole
+from .boxes import Box, Sizes, Span, bounds, positions, whole
 from .library import Library
 from .machine import CROWDED_BYTES
-from .notation import Index
 from .pieces import inside_range
-from .problem import Extra, Problem
+from .routines.padding import PADDING
 from .tape import Int, Memory, Tape, Word, round_up
-from .views import Panels, View, Window
 
 
-class _Loop(NamedTuple):
+class Loop(NamedTuple):
     length: Int
     longest: int
     strides: tuple[int, ...]  # in each view
@@ -91,6 +92,9 @@ class Mover:
     def merge(self, into: View, other: View, box: Box) -> None:
         self._map(self.library.merge, [into, into, other], box, [1, 1, 1])
 
+    def count_not_finite(self, view: View, box: Box) -> Int:
+        return self.call(self.library.count_not_finite, [view], box, loops_over([view], box))
+
     def finish(self, problem: Problem, sums: View, box: Box) -> None:
         """Applies the epilogue to a box of totals, and stores it."""
         moving = [
@@ -115,7 +119,7 @@ class Mover:
         axes = {window: Index(window.size) for window in source.windows if window not in unfolded}
         strides = source.strides | {axis: window.stride for window, axis in axes.items()}
         plain = replace(source, strides=strides, windows=tuple(unfolded)).dense()
-        spans = box | {axis: window.positions(box) for window, axis in axes.items()}
+        spans = box | {axis: positions(window, box) for window, axis in axes.items()}
         held = {index: spans[index] for index in plain.strides}
         lane = next((axis for window, axis in axes.items() if layout.lane in window.steps), layout.lane)
         order = [] if source.windows else [index for index in layout.order if index in held]
@@ -141,6 +145,15 @@ class Mover:
         windows = tuple(replace(window, stride=staged.strides[axis]) for window, axis in axes.items())
         return replace(staged.without(axes.values()), windows=windows)
 
+    def pad(self, source: View, box: Box, edges: Sequence[Index], layout: Layout) -> View:
+        """A copy in scratch of a box that may overrun the extents of the `edges`, with zeros there."""
+        order = layout.order or sorted(source.strides, key=source.reach, reverse=True)
+        staged = self.allocate(box, replace(layout, order=order))
+        inside = box | {index: _clipped(box[index], 0, 1, index.extent) for index in edges}
+        self._clear_margins(staged, box, inside, bool(edges and staged.panels), layout.lane)
+        self.copy(staged, source, inside)
+        return staged
+
     @staticmethod
     def _taps(window: Window, box: Box, lane: Index | None) -> list[Index]:
         """The window's indices: first the one to take a value at a time."""
@@ -151,20 +164,23 @@ class Mover:
     ) -> None:
         """Junk in unused lanes is cleared too, since some processors are slow on subnormal numbers."""
         margins = [index for index in staged.strides if inside[index] is not held[index]]
-        has_junk = lane is not None and staged.panels is None and held[lane].longest % self.library.lanes != 0
+        widths = [] if lane is None or staged.panels else [held[lane].longest]
+        if lane and widths and not isinstance(held[lane].length, int):
+            widths.append(lane.extent)  # which the last block ends with
+        has_junk = any(width % self.library.lanes for width in widths)
         if is_ragged or has_junk or any(staged.strides[index] == 1 for index in margins):
             element = Index(staged.size)
-            self.fill(View(staged.memory, 0, {element: 1}), whole([element]), 0.0)
+            self.fill(View(staged.memory, 0, {element: 1}), whole([element]), PADDING)
             return
         for index in margins:
             outer, inner = held[index], inside[index]
             past = inner.start + inner.length
             for start, stop in ((outer.start, inner.start), (past, outer.start + outer.length)):
                 if stop - start != 0:
-                    self.fill(staged, held | {index: Span(start, stop - start, outer.longest)}, 0.0)
+                    self.fill(staged, held | {index: Span(start, stop - start, outer.longest)}, PADDING)
 
     def _copy(self, to: View, source: View, box: Box) -> None:
-        copies, loops = self.library.copies[source.dtype], _loops([to, source], box)
+        copies, loops = self.library.copies[source.dtype], loops_over([to, source], box)
         lanes = loops[-1] if loops and loops[-1].strides[0] == 1 else None
         by_source = sorted(loops, key=lambda loop: loop.strides[1])
         across = next(
@@ -179,28 +195,30 @@ class Mover:
             routine = copies.scalars
             if loops and loops[-1].longest < self.library.lanes:
                 loops.sort(key=lambda loop: loop.longest)
-        self._call(routine, [to, source], box, loops)
+        self.call(routine, [to, source], box, loops)
 
     def _map(
         self, routine: int, arguments: Sequence[Extra], box: Box, lane_strides: Sequence[int | None]
     ) -> None:
         """The result comes first. If no loop has the routine's strides, it takes a lane at a time."""
         views = [argument for argument in arguments if isinstance(argument, View)]
-        loops = _loops(views, box)
+        loops = loops_over(views, box)
         strides = zip(lane_strides, loops[-1].strides, strict=True) if loops else ()
         if any(expected not in (stride, None) for expected, stride in strides):
-            loops.append(_Loop(1, 1, (1,) * len(views)))
-        self._call(routine, arguments, box, loops)
+            loops.append(Loop(1, 1, (1,) * len(views)))
+        self.call(routine, arguments, box, loops)
 
-    def _call(self, routine: int, arguments: Sequence[Extra], box: Box, loops: Sequence[_Loop]) -> None:
-        """A routine runs three loops. Any others go on the tape."""
+    def call(self, routine: int, arguments: Sequence[View | Word], box: Box, loops: Sequence[Loop]) -> Int:
+        """A routine runs three loops. Any others go on the tape, which adds up what the calls give."""
         views = [argument for argument in arguments if isinstance(argument, View)]
-        loops = [*[_Loop(1, 1, (0,) * len(views))] * (3 - len(loops)), *loops]
-        starts = [view.at(box) for view in views]
-        with ExitStack() as outer:
-            for loop in loops[:-3]:
-                turn = outer.enter_context(self.tape.loop(0, loop.length))
-                starts = [start + turn * stride for start, stride in zip(starts, loop.strides, strict=True)]
+        loops = [*[Loop(1, 1, (0,) * len(views))] * (3 - len(loops)), *loops]
+
+        def record(outer: Sequence[Loop], starts: Sequence[Int]) -> Int:
+            if outer:
+                moves = list(zip(starts, outer[0].strides, strict=True))
+                return self.tape.total(
+                    0, outer[0].length, lambda turn: record(outer[1:], [at + turn * by for at, by in moves])
+                )
             words: list[Word] = [loop.length for loop in loops[-3:]]
             streams = enumerate(starts)
             for argument in arguments:
@@ -209,7 +227,9 @@ class Mover:
                     words += [argument.memory or (), start, [loop.strides[which] for loop in loops[-3:]]]
                 else:
                     words.append(argument)
-            self.tape.call(routine, words)
+            return self.tape.call(routine, words)
+
+        return record(loops[:-3], [view.at(box) for view in views])
 
 
 def is_strided(window: Window, lane: Index | None) -> bool:
@@ -228,9 +248,9 @@ def _clipped(span: Span, first: Int, step: int, size: int) -> Span:
     return Span(start, length, min(length, span.longest) if isinstance(length, int) else span.longest)
 
 
-def _loops(views: Sequence[View], box: Box) -> list[_Loop]:
+def loops_over(views: Sequence[View], box: Box) -> list[Loop]:
     """In the order of the first view's memory, and merged wherever all the views allow."""
-    loops: list[_Loop] = []
+    loops: list[Loop] = []
     for index in sorted(views[0].strides, key=lambda index: abs(views[0].strides[index])):
         _, length, longest = box[index]
         strides = tuple(view.strides.get(index, 0) for view in views)
@@ -242,7 +262,7 @@ def _loops(views: Sequence[View], box: Box) -> list[_Loop]:
             and isinstance(inner.length, int)
             and strides == tuple(s * inner.length for s in inner.strides)
         ):
-            loops[0] = _Loop(length * inner.length, longest * inner.length, inner.strides)
+            loops[0] = Loop(length * inner.length, longest * inner.length, inner.strides)
         else:
-            loops.insert(0, _Loop(length, longest, strides))
+            loops.insert(0, Loop(length, longest, strides))
     return loops

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from . import direct, direct_costs, winograd, winograd_costs, winograd_outputs, winograd_taps
+from ...contraction.problem import Problem
+from . import direct, direct_costs, winograd
 from .library import Library
 from .methods import methods
-from .problem import Problem
 from .stages import Stages
 
 
@@ -24,10 +24,10 @@ def list_options(problem: Problem, library: Library) -> Iterator[Option]:
     for method in methods(problem, library):
         cut = direct_costs.cut(method)
         yield Option(cut.cycles, partial(direct.schedule, method=method, cut=cut))
-        form = winograd.recognise(method) if library.transforms else None
-        if form and form.keeps_taps:
-            cut = winograd_costs.for_taps(form)
-            yield Option(cut.cycles, partial(winograd_taps.schedule, form=form, cut=cut))
-        elif form:
-            choice = winograd_costs.for_outputs(form)
-            yield Option(choice.cut.cycles, partial(winograd_outputs.schedule, form=form, choice=choice))
+        for form in winograd.likeliest(method) if library.transforms else ():
+            if form.roles.keeps_taps:
+                cut = winograd.estimates.for_taps(form)
+                yield Option(cut.cycles, partial(winograd.taps.schedule, form=form, cut=cut))
+            else:
+                choice = winograd.estimates.for_outputs(form)
+                yield Option(choice.cut.cycles, partial(winograd.outputs.schedule, form=form, choice=choice))

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 
+from ...contraction.views import Piece, Progression, Window
 from .boxes import Box, Span
 from .tape import Int, ceil_divide, clamp
-from .views import Piece, Progression, Window
 
 
 @lru_cache(maxsize=4)  # each method of a problem asks

@@ -12,15 +12,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...contraction.notation import Index
+from ...contraction.problem import Problem
+from ...contraction.views import Progression, View
 from ...device import Buffer
 from .boxes import Box, each_block
+from .machine import comes_from_memory
 from .mover import Mover
-from .notation import Index
-from .problem import Problem
 from .routines.sliding import OUTPUTS, STRIDES, TAPS
 from .routines.tiles import FROM_COLUMNS, FROM_NOTHING, FROM_ROWS, FROM_SUMS
 from .tape import Int, Local, Value, Word, ceil_divide, least
-from .views import Progression, View
 
 WIDE_BAND = 1 << 30
 _FETCH_DISTANCE_BYTES = 2048
@@ -42,9 +43,17 @@ class Product:
         return [self.left, self.right, self.sums, self.addend or View(self.right.memory, 0)]
 
     def multiply(
-        self, routine: int, groups: Sequence[Sequence[Index]], earlier: Int, band: int = WIDE_BAND
+        self,
+        routine: int,
+        groups: Sequence[Sequence[Index]],
+        earlier: Int,
+        band: int = WIDE_BAND,
+        skips: Int = 0,
     ) -> None:
-        """`groups` are the batch, rows, columns and depth. `earlier` blocks of the depth are in the sums."""
+        """`groups` are the batch, rows, columns and depth. `earlier` blocks of the depth are in the sums.
+
+        `skips` has a bit for each operand whose padding must not be multiplied.
+        """
         tape, (*kept, depth) = self.mover.tape, groups
         origin = least(self._origin + earlier * FROM_SUMS, FROM_SUMS)
         with self._tabulable(kept) as part:
@@ -52,7 +61,8 @@ class Product:
                 *(part._table(part.views, group) for group in kept),
                 part._depth_table(depth),
             ]
-            tape.call(routine, part._tensors, tables, self.box[self.lane].length, origin, tape.queue, band)
+            run = self.box[self.lane].length
+            tape.call(routine, part._tensors, tables, run, origin, skips, tape.queue, band)
 
     def slide(self, problem: Problem, outputs: Sequence[Index]) -> bool:
         """Sums all of the depth by sliding along a window of the left operand, if one of `outputs` suits."""
@@ -72,7 +82,9 @@ class Product:
         stride = strides[output] // pitch
         # Earlier outputs have brought in all but the last rows of the window.
         fetched_from = (
-            TAPS - stride if problem.is_remote and isinstance(self.left.memory, Buffer) else WIDE_BAND
+            TAPS - stride
+            if comes_from_memory(problem) and isinstance(self.left.memory, Buffer)
+            else WIDE_BAND
         )
         distance = max(OUTPUTS * stride * pitch, _FETCH_DISTANCE_BYTES // real.itemsize)
         outer = [index for index in problem.kept if index not in (output, self.lane)]

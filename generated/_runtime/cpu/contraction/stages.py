@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from ...contraction.notation import Index
+from ...contraction.views import View
 from ...device import Buffer
 from ..plan import Plan
 from .boxes import Box, Sizes, block_count, bounds, fit, numbered_block, sizes_of, whole
@@ -17,9 +19,7 @@ from .costs import Cut
 from .library import Library
 from .machine import CORES
 from .mover import Layout, Mover
-from .notation import Index
 from .tape import Int, Tape
-from .views import View
 
 _MOVED_ELEMENTS = (1 << 13, 1 << 16)  # the least and the most, for one task
 

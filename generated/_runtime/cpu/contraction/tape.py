@@ -176,6 +176,24 @@ class Tape:
             self._code += [ADD, counter, counter, self._register(step)]
             self._code += [JUMP_IF_LESS, top, counter, self._register(stop)]
 
+    def retry(self, attempt: Callable[[Int], Int]) -> None:
+        """Runs what `attempt` records with 0, and again with 1 unless the count that it gives is zero."""
+        counter = self._new_register()
+        self._code += [ADD, counter, self._register(0), self._register(0)]
+        top = len(self._code)
+        with self.scope():
+            stop = self._register(least(attempt(Value(self, counter)), 1) + 1)
+        self._code += [ADD, counter, counter, self._register(1), JUMP_IF_LESS, top, counter, stop]
+
+    def total(self, start: Int, stop: Int, term: Callable[[Int], Int]) -> Int:
+        """The sum of what `term` records, over a range."""
+        total = self._new_register()
+        self._code += [ADD, total, self._register(0), self._register(0)]
+        with self.loop(start, stop) as turn:
+            addend = self._register(term(turn))
+            self._code += [ADD, total, total, addend]
+        return Value(self, total)
+
     def stage(self, tasks: int, real: DType) -> Stage:
         header = [self._scratch_bytes, len(self._registers)]
         program = [*header, *self._registers, *self._code, calling.STOP]

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...cpu.contraction.notation import Array, Index, Read, indices
-from ...cpu.contraction.problem import state
+from ...contraction.notation import Array, Index, Read, indices
+from ...contraction.problem import state
 from ..plan import Plan
 from ..tiles import Operand, Tile
 from .arithmetic import Arithmetic, Function

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...cpu.contraction.notation import Index, Subscript
+from ...contraction.notation import Index, Subscript
 from ..machine import VECTOR_BYTES
 from .arithmetic import Arithmetic
 from .tasks import Access, Task, merged, volume

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ...cpu.contraction.notation import Index
+from ...contraction.notation import Index
 from ..machine import WARP
 from ..plan import Plan
 from ..sharing import ceil_div, power_of_two

@@ -11,7 +11,7 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...cpu.contraction.notation import Index, Subscript
+from ...contraction.notation import Index, Subscript
 from ..parameters import Fixed, divisor, integer
 from ..plan import Kernel, Plan
 from ..tiles import Tile

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...cpu.contraction import views
-from ...cpu.contraction.notation import Index, Position, Subscript, as_subscript
-from ...cpu.contraction.problem import Problem
+from ...contraction import views
+from ...contraction.notation import Index, Position, Subscript, as_subscript
+from ...contraction.problem import Problem
 from ..machine import VECTOR_BYTES, DType
 from ..parameters import Array, Temporary
 from ..sharing import ceil_div

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...cpu.contraction.notation import Index
+from ...contraction.notation import Index
 from ..machine import VECTOR_BYTES, WARP, DType
 from ..parameters import integer
 from ..plan import Plan

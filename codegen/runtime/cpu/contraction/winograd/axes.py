@@ -18,7 +18,7 @@ from ....contraction.notation import Index
 from ....contraction.views import View, Window
 from ..boxes import Box, Span, whole
 from ..routines.polynomials import POINT_COUNTS, Line, amplification, has_zero
-from ..tape import ceil_divide
+from ..tape import Int, ceil_divide
 
 _MOST_STEP = 64
 
@@ -33,7 +33,9 @@ class Walk(NamedTuple):
 
     def span(self, box: Box) -> Span:
         """From the first element of the box's lines to the last."""
-        start, length, longest = self.first, 1, 1
+        start: Int = self.first
+        length: Int = 1
+        longest = 1
         line = self.step, Span(0, self.length, self.length)
         for step, span in [line, *((step, box[index]) for index, step in self.steps.items())]:
             start += step * (span.start if step >= 0 else span.start + span.length - 1)

@@ -32,20 +32,20 @@ class Squares(NamedTuple):
 def to_points(
     mover: Mover, lines: Sequence[Line], result: Squares, source: Squares, box: Box, lane: Index
 ) -> None:
-    """It takes whole vectors, and as many as the box may hold."""
-    width = mover.library.lanes
+    """It takes whole vectors, which may run past the last lane."""
+    width, views = mover.library.lanes, [result.view, source.view]
     square_bytes = math.prod(line.points for line in lines) * width * mover.library.real.itemsize
     most = min(max(NEAREST_BYTES // 2 // square_bytes, 2), _MOST_VECTORS)
-    views, vectors = [result.view, source.view], ceil_divide(box[lane].longest, width)
     loops = loops_over(views, box | {lane: Span(0, 1, 1)})
-    if vectors > most:
-        loops, vectors = [*loops, Loop(ceil_divide(box[lane].length, width), vectors, (width, width))], 1
+    vectors = ceil_divide(box[lane].length, width)
+    if not isinstance(vectors, int) or vectors > most:
+        loops, vectors = [*loops, Loop(vectors, ceil_divide(box[lane].longest, width), (width, width))], 1
     row = loops[-1] if loops else Loop(1, 1, (0, 0))
     together = ceil_divide(row.longest, ceil_divide(row.longest, most // vectors))
     units = [_offsets([together, vectors], [stride, width]) for stride in row.strides]
     tables = _Passes(mover, lines, result, source, *units).tables(is_back=False)
-    arguments = [*views, together, vectors, tables, mover.tape.table(np.zeros(0, INT64), 0)]
-    mover.call(mover.library.transforms[False], arguments, box, loops)
+    no_places = mover.tape.table(np.zeros(0, INT64), 0)
+    mover.call(mover.library.transforms[False], [*views, together, vectors, tables, no_places], box, loops)
 
 
 def from_points(
@@ -66,8 +66,9 @@ def from_points(
     lengths = [line.length for line in lines]
     places = np.stack([_offsets(lengths, side.steps) for side in (result, verdicts)], axis=1)
     views, vectors = [side.view for side in sides], ceil_divide(box[lane].length, width)
-    arguments = [*views, 1, vectors, tables, mover.tape.table(places, len(places))]
-    mover.call(mover.library.transforms[True], arguments, box, loops_over(views, box | {lane: Span(0, 1, 1)}))
+    words: list[Word] = [1, vectors, tables, mover.tape.table(places, len(places))]
+    loops = loops_over(views, box | {lane: Span(0, 1, 1)})
+    mover.call(mover.library.transforms[True], [*views, words], box, loops)
 
 
 def _offsets(counts: Sequence[int], steps: Sequence[int]) -> np.ndarray[Any, Any]:

@@ -59,8 +59,11 @@ class Stream:
             tensor, start, (plane, row, lane if elements.lane_stride is None else elements.lane_stride)
         )
 
+    def at(self, plane: Vector, row: Vector, lane: Operand) -> Vector:
+        return self.start + plane * self.strides[0] + row * self.strides[1] + lane * self.strides[2]
+
     def row(self, plane: Vector, row: Vector) -> "Stream":
-        start = self.start + plane * self.strides[0] + row * self.strides[1]
+        start = self.at(plane, row, 0)
         if self.tensor is None:
             return replace(self, start=start)
         return replace(self, tensor=moved(self.tensor, start), start=constant(0, INT64))
@@ -155,19 +158,18 @@ def _transposed(rows: Sequence[Vector]) -> list[Vector]:
 
 
 @primitive
-def _transpose_rows(
-    result: Stream, source: Stream, plane: Vector, rows: Vector, first: Vector, length: Vector
-) -> None:
+def _transpose_rows(mapping: Mapping, plane: Vector, rows: Vector, first: Vector, length: Vector) -> None:
     """All rows of a cache line's worth of lanes. The source's rows and the result's lanes are close."""
+    result, (source,), width = mapping.result, mapping.arguments, mapping.width
     assert source.tensor is not None and result.tensor is not None
-    width, pitch = vector_width(result.tensor.dtype), source.strides[-1]
+    pitch = source.strides[-1]
     given = moved(source.tensor, source.start + plane * source.strides[0] + first * pitch)
     taken = moved(result.tensor, result.start + plane * result.strides[0] + first)
 
     def move(row: Vector, lane: Operand, across: Lanes, along: Lanes) -> None:
         reading, vectors = moved(given, row * source.strides[1] + lane * pitch), []
         for step in range(width):
-            vectors.append(as_vector(load(reading, 0, across, source.strides[1])))
+            vectors.append(as_vector(mapping.function(load(reading, 0, across, source.strides[1]))))
             reading = moved(reading, where(along.count > step + 1, pitch, 0))
         writing = walk(moved(taken, row * result.strides[1] + lane), result.strides[1], width)
         for step, (to, vector) in enumerate(zip(writing, _transposed(vectors), strict=True)):
@@ -196,18 +198,19 @@ def _line_lanes(real: DType) -> int:
 
 
 @no_type_check
-def transpose(planes, rows, length, result, source, line):
+def transpose(planes, rows, length, mapping, line):
     for first in range(0, length, line):
         for plane in range(planes):
-            _transpose_rows(result, source, plane, rows, first, length)
+            _transpose_rows(mapping, plane, rows, first, length)
 
 
 @cache
-def transpose_routine(dtype: DType, real: DType, row_stride: int) -> int:
+def transpose_routine(function: Callable[..., Operand], dtype: DType, real: DType, row_stride: int) -> int:
     def bind(arguments: Arguments) -> list[Any]:
         counts, result = arguments.integers(3), Stream.take(arguments, Elements(real, 1), real)
         source = Stream.take(arguments, Elements(dtype), real)
         plane, _, lane = source.strides
-        return [*counts, result, replace(source, strides=(plane, row_stride, lane)), _line_lanes(real)]
+        source = replace(source, strides=(plane, row_stride, lane))
+        return [*counts, Mapping(function, result, (source,), vector_width(real)), _line_lanes(real)]
 
-    return routine(transpose, (dtype, real, row_stride), bind)
+    return routine(transpose, (function_digest(function), dtype, real, row_stride), bind)

@@ -24,12 +24,14 @@ from ...vector import INT64, DType, Operand, Vector, as_vector, constant, fma, m
 from .addresses import moved, shifted
 from .calling import Arguments, routine
 from .elementwise import vector_width
+from .padding import is_padding
 from .prefetching import TERMS_PER_BURST, fetch_some
 
 # An entry of a table has an offset for each of these. One of the depth's has only the first two.
 TENSORS = LEFT, RIGHT, SUMS, ADDEND = range(4)
 # What a block's sums are added to: nothing, an addend for each row or each column, or their earlier values.
 FROM_NOTHING, FROM_ROWS, FROM_COLUMNS, FROM_SUMS = range(4)
+_CAREFUL_HEIGHT = 4  # of the tiles that skip padding, which are seldom run and should compile quickly
 
 
 class Form(Enum):
@@ -99,6 +101,7 @@ class Block:
     tables: tuple[Pointer, ...]  # of the batch, rows, columns and depth; their sizes count entries
     run: Vector  # for `Form.INNER`, how many adjacent terms start at each entry of the depth
     origin: Vector
+    skips: Vector  # a bit for each operand whose padding is to be skipped
     queue: Pointer
 
     @property
@@ -140,6 +143,7 @@ class _Tile:
     strip: Strip
     column: Vector
     width: int
+    is_careful: bool
     slots: dict[tuple[int, int], Any] = field(default_factory=dict)
 
     def emit(self) -> None:
@@ -188,7 +192,11 @@ class _Tile:
         # The shorter side stays in registers while the longer passes through one.
         for i, j in sorted(self.slots, key=lambda place: place if self.width <= len(lefts) else place[::-1]):
             total = read(self.slots[i, j], block.real, of.width)
-            write(self.slots[i, j], where(of.mask, block.arithmetic.step(total, left(i), right(j)), total))
+            is_taken = of.mask
+            if self.is_careful:
+                for side, factor in ((LEFT, left(i)), (RIGHT, right(j))):
+                    is_taken &= ~(is_padding(factor) & ((block.skips & 1 << side) != 0))
+            write(self.slots[i, j], where(is_taken, block.arithmetic.step(total, left(i), right(j)), total))
 
     def _store(self, origin: int) -> None:
         block, strip, merge = self.block, self.strip, self.block.arithmetic.merge
@@ -237,7 +245,11 @@ def _next_height(block: Block, rows: Vector) -> Vector:
     if block.form is Form.INNER:
         return where(rows >= tallest, tallest, constant(1, INT64))
     last = where(rows > 2 * tallest, (rows + 2) // 3, where(rows > tallest, (rows + 1) >> 1, rows))
-    return minimum(last, tallest)
+    return where(
+        block.skips == 0,
+        minimum(last, tallest),
+        where(rows < _CAREFUL_HEIGHT, 1, constant(_CAREFUL_HEIGHT, INT64)),
+    )
 
 
 @primitive
@@ -249,17 +261,21 @@ def _strip(block: Block, batch: Vector, row: Vector, height: Vector, start: Vect
     )
     widths = block.widths
 
-    def cover(tall: int) -> None:
+    def cover(case: int) -> None:
+        tall, is_careful = abs(case), case < 0
         strip = Strip(row, [moved(left, offset) for offset in block.offsets(LEFT, _ROWS, row, tall)], *others)
-        widest = widths[tall - 1]
+        widest = 1 if is_careful else widths[tall - 1]
         with counted_loop(((stop - start) // widest).ir) as turn:
-            _Tile(block, strip, start + Vector(INT64, 1, turn) * widest, widest).emit()
+            _Tile(block, strip, start + Vector(INT64, 1, turn) * widest, widest, is_careful).emit()
         rest = (stop - start) % widest
         for width in (width for width in (4, 2, 1) if width < widest):
             with builder().if_then(((rest & width) != 0).ir):
-                _Tile(block, strip, stop - (rest & 2 * width - 1), width).emit()
+                _Tile(block, strip, stop - (rest & 2 * width - 1), width, is_careful).emit()
 
-    switch(height, (1, len(widths)) if block.form is Form.INNER else range(1, len(widths) + 1), cover)
+    cases = [1, len(widths)] if block.form is Form.INNER else [*range(1, len(widths) + 1)]
+    if block.arithmetic.term is None:
+        cases += [-1, -_CAREFUL_HEIGHT]
+    switch(where(block.skips == 0, height, -height), cases, cover)
 
 
 @no_type_check
@@ -284,8 +300,9 @@ def multiply_routine(form: Form, arithmetic: Arithmetic) -> int:
         tensors = tuple(arguments.pointer(real, real) for _ in TENSORS)
         starts = arguments.integers(len(tensors))
         tables = tuple(arguments.pointer(INT64, real) for _ in (_BATCH, _ROWS, _COLUMNS, _DEPTH))
-        run, origin = arguments.integers(2)
-        block = Block(form, arithmetic, tensors, starts, tables, run, origin, arguments.pointer(INT64, real))
+        run, origin, skips = arguments.integers(3)
+        queue = arguments.pointer(INT64, real)
+        block = Block(form, arithmetic, tensors, starts, tables, run, origin, skips, queue)
         return [block, tables[_BATCH].size, tables[_ROWS].size, tables[_COLUMNS].size, arguments.integer()]
 
     variant = (form.name, arithmetic.op, real, term and function_digest(term), arithmetic.is_swapped)

@@ -2,58 +2,37 @@
 # fmt: off
 # ruff: noqa
 # mypy: ignore-errors
-"""Winograd's F(4x4, 3x3): `outputs = A' (G taps G' * B' pixels B) A`, and its transpose for the taps."""
+"""Transforms squares of vectors, in a pass along each axis. Tables say where the lines of each pass lie.
+
+So two routines serve any number of axes, with any size of tile on each.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import dataclass, replace
 from functools import cache, reduce
-from itertools import product
 from typing import Any, no_type_check
 
 import numpy as np
 
-from ...emit import counted_loop, primitive, stack_slot
+from ...emit import builder, counted_loop, primitive, stack_slot
 from ...memory import Pointer, load, read, store, write
 from ...values import absolute
-from ...vector import BOOL, INT64, DType, Vector, constant, fma
-from .addresses import moved, walk
+from ...vector import INT64, DType, Vector, constant, fma, minimum, where
+from .addresses import moved
 from .calling import Arguments, routine
-from .elementwise import vector_width
-from .tiles import add, fold
+from .elementwise import Elements, Stream, vector_width
+from .polynomials import POINT_COUNTS, Line, Matrix, has_zero, matrix, product_sizes
+from .tiles import add, fold, switch
 
-TILE, TAPS, PATCH = 4, 3, 6
-POINTS = PATCH * PATCH
-# Where the polynomials are evaluated, besides infinity. These lose a quarter of what 1 and 2 would.
-_ROOTS = (0.0, 0.625, -0.625, 1.5, -1.5)
-# How far an output may fall below what the size of its tile's products promises, before it is in doubt.
-_TRUSTED_SHORTFALL = 8
-
-Matrix = np.ndarray[Any, Any]
-
-
-def _powers(count: int) -> Matrix:
-    return np.vstack([np.vander(_ROOTS, count, increasing=True), np.eye(count)[-1]])
-
-
-_B = np.array(
-    [np.append(np.poly([p for p in _ROOTS if p != own])[::-1], 0)[:PATCH] for own in (*_ROOTS, None)]
-)
-_A = _powers(TILE)
-_G = _powers(TAPS) / (_B * _powers(PATCH)).sum(axis=1, keepdims=True)
-
-
-class Transform(Enum):
-    PATCH = "of the image"
-    TAPS = "of the filter"
-    TILE = "of the outputs' gradient"
-    TO_TILE = "from products to outputs"
-    TO_TAPS = "from products to the filter's gradient"
-
-
-_MATRICES = dict(zip(Transform, (_B, _G, _A, _A.T, _G.T), strict=True))
-# For a transform from products: the one that made the patches' partners.
-_PARTNERS = {Transform.TO_TILE: _G, Transform.TO_TAPS: _A}
+# What a pass may do, by whether it goes back from the points.
+LINES = {
+    is_back: [Line(points, length) for points in POINT_COUNTS for length in range(2, points + 1 - is_back)]
+    for is_back in (False, True)
+}
+# A pass's words: which of `LINES`, its lines for each vector, the first of them, and two steps along one.
+PASS_WORDS = 5
+# The words of a line: where it starts in the source and the result, and how much its values' size counts.
+LINE_WORDS = 3
 
 
 def _combination(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
@@ -62,132 +41,126 @@ def _combination(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
     return reduce(lambda total, term: fma(term[1], term[0], total), rest, value * weight)
 
 
-def _times(matrix: Matrix, values: Sequence[Vector]) -> list[Vector]:
+def _to_points(rows: Matrix, values: Sequence[Vector]) -> list[Vector]:
     """Each pair of opposite points shares its even and its odd part."""
-    if len(matrix) < PATCH:
-        first, a, b, c, d, last = values
-        sums, differences = [first, a + b, c + d, last], [first, a - b, c - d, last]
-        return [
-            _combination(row[[0, 1, 3, 5]].tolist(), differences if power % 2 else sums)
-            for power, row in enumerate(matrix)
-        ]
-    result = [_combination(matrix[0].tolist(), values)]
-    for row in matrix[1:-1:2].tolist():
-        even, scale = _combination(row[::2], values[::2]), next(filter(None, reversed(row[1::2])))
-        odd = _combination([weight / scale for weight in row[1::2]], values[1::2])
-        result += [fma(odd, scale, even), fma(odd, -scale, even)]
-    return [*result, _combination(matrix[-1].tolist(), values)]
+    first = has_zero(len(rows))
+    result = [_combination(row, values) for row in rows[:first].tolist()]
+    for row in rows[first:-1:2].tolist():
+        even, odd = (_combination(row[parity::2], values[parity::2]) for parity in (0, 1))
+        result += [even + odd, even - odd]
+    return [*result, _combination(rows[-1].tolist(), values)]
 
 
-@dataclass(frozen=True, eq=False)
-class Squares:
-    """A grid of squares, whose elements are rows of vectors."""
+def _from_points(rows: Matrix, values: Sequence[Vector]) -> list[Vector]:
+    first = has_zero(len(rows))
+    pairs = list(zip(values[first:-1:2], values[first + 1 :: 2], strict=True))
+    sums = [*values[:first], *(a + b for a, b in pairs), values[-1]]
+    differences = [*values[:first], *(a - b for a, b in pairs), values[-1]]
+    distinct = np.vstack([rows[:first], rows[first::2]])
+    return [_combination(row, differences if n % 2 else sums) for n, row in enumerate(distinct.T.tolist())]
 
-    tensor: Pointer
-    start: Vector
-    strides: tuple[Vector, ...]  # from square to square, down and across, then likewise within one
 
-    def corner(self, row: Vector, column: Vector) -> Vector:
-        return self.start + row * self.strides[0] + column * self.strides[1]
+def _size(line: Line, products: Sequence[Vector]) -> Vector:
+    first, weights = has_zero(line.points), (1 / product_sizes(line)).tolist()
+    sizes = [*map(absolute, products)]
+    pairs = map(add, sizes[first:-1:2], sizes[first + 1 :: 2])
+    return _combination([*weights[:first], *weights[first::2]], [*sizes[:first], *pairs, sizes[-1]])
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    transform: Transform
-    result: Squares
-    source: Squares
-    vectors: Vector
-    wanted: tuple[Vector, ...]  # how many of the result's elements count, down and across the whole grid
+    result: Stream
+    source: Stream
+    verdicts: Stream | None  # only for the way back
+    vectors: Vector  # in each element of a square
+    halfway: Pointer  # for what one pass hands to the next
+    passes: Pointer
+    lines: Pointer
+    places: Pointer  # of each result of a square, then of its verdict
 
 
-class _Trust:
-    """Tests the results of one square against the products that they came from.
+def _corner(stream: Stream, place: Sequence[Vector]) -> Pointer:
+    assert stream.tensor is not None
+    return moved(stream.tensor, stream.at(*place))
+
+
+def _either(condition: Vector, chosen: Pointer, other: Pointer) -> Pointer:
+    return replace(chosen, address=builder().select(condition.ir, chosen.address, other.address))
+
+
+def _zeros(real: DType) -> Any:
+    """A slot for a running sum of vectors."""
+    zeros = constant(0, real, vector_width(real))
+    slot = stack_slot(zeros.ir.type)
+    write(slot, zeros)
+    return slot
+
+
+@primitive
+def _transform_squares(job: Job, plane: Vector, row: Vector, first: Vector, count: Vector) -> None:
+    place, is_back = (plane, row, first), job.verdicts is not None
+    source, result, real = _corner(job.source, place), _corner(job.result, place), job.halfway.dtype
+    width, size = vector_width(real), _zeros(real)
+    with counted_loop(job.passes.size.ir) as turn:
+        number = Vector(INT64, 1, turn)
+        which, lines, start, *steps = (load(job.passes, number * PASS_WORDS + n) for n in range(PASS_WORDS))
+        given = _either(number == 0, source, job.halfway)
+        taken = _either(number == job.passes.size - 1, result, job.halfway)
+
+        def transform_lines(case: int) -> None:
+            line = LINES[is_back][case]
+            with counted_loop((lines * job.vectors * count).ir) as entry:
+                words = moved(job.lines, (start + Vector(INT64, 1, entry)) * LINE_WORDS)
+                reading, writing = moved(given, load(words, 0)), moved(taken, load(words, 1))
+                values = [load(reading, steps[0] * n, width) for n in range(line[not is_back])]
+                for n, value in enumerate((_from_points if is_back else _to_points)(matrix(line), values)):
+                    store(writing, steps[1] * n, value, width)
+                if is_back:
+                    weight = load(replace(words, dtype=real, address=words.at(2)), 0)
+                    with builder().if_then((load(words, 2) != 0).ir):
+                        write(size, fma(_size(line, values), weight, read(size, real, width)))
+
+        switch(which, range(len(LINES[is_back])), transform_lines)
+    if job.verdicts:
+        _judge(job, result, _corner(job.verdicts, place), fold(read(size, real, width), add))
+
+
+def _judge(job: Job, results: Pointer, verdicts: Pointer, floor: Vector) -> None:
+    """Tests a square's results against the products that they came from. The verdict on one in doubt is NaN.
 
     The transforms spread a spike over a square's products, and cancel it again only up to rounding. So a
     result is trusted if it is not far smaller than the products, both summed over all lanes. NaN never is.
     """
-
-    def __init__(self, partner: Matrix, real: DType) -> None:
-        self._size = len(partner.T)
-        self._zeros = constant(0, real, vector_width(real))
-        # With these weights, the products add up to the size of one result if the operands are white noise.
-        norms = np.linalg.norm(_B, axis=1) * np.linalg.norm(partner, axis=1)
-        self._weights = (self._size**0.5 / PATCH / norms).tolist()
-        self._products = self._new_slot()
-        self._results = {
-            place: self._new_slot() for place in product(range(PATCH + 1 - self._size), repeat=2)
-        }
-
-    def note_products(self, column: int, values: Sequence[Vector]) -> None:
-        weights = [weight * self._weights[column] for weight in self._weights]
-        write(self._products, self._read(self._products) + _combination(weights, [*map(absolute, values)]))
-
-    def note_result(self, place: tuple[int, int], value: Vector) -> None:
-        write(self._results[place], self._read(self._results[place]) + absolute(value))
-
-    def is_in_doubt(self, rows: Vector, columns: Vector) -> Vector:
-        """Only so many rows and columns of the results count."""
-        floor = fold(self._read(self._products), add) * (1 / _TRUSTED_SHORTFALL)
-        doubt = constant(False, BOOL)
-        for (i, j), slot in self._results.items():
-            size = fold(self._read(slot), add)
-            doubt |= (rows > i) & (columns > j) & ~((size >= floor) & (size < np.inf))
-        return doubt
-
-    def _new_slot(self) -> Any:
-        slot = stack_slot(self._zeros.ir.type)
-        write(slot, self._zeros)
-        return slot
-
-    def _read(self, slot: Any) -> Vector:
-        return read(slot, self._zeros.dtype, self._zeros.lanes)
-
-
-@primitive
-def _transform_square(job: Job, row: Vector, column: Vector) -> Vector:
-    """Gives 1 if the square's results are in doubt."""
-    matrix, real = _MATRICES[job.transform], job.result.tensor.dtype
-    size, given, width = len(matrix), len(matrix.T), vector_width(real)
-    trust = _Trust(_PARTNERS[job.transform], real) if job.transform in _PARTNERS else None
-    with counted_loop(job.vectors.ir) as turn:
-        lane = Vector(INT64, 1, turn) * width
-        source, result = (
-            moved(side.tensor, side.corner(row, column) + lane) for side in (job.source, job.result)
-        )
-        halfway = []
-        for j, top in enumerate(walk(source, job.source.strides[3], given)):
-            values = [load(place, 0, width) for place in walk(top, job.source.strides[2], given)]
-            halfway.append(_times(matrix, values))
-            if trust:
-                trust.note_products(j, values)
-        for i, first in enumerate(walk(result, job.result.strides[2], size)):
-            values = _times(matrix, [part[i] for part in halfway])
-            for j, place in enumerate(walk(first, job.result.strides[3], size)):
-                store(place, 0, values[j], width)
-                if trust:
-                    trust.note_result((i, j), values[j])
-    if trust is None:
-        return constant(0, INT64)
-    return trust.is_in_doubt(job.wanted[0] - row * size, job.wanted[1] - column * size).astype(INT64)
+    real, width = floor.dtype, vector_width(floor.dtype)
+    with counted_loop(job.places.size.ir) as turn:
+        at, verdict_at = (load(job.places, Vector(INT64, 1, turn) * 2 + n) for n in range(2))
+        total = _zeros(real)
+        with counted_loop(job.vectors.ir) as vector:
+            value = load(results, at + Vector(INT64, 1, vector) * width, width)
+            write(total, read(total, real, width) + absolute(value))
+        size = fold(read(total, real, width), add)
+        store(verdicts, verdict_at, where((size >= floor) & (size < np.inf), size, np.nan))
 
 
 @no_type_check
-def transform(rows, columns, job):
-    doubts = 0
-    for row in range(rows):
-        for column in range(columns):
-            doubts += _transform_square(job, row, column)
-    return doubts
+def transform(planes, rows, length, together, job):
+    """Each pass takes some squares of a row together."""
+    for plane in range(planes):
+        for row in range(rows):
+            first = 0
+            while first < length:
+                _transform_squares(job, plane, row, first, minimum(together, length - first))
+                first += together
 
 
 @cache
-def transform_routine(which: Transform, real: DType) -> int:
+def transform_routine(is_back: bool, real: DType) -> int:
     def bind(arguments: Arguments) -> list[Any]:
-        rows, columns, vectors, *wanted = arguments.integers(5)
-        result, source = (
-            Squares(arguments.pointer(real, real), arguments.integer(), arguments.integers(4))
-            for _ in range(2)
-        )
-        return [rows, columns, Job(which, result, source, vectors, tuple(wanted))]
+        counts = arguments.integers(3)
+        result, source = (Stream.take(arguments, Elements(real), real) for _ in range(2))
+        verdicts = Stream.take(arguments, Elements(real), real) if is_back else None
+        together, vectors = arguments.integers(2)
+        halfway, *tables = (arguments.pointer(dtype, real) for dtype in (real, INT64, INT64, INT64))
+        return [*counts, together, Job(result, source, verdicts, vectors, halfway, *tables)]
 
-    return routine(transform, (which.name, real), bind)
+    return routine(transform, (is_back, real), bind)
