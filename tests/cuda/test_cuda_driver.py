@@ -107,7 +107,7 @@ def test_an_empty_array_goes_with_those_of_any_gpu(cuda):
 def test_a_prepared_op_outlives_the_stream_that_first_called_it(cuda):
     from cuda.bindings import driver
 
-    x, w = np.ones((1, 2, 3, 3), np.float32), X[:8].reshape(2, 2, 2, 1)
+    x, w = np.ones((1, 2, 3, 3), np.float32), X[:16].reshape(2, 2, 2, 2)
     convolve, dense = ops.conv2d.prepare(w=cuda.to_device(w)), cuda.to_device(x)
     for _ in range(2):
         _, handle = driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -61,6 +61,13 @@ class Adapter(ABC):
         for view in views:
             if view.stream is None:
                 view.stream = stream
+
+    def settle(self, constants: Iterable[View]) -> None:
+        """Waits, once, for a prepared op's constants: the streams that wrote them may not outlive it."""
+        if unsettled := [view for view in constants if not view.is_settled]:
+            self.gpu.finish()
+            for view in unsettled:
+                view.is_settled, view.stream = True, None
 
     def copy(self, target: View, source: View) -> None:
         if 0 in target.shape:

@@ -162,6 +162,10 @@ class Gpu:
             finally:
                 _checked(cu.cuEventDestroy(event))
 
+    def finish(self) -> None:
+        with self._current():
+            _checked(cu.cuCtxSynchronize())
+
     def write(self, address: int, number: np.ndarray[Any, Any], stream: int) -> None:
         """Unlike a copy, this never waits, and a captured graph does not keep a pointer into the host."""
         unit = min(number.itemsize, 4)

@@ -52,7 +52,7 @@ class Executable:
         self._reals = sorted({v for v in values if isinstance(v, Real)}, key=lambda v: v.slot)
         self._slots = [buffer.slot for buffer in self._buffers]
         self._first_real = self._reals[0].slot if self._reals else None
-        self.takes_complex = any(buffer.dtype.kind == "c" for buffer in self._buffers)
+        adapter.settle(problem.constants.values())
         self._aligned = self._load(aligned=True)
         self._unaligned: _Loaded | None = None
 
@@ -68,7 +68,7 @@ class Executable:
         if (loaded := self._for(addresses)) is None:
             return False
         values = arguments[self._first_real :] if self._reals else ()
-        if strangers := [view for view in views if view.stream != stream]:
+        if strangers := [view for view in views if view.stream != stream and not view.is_settled]:
             with self._adapter.borrowing(strangers, stream):
                 loaded.run(addresses, values, stream)
         else:

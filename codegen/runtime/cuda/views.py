@@ -8,7 +8,7 @@ from .machine import DType
 
 
 class View:
-    __slots__ = ("address", "axes", "dtype", "owner", "shape", "stream", "strides")
+    __slots__ = ("address", "axes", "dtype", "is_settled", "owner", "shape", "stream", "strides")
 
     def __init__(
         self,
@@ -24,6 +24,7 @@ class View:
         self.address, self.shape, self.strides, self.dtype = address, shape, strides, dtype
         self.stream = stream  # on which its owner uses it; None if nothing has touched it
         self.axes = axes  # the owner's, in this view's order
+        self.is_settled = False  # if so it is written and will never change, so any stream may read it
 
     def transpose(self, axes: tuple[int, ...], /) -> View:
         shape, strides, origins = (
