@@ -59,7 +59,7 @@ class Project:
             with ProcessPoolExecutor(processes, get_context("spawn"), _follow_parent) as pool:
                 parts = list(pool.map(partial(_render_by_name, self), [op.name for op in chosen]))
         else:
-            parts = [self._render_op(op) for op in chosen]
+            parts = [self.render_op(op) for op in chosen]
         report = Report()
         for part in parts:
             if part.errors:
@@ -77,7 +77,7 @@ class Project:
             folders.append(Folder(self.reference.parent, page, is_whole=False))
         return folders
 
-    def _render_op(self, op: Op) -> _Rendered:
+    def render_op(self, op: Op) -> _Rendered:
         try:
             with limits.bounded(op.name, op.source):
                 functions = package.with_gradient(op)
@@ -126,7 +126,7 @@ def _ops_by_name(project: Project) -> dict[str, Op]:
 
 def _render_by_name(project: Project, name: str) -> _Rendered:
     """For another process, which loads the specs for itself: interned IR does not travel."""
-    return project._render_op(_ops_by_name(project)[name])
+    return project.render_op(_ops_by_name(project)[name])
 
 
 def select(ops: Collection[Op], name: str) -> Op:

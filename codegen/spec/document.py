@@ -185,6 +185,8 @@ def _malformed(file: File, error: yaml.MarkedYAMLError) -> SpecError:
     at_fault = source.text[source.column - 1 : source.column]
     if at_fault == "\t":
         hint = "YAML takes spaces here, not tabs"
+    elif source.text.lstrip().startswith("```"):
+        hint = "delete the lines of backticks, which belong to Markdown"
     elif (space := file.content.find(":\xa0")) >= 0:
         hint = f"line {file.source(space).line} has a no-break space after a colon; YAML needs a plain one"
     elif at_fault == "[" and "flow" in (error.context or ""):

@@ -184,6 +184,12 @@ class Arithmetic:
             error = _distance(widest, np.abs(values * 1.0).prod(axis=-1))
         if kept.error is not None:
             error = np.where(kept.error.any(axis=-1), np.inf, _or_zero(error))
+        if self.real is not None and _is_float(values):
+            # In some order of the terms, a partial product may leave the type's range and not come back.
+            limits, sizes = np.finfo(self.real), np.abs(values)
+            largest = sizes.prod(axis=-1, where=(sizes > 1) & np.isfinite(sizes))
+            lost = np.where(largest > float(limits.max), np.inf, largest * float(limits.smallest_subnormal))
+            error = lost + _or_zero(error)
         return self.rounded(product, error, values.shape[-1])
 
     def _extreme(self, op: str, terms: Estimate, kept: Estimate) -> Estimate:

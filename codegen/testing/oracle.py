@@ -22,12 +22,11 @@ from .estimate import Arithmetic, Array, Estimate, meaning
 BLOCK_POINTS = 1 << 16
 _DTYPES = {Kind.BOOL: np.bool_, Kind.INDEX: np.int64, Kind.FLOAT: np.float64, Kind.COMPLEX: np.complex128}
 _NOWHERE = np.False_
-# Before a kernel runs, integers are Python's own, and do not wrap.
+# Before a kernel runs, integers are Python's own: they do not wrap, and zero divides none.
 _UNBOUNDED: dict[str, Callable[..., int]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "gt", "ge")},
-    **{"eq": operator.eq, "ne": operator.ne, "maximum": max, "minimum": min},
-    "floordiv": lambda a, b: a // b if b else 0,
-    "mod": lambda a, b: a % b if b else 0,
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "neg", "abs")},
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    **{"maximum": max, "minimum": min},
     "pow": lambda a, b: a ** max(b, 0),
 }
 _JUNK = 77  # what an integer reads as where its value must not matter

@@ -89,6 +89,10 @@ class Sampler:
                 continue
         return None
 
+    def output_gradient(self, sample: Sample) -> np.ndarray:
+        name = self.op.outputs[0].name
+        return self.values(sample.expected[name].value.shape, self.dtypes[name], "normal")
+
     def _data_of(self, name: str, data: str) -> str:
         # Only the first input gets these: what an infinite weight over padding gives is left open.
         return "normal" if data in ("nan", "infinite") and name != self.given[0] else data

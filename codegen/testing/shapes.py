@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..ir.nodes import Expr, Index, Symbol, walk
-from ..spec.model import Choose, Default, Define, Instance, Op, Operand, Pads, Require
+from ..spec.model import Choose, Default, Define, Instance, Op, Operand, Pads, Require, ShapeStep
 from .oracle import count_points, scalar
 
 Shape: TypeAlias = tuple[int, ...]
@@ -52,20 +52,26 @@ class Binding:
     def run_steps(self, attributes: Mapping[str, Any], after_each: Callable[[], None] = lambda: None) -> None:
         after_each()
         for step in self.instance.steps:
-            match step:
-                case Define(symbol, value):
-                    self.define(symbol, scalar(value, self.symbols))
-                case Default(symbol, value) if symbol.name not in self.symbols:
-                    self.define(symbol, scalar(value, self.symbols))
-                case Require(condition, message) if not scalar(condition, self.symbols):
-                    raise Refused(message)
-                case Choose(symbol, attribute, choice):
-                    self.define(symbol, attributes[attribute] == choice)
-                case Pads():
-                    padding = step.fixed if step.attribute is None else attributes[step.attribute]
-                    for symbol, size in zip((step.low, step.high), self._pads(step, padding), strict=True):
-                        self.define(symbol, size)
+            try:
+                self._run(step, attributes)
+            except ZeroDivisionError:
+                raise Refused("a shape statement divides by zero") from None
             after_each()
+
+    def _run(self, step: ShapeStep, attributes: Mapping[str, Any]) -> None:
+        match step:
+            case Define(symbol, value):
+                self.define(symbol, scalar(value, self.symbols))
+            case Default(symbol, value) if symbol.name not in self.symbols:
+                self.define(symbol, scalar(value, self.symbols))
+            case Require(condition, message) if not scalar(condition, self.symbols):
+                raise Refused(message)
+            case Choose(symbol, attribute, choice):
+                self.define(symbol, attributes[attribute] == choice)
+            case Pads():
+                padding = step.fixed if step.attribute is None else attributes[step.attribute]
+                for symbol, size in zip((step.low, step.high), self._pads(step, padding), strict=True):
+                    self.define(symbol, size)
 
     def _pads(self, step: Pads, padding: Any) -> tuple[int, int]:
         if not isinstance(padding, str):

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
-
 from ..passes import GradientOp, gradient_op
 from ..spec.model import Op
 from . import forward, gradients
@@ -111,7 +109,7 @@ class Suite:
             if self.gradient.saved or number % 2 == 0:
                 gradients.check_all(backward, self._backward(sampler, sample))
             if self.gradient.saved or number % 2 == 1:
-                gradients.check_vjp(runner, backward, sample, self._dy(sampler, sample))
+                gradients.check_vjp(runner, backward, sample, sampler.output_gradient(sample))
 
     def check_each_gradient(self, variant: Variant, target: Target = CPU) -> None:
         """`X_grad` with respect to each input alone."""
@@ -132,9 +130,5 @@ class Suite:
                 runner = self._runner(call.op, target)
                 yield partial(runner.invoke, runner.upload(call.inputs), call.attributes)
 
-    def _dy(self, sampler: Sampler, sample: Sample) -> np.ndarray:
-        name = self.op.outputs[0].name
-        return sampler.values(sample.expected[name].value.shape, sampler.dtypes[name], "normal")
-
     def _backward(self, sampler: Sampler, sample: Sample) -> Call:
-        return gradients.gradient_call(self.gradient, sample.call, self._dy(sampler, sample), {})
+        return gradients.gradient_call(self.gradient, sample.call, sampler.output_gradient(sample), {})

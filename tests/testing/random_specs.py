@@ -117,11 +117,11 @@ class _Spec:
 
     def gradient(self):
         math = self.math
-        if math.kind != "float" or math.updates or not math.chance(0.5):
+        if math.kind != "float" or not math.chance(0.5):
             return None
         reached = {"y"}
         for statement in reversed(ast.parse(self.lines).body):
-            if reached & _differentiable_names(statement.targets[0]):
+            if reached & _differentiable_names(getattr(statement, "target", None) or statement.targets[0]):
                 reached |= _differentiable_names(statement.value)
         wrt = math.some([name for name in self.inputs if name in reached and name.startswith("x")], 1)
         saved = [name for name in math.outputs if math.chance(0.4)]

@@ -8,6 +8,10 @@ from hypothesis import strategies as st
 from random_math import Choices
 from random_specs import decisions
 
+from opsmith.errors import SpecError
+from opsmith.project import Project
+from opsmith.spec import load_text
+
 ROOT = Path(__file__).parents[2]
 AWKWARD = [
     *[
@@ -93,8 +97,17 @@ WORDS = [
 _TOKEN = re.compile(r"\w+|\s+|.")
 
 
-def _choices(draw):
-    data = decisions(draw)
+def generated_sources(text, path="spec.yaml"):
+    """The Python that `opsmith generate` writes for a file's own ops. Raises `SpecError`."""
+    project = Project(Path("specs"), Path("generated"), Path("tests"), Path("ops.md"))
+    parts = [project.render_op(op) for op in load_text(text, path)]
+    if errors := [error for part in parts for error in part.errors]:
+        raise SpecError(errors)
+    return [source for part in parts for source in (*part.modules.values(), part.tests)]
+
+
+def wide_choices(data):
+    """For lists too long for one byte to pick from."""
     return Choices(high << 8 | low for high, low in zip(data, data, strict=True))
 
 
@@ -108,7 +121,7 @@ def real_specs():
 @st.composite
 def mutated_specs(draw):
     """A real spec with a few of its words dropped, repeated, swapped or replaced throughout."""
-    choices = _choices(draw)
+    choices = wide_choices(decisions(draw))
     # One rank shows as much as three.
     tokens = _TOKEN.findall(choices.pick(real_specs()).replace("ranks: [1, 2, 3]", "ranks: [2]"))
     for _ in range(choices.pick([1, 1, 1, 2, 3, 8])):
@@ -209,7 +222,7 @@ def _expression(choices, leaves, forms, depth):
 @st.composite
 def grammatical_specs(draw):
     """Math that parses, with no regard for the kinds of its values."""
-    choices = _choices(draw)
+    choices = wide_choices(decisions(draw))
     leaves, forms = [*_ELEMENTS * 3, *_STATIC], [*_FORMS, *_MATH_FORMS]
     dtype = choices.pick(["float32", "float32", "float64", "float16", "int32", "int8", "uint64", "complex64"])
     text = _HEADER.format(

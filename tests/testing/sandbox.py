@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import importlib
+import itertools
 import random
 import sys
 import zlib
@@ -15,11 +16,12 @@ from multiprocessing import get_context
 import numpy as np
 from inspected_launches import Inspector
 
-from opsmith import passes, project_files
+from opsmith import project_files
+from opsmith.project import op_modules
 from opsmith.project_files import Folder
 from opsmith.render import package
 from opsmith.spec import load_text
-from opsmith.testing import forward, gradients
+from opsmith.testing import cuda, forward, gradients
 from opsmith.testing.refusals import check_refusals
 from opsmith.testing.runner import Runner
 from opsmith.testing.sampling import Sampler
@@ -28,7 +30,7 @@ from opsmith.testing.variants import variants
 from opsmith.testing.views import Fenced
 
 _PACKAGE = "fuzzed_ops"
-_CALLS, _POINTS = 12, 250_000
+_CALLS, _POINTS, _SIMULATED_POINTS = 12, 250_000, 20_000
 _SPECS_PER_PROCESS = 100  # a process keeps every kernel that it has loaded
 _PATIENCE = 900  # seconds, after which a spec counts as hung
 
@@ -43,13 +45,13 @@ class Sandbox:
     def __init__(self, folder):
         self.folder, self._pool = folder, None
 
-    def check(self, text):
-        """Returns how many calls were checked. Raises `AssertionError` if the process dies."""
+    def check(self, text, method="many_calls"):
+        """Runs a method of `_Worker`, which counts the shapes it checks. A crash is an `AssertionError`."""
         self._pool = self._pool or ProcessPoolExecutor(
             1, get_context("spawn"), _start, (self.folder,), max_tasks_per_child=_SPECS_PER_PROCESS
         )
         try:
-            return self._pool.submit(_check, text).result()
+            return self._pool.submit(_check, method, text).result()
         except BrokenProcessPool:
             self.close()
             journal = (self.folder / "journal").read_text("utf-8")
@@ -74,24 +76,23 @@ class _Worker:
         self.journal.truncate()
         print(doing, file=self.journal, flush=True)
 
-    def load(self, op):
-        """Generates the op over the last one. The runtime stays loaded, and Numba stays warm."""
-        files = package.shared_files([op])
-        for function in package.with_gradient(op):
-            files |= package.op_files(function)
+    def load(self, text):
+        """Generates the last op over the one before. The runtime stays loaded, and Numba stays warm."""
+        self.note("generation")
+        op = load_text(text)[-1]
+        functions = package.with_gradient(op)
+        files = package.shared_files([op]) | op_modules(functions)
         project_files.apply(project_files.find_changes([Folder(self.folder / _PACKAGE, files, True)]))
         for name in [name for name in sys.modules if name.startswith(_PACKAGE) and "._runtime" not in name]:
             del sys.modules[name]
         importlib.invalidate_caches()
         ops = importlib.import_module(_PACKAGE)
         self.inspector = self.inspector or Inspector(_PACKAGE)
-        return ops
+        runners = [Runner(getattr(ops, function.name), function, CPU) for function in functions]
+        return ops, Sampler(op, chosen_variant(op, text, next(iter(op.devices)))), *runners
 
-    def check(self, text):
-        self.note("generation")
-        op = load_text(text)[-1]
-        ops, variant = self.load(op), chosen_variant(op, text)
-        runner, sampler = Runner(getattr(ops, op.name), op, CPU), Sampler(op, variant)
+    def many_calls(self, text):
+        _, sampler, runner, *backward = self.load(text)
         samples = list(sampler.samples(_CALLS, _POINTS))
         for sample in samples:
             self.note(sample.call)
@@ -101,10 +102,28 @@ class _Worker:
             [forward.check_out, forward.check_in_place, forward.check_views][number % 3](runner, sample)
         if small := sampler.sample("small", "normal", _POINTS):
             check_refusals(runner, small.call)
-        if op.grad:
-            gradient = passes.gradient_op(op)
-            self.check_gradient(runner, Runner(getattr(ops, gradient.name), gradient, CPU), sampler, samples)
+        if backward:
+            self.check_gradient(runner, *backward, sampler, samples)
         return len(samples)
+
+    def every_way(self, text, calls=1):
+        """Plain, prepared and differentiated, on each of the spec's devices. The GPU is simulated."""
+        ops, sampler, *runners = self.load(text)
+        samples = list(sampler.samples(calls, _SIMULATED_POINTS, infinities=False))
+        for device, sample in itertools.product(sampler.op.devices, samples):
+            self.note(f"{sample.call} on {device}")
+            target = (
+                CPU if device == "cpu" else cuda.simulator_target(ops, sampler.rng.choice(["toy", "large"]))
+            )
+            runner, *backward = (replace(runner, target=target) for runner in runners)
+            forward.check_plain(runner, sample)
+            forward.check_prepared(runner, sample)
+            if backward:
+                gradients.check_vjp(runner, *backward, sample, sampler.output_gradient(sample))
+        return len(samples)
+
+    def simulated(self, text):
+        return self.every_way(text, calls=8)
 
     def check_gradient(self, runner, backward, sampler, samples):
         """With the saved outputs or without, since each way has kernels of its own."""
@@ -112,8 +131,7 @@ class _Worker:
         for sample in samples:
             if any(np.isinf(array).any() for array in sample.call.inputs.values()):
                 continue
-            call, first = sample.call, runner.op.outputs[0].name
-            dy = sampler.values(sample.expected[first].value.shape, call.dtypes[first], "normal")
+            call, dy = sample.call, sampler.output_gradient(sample)
             outputs = runner.run(call, runner.upload(call.inputs))
             saved = {name: outputs[name] for name in backward.op.saved if saves}
             self.note(call := gradients.gradient_call(backward.op, call, dy, saved))
@@ -148,9 +166,9 @@ def _start(folder):
     gc.set_threshold(50_000, 20, 100)  # collections would take a fifth of Numba's time
 
 
-def _check(text):
+def _check(method, text):
     faulthandler.dump_traceback_later(_PATIENCE, exit=True, file=_worker.journal)
     try:
-        return _worker.check(text)
+        return getattr(_worker, method)(text)
     finally:
         faulthandler.cancel_dump_traceback_later()

@@ -8,7 +8,7 @@ import pytest
 from fuzzing import examples
 from hypothesis import given
 from random_specs import specs
-from sandbox import Sandbox, chosen_variant
+from sandbox import chosen_variant
 
 from opsmith import passes, project_files
 from opsmith.project import Project
@@ -55,17 +55,10 @@ def test_passes_keep_the_meaning(text):
             if name.startswith("ids"):
                 check_normal_form(call.with_inputs({name: array + 1}))
         if gradient:
-            dy = sampler.values(sample.expected["y"].value.shape, call.dtypes["y"], "normal")
+            dy = sampler.output_gradient(sample)
             check_normal_form(gradients.gradient_call(gradient, call, dy, {}))
     if gradient:
         gradients.check_derivation(gradient, sampler, cases=1)
-
-
-@pytest.fixture(scope="module")
-def sandbox(tmp_path_factory):
-    sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"))
-    yield sandbox
-    sandbox.close()
 
 
 @examples(quick=10, long=1000)
@@ -74,14 +67,21 @@ def test_kernels_keep_the_meaning(sandbox, text):
     sandbox.check(text)
 
 
-@pytest.mark.parametrize("level", ["simulator", pytest.param("device", marks=pytest.mark.device)])
 @examples(quick=6, long=300)
 @given(specs(devices=["cuda"]))
-def test_cuda_kernels_keep_the_meaning(tmp_path_factory, level, text):
+def test_simulated_cuda_kernels_keep_the_meaning(sandbox, text):
+    pytest.importorskip("numba_cuda")
+    sandbox.check(text, "simulated")
+
+
+@pytest.mark.device
+@examples(quick=6, long=300)
+@given(specs(devices=["cuda"]))
+def test_cuda_kernels_keep_the_meaning(tmp_path_factory, text):
     folder = tmp_path_factory.mktemp("cuda")
     project = Project(folder / "specs", folder / "ops", None, None)
     project.specs.mkdir()
     (project.specs / "ops.yaml").write_text(text, "utf-8")
     project_files.apply(project_files.find_changes(project.render()))
     suite = Suite("fuzz", project.specs, project.out)
-    cuda.check(level, suite, chosen_variant(suite.op, text, "cuda"))
+    cuda.check("device", suite, chosen_variant(suite.op, text, "cuda"))
