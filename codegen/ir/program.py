@@ -89,3 +89,7 @@ class Program:
     # None while reads outside have the meaning that a spec gives them. Once guards are explicit, the
     # accesses that none protects.
     bounds: tuple[Bound, ...] | None = None
+
+    @property
+    def exprs(self) -> list[Expr]:
+        return [expr for statement in self.statements for expr in statement.exprs]

@@ -47,9 +47,8 @@ def _check(bounds: list[Bound], program: Program, normalize: Callable[[Program],
     ]
     search = normalize(Program(tuple(statements), ()))
 
-    exprs = [expr for statement in search.statements for expr in statement.exprs]
-    inputs = [t for t in tensors_read(subscript, *exprs) if t.role is not Role.TEMPORARY]
-    floats = any(isinstance(node, Symbol) and node.kind is Kind.FLOAT for node in walk(*exprs))
+    inputs = [t for t in tensors_read(subscript, *search.exprs) if t.role is not Role.TEMPORARY]
+    floats = any(isinstance(node, Symbol) and node.kind is Kind.FLOAT for node in walk(*search.exprs))
     from_elements = any(t.role is not Role.TEMPORARY for t in _sources(subscript, program))
     return Check(
         search,

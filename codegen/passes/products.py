@@ -129,7 +129,7 @@ def group_factors(program: Program) -> Program:
 
     Positions, and whatever is rounded or tested for equality, stay as written: there the last bit counts.
     """
-    nodes = list(walk(*(expr for statement in program.statements for expr in statement.exprs)))
+    nodes = list(walk(*program.exprs))
     exact = set(walk(*(n for n in nodes if is_call(n, "floor", "floordiv", "mod", "to_index", "eq", "ne"))))
     rounded = set(tensors_read(*exact))
     for statement in reversed(program.statements):

@@ -97,10 +97,8 @@ def detach_outputs(program: Program) -> Program:
 
 
 def _read_back(program: Program) -> set[Tensor]:
-    exprs = [expr for statement in program.statements for expr in statement.exprs]
-    return set(
-        tensors_read(*exprs, *(e for bound in program.bounds or () for e in (bound.guard, bound.where)))
-    )
+    checked = (expr for bound in program.bounds or () for expr in (bound.guard, bound.where))
+    return set(tensors_read(*program.exprs, *checked))
 
 
 def scatter_aside(program: Program, *, integers: bool) -> Program:

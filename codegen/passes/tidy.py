@@ -123,7 +123,7 @@ def _without_arms_that_read(dropped: set[Tensor], expr: Expr) -> Expr:
 def follow_memory_order(program: Program) -> Program:
     """Orders each temporary's axes as in the input or output that has the most of them."""
     arguments = [statement.target for statement in program.statements]
-    arguments += tensors_read(*(expr for statement in program.statements for expr in statement.exprs))
+    arguments += tensors_read(*program.exprs)
     layouts = [tensor.dims for tensor in arguments if tensor.role is not Role.TEMPORARY]
     readers: dict[Tensor, Reader] = {}
     statements: list[Statement] = []

@@ -47,17 +47,13 @@ def _symbols(*exprs: Expr) -> list[str]:
 
 
 def _subscripts(instance: Instance) -> list[Expr]:
-    return [subscript for read in reads(*_exprs(instance)) for subscript in read.subscripts]
-
-
-def _exprs(instance: Instance) -> list[Expr]:
-    return [expr for statement in instance.program.statements for expr in statement.exprs]
+    return [subscript for read in reads(*instance.program.exprs) for subscript in read.subscripts]
 
 
 def _windows(instance: Instance) -> list[Expr]:
     """The extents of the reduced indices that share a subscript with another index."""
     reduced = [
-        index for node in walk(*_exprs(instance)) if isinstance(node, Reduce) for index in node.indices
+        index for node in walk(*instance.program.exprs) if isinstance(node, Reduce) for index in node.indices
     ]
     shared = [
         subscript.free_indices for subscript in _subscripts(instance) if len(subscript.free_indices) > 1

@@ -5,7 +5,7 @@ The kernels are then held against the oracle's reading of that math, element by 
 dtypes, and at the ties and kinks where differences say nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,9 @@ import numpy as np
 from ..ir import nodes
 from ..ir.kinds import Kind
 from ..ir.nodes import Expr, Read, Tensor, rewrite
-from ..ir.program import Assign, Program, Statement
+from ..ir.program import Program
 from ..passes import GradientOp
+from ..passes.statements import transform
 from .oracle import estimate, scalar
 from .reference import Call, kind_of
 from .runner import Runner, by_name, result_names
@@ -192,17 +193,8 @@ def _with_frozen_twin(program: Program) -> Program:
         stopped = isinstance(node, nodes.Call) and node.function == "stop_gradient"
         return freeze(node.children[0]) if stopped else None
 
-    stopped = [_map(s, lambda expr: rewrite(expr, stop)) for s in program.statements]
+    stopped = [transform(s, lambda expr: rewrite(expr, stop)) for s in program.statements]
     if stopped == list(program.statements):
         return program
-    twins = [replace(_map(s, freeze), target=_frozen(s.target)) for s in program.statements]
+    twins = [replace(transform(s, freeze), target=_frozen(s.target)) for s in program.statements]
     return Program((*twins, *stopped))
-
-
-def _map(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
-    if isinstance(statement, Assign):
-        return replace(statement, value=change(statement.value))
-    subscripts = tuple(map(change, statement.subscripts))
-    return replace(
-        statement, subscripts=subscripts, value=change(statement.value), where=change(statement.where)
-    )

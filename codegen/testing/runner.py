@@ -29,11 +29,9 @@ def result_names(op: Op) -> list[str]:
 
 
 def has_sums(op: Op) -> bool:
-    statements = op.instances[0].program.statements
-    nodes = walk(*(expr for statement in statements for expr in statement.exprs))
-    return any(isinstance(node, Reduce) and node.op in ("sum", "mean") for node in nodes) or any(
-        isinstance(statement, Scatter) for statement in statements
-    )
+    program = op.instances[0].program
+    sums = (isinstance(node, Reduce) and node.op in ("sum", "mean") for node in walk(*program.exprs))
+    return any(sums) or any(isinstance(statement, Scatter) for statement in program.statements)
 
 
 @dataclass(frozen=True)

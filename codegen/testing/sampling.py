@@ -76,18 +76,21 @@ class Sampler:
         """Draws the inputs, narrowing integer tensors until they are in range."""
         domains = self.domains if domains is None else domains
         for narrowing in range(5):
-            inputs = {
-                name: self._integers(name, geometry, narrowing)
-                if kind_of(self.dtypes[name]) == Kind.INT
-                else self.values(shape, self.dtypes[name], self._data_of(name, data), domains.get(name))
-                for name, shape in geometry.shapes.items()
-            }
-            call = Call(self.op, self.variant.dtypes, inputs, geometry.attributes)
+            call = self.call(geometry, data, domains, narrowing)
             try:
                 return Sample(call, call.expected())
             except (BadIndex, OutsideRead):
                 continue
         return None
+
+    def call(self, geometry: Geometry, data: str, domains: Mapping[str, str], narrowing: int) -> Call:
+        inputs = {
+            name: self._integers(name, geometry, narrowing)
+            if kind_of(self.dtypes[name]) == Kind.INT
+            else self.values(shape, self.dtypes[name], self._data_of(name, data), domains.get(name))
+            for name, shape in geometry.shapes.items()
+        }
+        return Call(self.op, self.variant.dtypes, inputs, geometry.attributes)
 
     def output_gradient(self, sample: Sample) -> np.ndarray:
         name = self.op.outputs[0].name
@@ -162,9 +165,9 @@ class Sampler:
     def subscript_limit(self, name: str, geometry: Geometry) -> int | None:
         """The size of the smallest axis that an input's elements subscript."""
         tensor = next(operand.tensor for operand in self.instance.inputs if operand.name == name)
-        statements = self.instance.program.statements
-        accesses = [Read(s.target, s.subscripts) for s in statements if isinstance(s, Scatter)]
-        accesses += reads(*(expr for statement in statements for expr in statement.exprs))
+        program = self.instance.program
+        accesses = [Read(s.target, s.subscripts) for s in program.statements if isinstance(s, Scatter)]
+        accesses += reads(*program.exprs)
         sizes = [
             scalar(dim, geometry.binding.symbols)
             for access in accesses

@@ -132,10 +132,9 @@ def bind(op: Op, instance: Instance, shapes: Mapping[str, Shape], attributes: Ma
 
 
 def _sizes(instance: Instance) -> list[Expr]:
-    statements = instance.program.statements
-    nodes = walk(*(expr for statement in statements for expr in statement.exprs))
-    extents = [node.extent for node in nodes if isinstance(node, Index)]
-    return [*extents, *(dim for statement in statements for dim in statement.target.dims)]
+    program = instance.program
+    extents = [node.extent for node in walk(*program.exprs) if isinstance(node, Index)]
+    return [*extents, *(dim for statement in program.statements for dim in statement.target.dims)]
 
 
 def _per_axis(value: Any, count: int) -> list[Any]:

@@ -82,8 +82,7 @@ def variants(op: Op, device: str) -> list[Variant]:
 def quick_count(op: Op) -> int:
     """Enough variants for every layout and choice; for a map, which compiles fast, every dtype and rank."""
     counts = [QUICK_VARIANTS, len(op.layouts), *(len(attribute.choices) for attribute in op.attributes)]
-    exprs = [expr for statement in op.instances[0].program.statements for expr in statement.exprs]
-    if not any(isinstance(node, Reduce) for node in walk(*exprs)):
+    if not any(isinstance(node, Reduce) for node in walk(*op.instances[0].program.exprs)):
         counts += [len({i.rank for i in op.instances}), *(len(variable.allowed) for variable in op.dtypes)]
     return max(counts)
 

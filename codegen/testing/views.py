@@ -1,22 +1,18 @@
 """The same values in memory of different kinds, with surroundings that show a stray read or write."""
 
-import ctypes
-import mmap
-import sys
 from collections.abc import Callable
 
 import numpy as np
 
-_MARGIN = 256  # bytes: wider than any unrolled vector loop
+MARGIN = 256  # bytes: wider than any unrolled vector loop
 _POISON = 0xFF  # NaN in every float type
-_FENCE = 64 * mmap.PAGESIZE  # a stray access may be whole rows away
 
 
 class Guarded:
     """A dense copy of an array between two poisoned margins, `shift` bytes off its usual alignment."""
 
     def __init__(self, values: np.ndarray, shift: int = 0) -> None:
-        self._place(values, np.empty(2 * _MARGIN + values.nbytes + shift, np.uint8), _MARGIN + shift)
+        self._place(values, np.empty(2 * MARGIN + values.nbytes + shift, np.uint8), MARGIN + shift)
 
     def _place(self, values: np.ndarray, memory: np.ndarray, start: int) -> None:
         memory[:] = _POISON
@@ -27,24 +23,6 @@ class Guarded:
     @property
     def intact(self) -> bool:
         return all((margin == _POISON).all() for margin in self._margins)
-
-
-class Fenced(Guarded):
-    """A copy that starts, or ends, next to pages that may not be touched: even a read kills the process.
-
-    Its other side has a poisoned margin, and then such pages too. Windows gets the margins alone.
-    """
-
-    def __init__(self, values: np.ndarray, at_end: bool, slack: int = 0) -> None:
-        """`slack` bytes after the array may be read."""
-        size = -(-(values.nbytes + slack + _MARGIN) // mmap.PAGESIZE) * mmap.PAGESIZE
-        memory = np.frombuffer(mmap.mmap(-1, size + 2 * _FENCE), np.uint8)
-        if sys.platform != "win32":
-            protect = ctypes.CDLL(None, use_errno=True).mprotect
-            for fence in (memory[:_FENCE], memory[-_FENCE:]):
-                if protect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(_FENCE), 0):
-                    raise OSError(ctypes.get_errno(), "cannot protect a page")
-        self._place(values, memory[_FENCE:-_FENCE], size - values.nbytes - slack if at_end else 0)
 
 
 def _holding(values: np.ndarray, view: np.ndarray) -> np.ndarray:

@@ -7,15 +7,36 @@ crashes or gives other bits.
 
 import ctypes
 import itertools
+import mmap
 import struct
+import sys
 from contextlib import contextmanager
 from importlib import import_module
 
 import numpy as np
 
-from opsmith.testing.views import Fenced
+from opsmith.testing.views import MARGIN, Guarded
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
+_FENCE = 64 * mmap.PAGESIZE  # a stray access may be whole rows away
+
+
+class Fenced(Guarded):
+    """A copy that starts, or ends, next to pages that may not be touched: even a read kills the process.
+
+    Its other side has a poisoned margin, and then such pages too. Windows gets the margins alone.
+    """
+
+    def __init__(self, values, at_end, slack=0):
+        """`slack` bytes after the array may be read."""
+        size = -(-(values.nbytes + slack + MARGIN) // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, size + 2 * _FENCE), np.uint8)
+        if sys.platform != "win32":
+            protect = ctypes.CDLL(None, use_errno=True).mprotect
+            for fence in (memory[:_FENCE], memory[-_FENCE:]):
+                if protect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(_FENCE), 0):
+                    raise OSError(ctypes.get_errno(), "cannot protect a page")
+        self._place(values, memory[_FENCE:-_FENCE], size - values.nbytes - slack if at_end else 0)
 
 
 class Inspector:

@@ -115,15 +115,21 @@ def wide_choices(data):
 def real_specs():
     paths = sorted([*ROOT.glob("specs/*.yaml"), *ROOT.glob("examples/gallery/*.yaml")])
     documents = [text for path in paths for text in path.read_text("utf-8").split("\n---\n")]
-    return sorted((text for text in documents if "{rank}" not in text or "[1, 2, 3]" in text), key=len)
+    return sorted(map(_of_one_rank, documents), key=len)
+
+
+def _of_one_rank(text):
+    """It shows as much as three, and its examples are of other ranks."""
+    if "\nranks:" not in text:
+        return text
+    return re.sub(r"(?m)^(examples|cases):\n( .*\n?)*", "", re.sub(r"(?m)^ranks: .*", "ranks: [2]", text))
 
 
 @st.composite
 def mutated_specs(draw):
     """A real spec with a few of its words dropped, repeated, swapped or replaced throughout."""
     choices = wide_choices(decisions(draw))
-    # One rank shows as much as three.
-    tokens = _TOKEN.findall(choices.pick(real_specs()).replace("ranks: [1, 2, 3]", "ranks: [2]"))
+    tokens = _TOKEN.findall(choices.pick(real_specs()))
     for _ in range(choices.pick([1, 1, 1, 2, 3, 8])):
         at, other = choices.below(len(tokens)), choices.below(len(tokens))
         alike = [

@@ -14,7 +14,7 @@ from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
-from inspected_launches import Inspector
+from inspected_launches import Fenced, Inspector
 
 from opsmith import project_files
 from opsmith.project import op_modules
@@ -27,10 +27,10 @@ from opsmith.testing.runner import Runner
 from opsmith.testing.sampling import Sampler
 from opsmith.testing.target import CPU
 from opsmith.testing.variants import variants
-from opsmith.testing.views import Fenced
 
 _PACKAGE = "fuzzed_ops"
-_CALLS, _POINTS, _SIMULATED_POINTS = 12, 250_000, 20_000
+_CALLS = 12
+_POINTS, _SIMULATED_POINTS, _LARGE_POINTS = 250_000, 20_000, 20_000_000  # the most terms of a statement
 _SPECS_PER_PROCESS = 100  # a process keeps every kernel that it has loaded
 _PATIENCE = 900  # seconds, after which a spec counts as hung
 
@@ -104,7 +104,18 @@ class _Worker:
             check_refusals(runner, small.call)
         if backward:
             self.check_gradient(runner, *backward, sampler, samples)
+        self.check_large(runner, sampler)
         return len(samples)
+
+    def check_large(self, runner, sampler):
+        """Past what the oracle can afford, the two launchers must still agree."""
+        if geometry := sampler.geometries.sample("large", _LARGE_POINTS):
+            self.note(call := sampler.call(geometry, "normal", {}, narrowing=2))
+            try:
+                results = runner.run(call, runner.upload(call.inputs))
+            except (IndexError, ValueError):  # a subscript is outside
+                return
+            self.check_fenced(runner, call, results)
 
     def every_way(self, text, calls=1):
         """Plain, prepared and differentiated, on each of the spec's devices. The GPU is simulated."""
@@ -149,7 +160,7 @@ class _Worker:
                 if o.name in results
             }
             out = tuple(outputs[o.name].array if o.name in outputs else None for o in op.outputs)
-            keywords = {**call.attributes, "out": out if len(out) > 1 else out[0]}
+            keywords = {**call.attributes, **({"out": out if len(out) > 1 else out[0]} if out else {})}
             with self.inspector.inspecting(at_end):
                 runner.invoke({name: fenced.array for name, fenced in inputs.items()}, keywords)
             fenced = inputs | outputs

@@ -3,11 +3,14 @@
 The default run is the same every time. `tox -e fuzz` makes a long and fresh one.
 """
 
+import re
+
 import numpy as np
 import pytest
 from fuzzing import examples
 from hypothesis import given
 from random_specs import specs
+from random_texts import real_specs
 from sandbox import chosen_variant
 
 from opsmith import passes, project_files
@@ -65,6 +68,13 @@ def test_passes_keep_the_meaning(text):
 @given(specs())
 def test_kernels_keep_the_meaning(sandbox, text):
     sandbox.check(text)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("text", real_specs(), ids=lambda text: re.search("^op: (.*)", text, re.M)[1])
+def test_shipped_kernels_stay_inside_their_arrays(sandbox, text, seed):
+    sandbox.check(f"{text}\n# {seed}")
 
 
 @examples(quick=6, long=300)

@@ -37,7 +37,7 @@ def prepare(program: Program, facts: Facts) -> Program:
 
 def _unfolded(program: Program) -> Program:
     """Puts in the value of each map that is only read in place. The maps stay, for `refolded` to name."""
-    uses = reads(*(expr for statement in program.statements for expr in statement.exprs))
+    uses = reads(*program.exprs)
     moved = {read.tensor for read in uses if not all(isinstance(s, Index) for s in read.subscripts)}
     values: dict[Tensor, Callable[[tuple[Expr, ...]], Expr]] = {}
     statements: list[Statement] = []
