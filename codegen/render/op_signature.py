@@ -11,6 +11,7 @@ from .environment import bracketed
 from .op_facts import allows_any_order
 from .op_interface import Keyword, keywords, may_be_a_shape, only_written, result_class
 from .op_programs import LoweredInstance
+from .op_samples import separate_samples
 from .op_shapes import real_symbols
 from .op_text import entries, literal, stacked
 
@@ -110,6 +111,7 @@ def _instance(op: Op, lowered: LoweredInstance, shape_function: str, show: Print
         kinds=lowered.kinds,
         places={a.name: _place(op, instance, a.dimension) for a in op.attributes if a.dimension},
         any_order=allows_any_order(instance),
+        samples=separate_samples(instance),
     )
     fields += [bracketed(entries(items), f"{name}={{", "}", 4) for name, items in mappings.items() if items]
     if checks := [_check(instance, name, check, show) for name, check in lowered.checks.items()]:

@@ -1,9 +1,10 @@
 """The kinds of array that calls take. A framework is never imported: it is there if one of its arrays is."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from . import cpu
 from .binding import Binding
+from .cpu.plan import aligned_empty
 from .device import Adapter, Executable, Problem, Schedule
 from .dtypes import SYMBOLIC, DType, dtype_named, name_of
 from .wording import shown
@@ -102,10 +104,17 @@ class TorchTensors(NumPyArrays):
             np.copyto(target, source)
 
 
-class JaxArrays(NumPyArrays):
+class AlignedArrays(NumPyArrays):
+    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+        return partial(aligned_empty, shape, dtype)
+
+
+class JaxArrays(AlignedArrays):
     def open(self, array: Any, written: bool) -> Any:
         if written:
             raise TypeError("must be writable, but is a JAX array, which is immutable")
+        if not isinstance(array.dtype, np.dtype):
+            raise TypeError(f"must be an array of numbers, but is one of {array.dtype}")
         return np.asarray(array)
 
     def close(self, view: Any) -> Any:
@@ -122,6 +131,11 @@ class Outlined:
     dtype: DType | None  # None if it stands for just a shape
     strides: tuple[int, ...] = ()
     place: str = "cpu"
+
+    def dense(self) -> "Outlined":
+        assert self.dtype is not None
+        steps = (math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return replace(self, strides=tuple(step * self.dtype.itemsize for step in steps))
 
     @classmethod
     def of(cls, binding: Binding, name: str, place: str) -> "Outlined | None":
@@ -147,7 +161,8 @@ class ForeignArrays:
     build = allocator = close = address = copy = upload = download = _refuse
 
 
-NUMPY, _SHARED, TORCH, _JAX = NumPyArrays(), SharedArrays(), TorchTensors(), JaxArrays()
+NUMPY, ALIGNED, _SHARED = NumPyArrays(), AlignedArrays(), SharedArrays()
+TORCH, JAX = TorchTensors(), JaxArrays()
 _finders: dict[type, Callable[[Any], Adapter]] = {}
 
 
@@ -239,7 +254,7 @@ def _torch_adapter(tensor: Any) -> Adapter:
 
 def _jax_adapter(array: Any) -> Adapter:
     device = next(iter(array.devices()))
-    return _JAX if device.platform == "cpu" else ForeignArrays(device.platform, str(device))
+    return JAX if device.platform == "cpu" else ForeignArrays(device.platform, str(device))
 
 
 def _foreign_adapter(array: Any) -> Adapter:

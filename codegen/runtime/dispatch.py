@@ -165,6 +165,11 @@ class Dispatcher:
             self._remember(self.shortcuts, key, (found[0], results.spread, results.pack, *found[1:]), changes)
         return values
 
+    def run_opened(
+        self, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any], results: Results
+    ) -> list[Any]:
+        return self._execute(self.plan(opened, settings, results), arrays, opened, settings)
+
     def compute(self, inputs: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
         """The outputs of `run` without `out`, by a shortcut if there is one."""
         self._require_reals(settings)

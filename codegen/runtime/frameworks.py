@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from .arrays import is_jax, is_torch, is_traced
 from .loading import load
 
 
@@ -18,15 +19,12 @@ vars(is_compiling)["_torchdynamo_inline"] = lambda: True
 
 
 def runner(arrays: Sequence[Any]) -> Callable[..., list[Any]] | None:
-    """What takes the place of `Dispatcher.run`, if any array is a tensor or is being traced by JAX."""
-    # A module that another thread is still importing lacks these, and has made no array yet.
-    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
-    tracer = getattr(sys.modules.get("jax.core"), "Tracer", ())
-    for array in arrays:
-        if isinstance(array, tracer):
+    """What takes the place of `Dispatcher.run`, if any array is PyTorch's or JAX's."""
+    if "torch" in sys.modules or "jax" in sys.modules:
+        has_tensors = any(map(is_torch, arrays))
+        if any(map(is_traced if has_tensors else is_jax, arrays)):
             return bridge("xla.calls").run  # type: ignore[no-any-return]
-    for array in arrays:
-        if isinstance(array, tensor):
+        if has_tensors:
             return bridge("pytorch.calls").run  # type: ignore[no-any-return]
     return None
 

@@ -29,6 +29,7 @@ class Plan:
     run: Callable[..., bool] | None  # see `Staging.quick_runner`
     run_with_care: Callable[..., None]
     allocators: tuple[Callable[[], Any], ...]  # for each output and update; one not wanted gives None
+    executable: Executable  # what both run, once the arguments suit it
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ class Planner:
             executable = partial(_run_checked, checkers, executable, len(inputs), len(slots))
 
         staging = Staging(signature.name, self.adapter, slots, executable)
-        return Plan(staging.quick_runner(), staging.run_with_care, tuple(s.new for s in slots[len(inputs) :]))
+        allocators = tuple(slot.new for slot in slots[len(inputs) :])
+        return Plan(staging.quick_runner(), staging.run_with_care, allocators, executable)
 
     @property
     def _reals(self) -> list[str]:

@@ -72,6 +72,9 @@ class Instance:
     places: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     # Whether the math gives the same result however the axes are ordered and dealt among the groups.
     any_order: bool = False
+    # The arguments whose first axis, or group, counts samples that the math keeps apart. Such an output's
+    # sample depends only on the same sample of such inputs, and not on how many there are.
+    samples: tuple[str, ...] = ()
     checks: Sequence[Check] = ()
 
 

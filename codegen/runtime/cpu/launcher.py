@@ -22,9 +22,11 @@ from .words import (
     address_of,
     atomic,
     call_at,
+    current_core,
     enter_default_float_mode,
     float_bits,
     get,
+    leave_core,
     pause,
     put,
     python,
@@ -35,6 +37,7 @@ from .words import (
 LINE = target.CACHE_LINE_BYTES
 MAX_THREADS = 256
 MAX_SLOTS = 512
+_JOBS_BETWEEN_MOVES = 128  # of a worker to another core. On a crowded machine, none is free.
 
 # A script is an array of words: this header, the flags that each array must have, then the records.
 HEADER_WORDS = 11
@@ -45,13 +48,13 @@ PLACEMENT_WORDS = 2  # a slot, and an offset into the call's memory (temporaries
 STAGE_WORDS = 4  # entry point, table, tasks, and whether to share them among threads
 
 # The pool's words, with those that different threads write on cache lines of their own.
-THREADS, SPINS, NDARRAY, READ_TENSOR = range(4)
-# PyTorch's OpenMP team, if calls on tensors may use it: three functions of that runtime's, then `member`.
-TEAM_RUN, TEAM_SIZE, TEAM_RANK, TEAM_MEMBER = range(4, 8)
-OWNED, WANTED_THREADS, IS_CHOSEN = range(8, 11)
-JOB, SLEEPERS, JOB_STAGE, JOB_FRAME, JOB_SCRATCH, JOB_SCRATCH_BYTES, JOB_THREADS = range(16, 23)
-HELPING = 24
-WORKERS, WORKER_WORDS = 32, 16
+THREADS, SPINS, NDARRAY, READ_TENSOR, WANTED_THREADS, IS_CHOSEN = range(6)
+OWNED, IS_CONTESTED, IS_FROM_MAIN = range(8, 11)
+JOB, SLEEPERS, JOB_STAGE, JOB_FRAME, JOB_SCRATCH, JOB_SCRATCH_BYTES, JOB_THREADS, JOB_CORE = range(16, 24)
+HELPING, HELPED = 24, 25
+# PyTorch's team, if there is one to use: see `openmp`. The clock is that of one of the main thread's members.
+TEAM_RUN, TEAM_SIZE, TEAM_RANK, TEAM_MEMBER, TEAM_IS_AWAKE, MAIN_THREAD, TEAM_CLOCK = range(32, 39)
+WORKERS, WORKER_WORDS = 48, 16
 NEXT_TASK, LAST_TASK, ASLEEP, ALARM = 0, 1, 8, 9
 POOL_WORDS = WORKERS + MAX_THREADS * WORKER_WORDS
 
@@ -128,14 +131,19 @@ def gather(script, args, frame):
 @no_type_check
 def execute(script, frame, has_tensors):
     """Runs the stages, once the caller's slots are filled. It does not need the GIL."""
-    pool, threads, is_team = get(script, POOL), 1, 0
+    pool, threads, team = get(script, POOL), 1, 0  # 1 on a team, and 2 on that of the main thread
     if get(script, IS_LONG):
         threads = get(pool, THREADS)
-        if has_tensors and get(pool, TEAM_MEMBER):
-            # The team's threads spin between PyTorch's ops, so ours would have to fight them for the cores.
+        if get(pool, MAIN_THREAD) and (has_tensors or get(pool, IS_CONTESTED)):
+            is_main = python("PyThread_get_thread_ident") == get(pool, MAIN_THREAD)
             size, wanted = call_at(get(pool, TEAM_SIZE)), get(pool, WANTED_THREADS)
-            if size >= wanted or get(pool, IS_CHOSEN) == 0:
-                threads, is_team = size if size < wanted else wanted, 1
+            is_enough = size >= wanted or get(pool, IS_CHOSEN) == 0
+            if is_enough and (
+                has_tensors or (is_main and size > 1 and call_at(get(pool, TEAM_IS_AWAKE), pool))
+            ):
+                threads, team = size if size < wanted else wanted, 2 if is_main else 1
+            if is_main and team == 0:
+                put(pool, IS_CONTESTED, 0)
 
     shared_bytes, scratch_bytes = get(script, SHARED_BYTES), get(script, SCRATCH_BYTES)
     allocation = 0
@@ -166,11 +174,13 @@ def execute(script, frame, has_tensors):
             for thread in range(crew):
                 put(pool, WORKERS + thread * WORKER_WORDS + NEXT_TASK, tasks * thread // crew)
                 put(pool, WORKERS + thread * WORKER_WORDS + LAST_TASK, tasks * (thread + 1) // crew)
-            if is_team:
+            if team:
+                put(pool, IS_FROM_MAIN, team - 1)
                 # Always the whole team: for a smaller one, the runtime would end the spare threads.
                 call_at(get(pool, TEAM_RUN), get(pool, TEAM_MEMBER), pool, 0, 0)
             else:
-                atomic("add", pool, JOB, 1)  # odd: the job is open
+                put(pool, JOB_CORE, current_core())
+                job = atomic("add", pool, JOB, 1) + 1  # odd: the job is open
                 if get(pool, SLEEPERS):
                     for thread in range(1, crew):
                         worker = pool + 8 * (WORKERS + thread * WORKER_WORDS)
@@ -182,6 +192,8 @@ def execute(script, frame, has_tensors):
                 while get(pool, HELPING):
                     waited += 1
                     pause(waited)
+                if get(pool, HELPED) != job:  # perhaps because the team has the cores
+                    put(pool, IS_CONTESTED, 1)
             atomic("xchg", pool, OWNED, 0)
         else:
             for task in range(tasks):
@@ -196,14 +208,20 @@ def execute(script, frame, has_tensors):
 @no_type_check
 def work(pool, thread):
     worker = pool + 8 * (WORKERS + thread * WORKER_WORDS)
-    last_job, idle = 0, 0
+    last_job, idle, next_move = 0, 0, 0
     enter_default_float_mode()  # a new thread has the mode of the one that started it
     while get(pool, THREADS):  # never zero: a worker lasts as long as its process
         job = get(pool, JOB)
         if job & 1 and job != last_job:
             last_job = job
+            # Linux may wake a worker on the core of its waker, and take many calls to part the two.
+            core = current_core()
+            if core >= 0 and core == get(pool, JOB_CORE) and job >= next_move:
+                next_move = job + _JOBS_BETWEEN_MOVES
+                leave_core(core)
             atomic("add", pool, HELPING, 1)
             if get(pool, JOB) == job and thread < get(pool, JOB_THREADS):
+                put(pool, HELPED, job)
                 run_share(pool, thread)
                 idle = 0
             atomic("add", pool, HELPING, -1)
@@ -217,7 +235,7 @@ def work(pool, thread):
             if get(pool, JOB) == job or atomic("xchg", worker, ASLEEP, 0) == 0:
                 python("PyThread_acquire_lock", get(worker, ALARM), 1)
             atomic("add", pool, SLEEPERS, -1)
-            idle = 0
+            idle = next_move = 0
     return 0
 
 
@@ -239,17 +257,6 @@ def _emit_launch(state: ir.Value, args: ir.Value, _count: ir.Value) -> list[llvm
         build.ret(python("PyErr_NoMemory").ir)
     build.ret(python("PyBool_FromLong", 1).ir)
     return [gathering, execution]
-
-
-def _emit_member(words: ir.Value) -> list[llvm.ModuleRef]:
-    pool = Vector(INT64, 1, words)
-    thread = call_at(get(pool, TEAM_RANK))
-    with builder().if_then((thread < get(pool, JOB_THREADS)).ir):
-        float_mode = enter_default_float_mode()
-        run_share(pool, thread)
-        restore_float_mode(float_mode)
-    builder().ret_void()
-    return []
 
 
 def _emit_work(*words: ir.Value) -> list[llvm.ModuleRef]:
@@ -277,8 +284,3 @@ def worker_loop() -> Callable[[int, int], None]:
     """`work`, to be called on a thread of its own. It runs without the GIL."""
     address = compiler.specialise(work, (), ir.FunctionType(VOID, [I64] * 2), _emit_work)
     return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address)
-
-
-def team_member() -> int:
-    """The address of what each thread of an OpenMP team runs, given the pool."""
-    return compiler.specialise(_emit_member, (), ir.FunctionType(VOID, [I64]), _emit_member)

@@ -1,4 +1,4 @@
-"""The worker threads. They are Opsmith's own, so no other library's thread count or fork safety changes."""
+"""The worker threads. They are Opsmith's own, so no other library's settings change."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,7 @@ import threading
 
 import numpy as np
 
-from . import launcher
+from . import launcher, openmp
 from .launcher import ALARM, MAX_THREADS, POOL_WORDS, SPINS, THREADS, WORKER_WORDS, WORKERS
 
 # An idle worker spins for some hundreds of microseconds, as waking it again takes tens.
@@ -45,12 +45,12 @@ class _Pool:
         self.words[SPINS], self.words[launcher.NDARRAY] = _SPINS, id(np.ndarray)
         chosen = _chosen_threads()
         self.threads, self.is_chosen = min(chosen or _default_threads(), MAX_THREADS), chosen is not None
-        self.is_needed = False
+        self.is_needed = self.is_forked = False
         self.reset()
 
     def reset(self) -> None:
-        """Starts with no workers, as a forked child does. There an OpenMP team would wait for ever."""
-        self.words[launcher.TEAM_RUN :] = [0] * (POOL_WORDS - launcher.TEAM_RUN)
+        """Starts with no workers and no team."""
+        self.words[launcher.OWNED :] = [0] * (POOL_WORDS - launcher.OWNED)
         self.words[THREADS] = 1
         self.lock = threading.Lock()
         self.started = 1
@@ -60,11 +60,10 @@ class _Pool:
         if not self.is_needed:
             return
         loop = launcher.worker_loop() if self.threads > 1 else None
-        member = launcher.team_member() if self.words[launcher.TEAM_RUN] else 0
+        self.find_team()
         # If the system allows no more threads, calls go on with those that there are.
         with self.lock, contextlib.suppress(RuntimeError):
             self.words[launcher.WANTED_THREADS], self.words[launcher.IS_CHOSEN] = self.threads, self.is_chosen
-            self.words[launcher.TEAM_MEMBER] = member
             while loop and self.started < self.threads:
                 # Counted first: after an interruption, a number with no worker is harmless, but not two.
                 number, self.started = self.started, self.started + 1
@@ -75,24 +74,37 @@ class _Pool:
                 threading.Thread(target=loop, args=(self.address, number), name=name, daemon=True).start()
         self.words[THREADS] = min(self.threads, self.started)
 
+    def find_team(self) -> None:
+        if self.is_needed and not (self.is_forked or self.words[launcher.MAIN_THREAD]):
+            for index, word in enumerate(openmp.team_words(), launcher.TEAM_RUN):
+                self.words[index] = word
+
+    def before_fork(self) -> None:
+        if self.words[launcher.TEAM_CLOCK]:  # it may be our calls that started the team
+            openmp.dismiss()
+
+    def after_fork(self) -> None:
+        self.is_forked = True
+        self.reset()
+
 
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset)
+    os.register_at_fork(before=_pool.before_fork, after_in_child=_pool.after_fork)
 
 
 def address(needs_workers: bool) -> int:
     if needs_workers and not _pool.is_needed:
         _pool.is_needed = True
         _pool.update()
+    _pool.find_team()
     return _pool.address
 
 
-def accept_tensors(read_tensor: int, team: list[int]) -> None:
-    """Takes addresses: of DLPack's function that describes a tensor, and those from `TEAM_RUN` on."""
+def accept_tensors(read_tensor: int) -> None:
+    """Takes the address of DLPack's function that describes a tensor."""
     _pool.words[launcher.READ_TENSOR] = read_tensor
-    _pool.words[launcher.TEAM_RUN : launcher.TEAM_RUN + len(team)] = [*team]
-    _pool.update()
+    _pool.find_team()
 
 
 def get_num_threads() -> int:

@@ -1,7 +1,6 @@
-"""Lets the native look-up and launcher take tensors, and run on PyTorch's threads."""
+"""Lets the native look-up and launcher take tensors."""
 
 import ctypes
-from pathlib import Path
 
 import torch
 from torch._C import (
@@ -16,7 +15,6 @@ from .. import keys
 from ..cpu import pool
 
 _READ_TENSOR = 5  # the word of `DLPackExchangeAPI` that holds `dltensor_from_py_object_no_sync`
-_FORKED_WITHOUT_EXEC = 0x40  # among the flags of a Linux process
 
 
 def mode() -> bool | None:
@@ -43,21 +41,8 @@ def _tensor_reader() -> int | None:
     return ctypes.c_void_p.from_address(table + 8 * _READ_TENSOR).value if major_version == 1 else None
 
 
-def _team() -> list[int]:
-    """The functions of PyTorch's own OpenMP runtime. In a forked process its threads may be gone."""
-    try:
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-        library = ctypes.CDLL(torch._C.__file__)  # a look-up goes on into what that was linked with
-        functions = library.GOMP_parallel, library.omp_get_max_threads, library.omp_get_thread_num
-    except (OSError, AttributeError):
-        return []
-    if flags & _FORKED_WITHOUT_EXEC or not torch.backends.openmp.is_available():
-        return []
-    return [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
-
-
 def accept_tensors() -> None:
     """With a PyTorch too old to have the reader, every call on tensors takes the general path."""
     if reader := _tensor_reader():
-        pool.accept_tensors(reader, _team())
+        pool.accept_tensors(reader)
         keys.accept_tensors(torch.Tensor, torch.nn.Parameter, mode, reader)

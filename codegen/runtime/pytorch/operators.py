@@ -12,6 +12,8 @@ import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
+from ..arrays import Outlined
+from ..batching import fold
 from ..cache import function_digest, source_digest
 from ..dispatch import Dispatcher
 from ..undisturbed import undisturbed
@@ -98,31 +100,34 @@ def _real(op: Dispatcher, *arguments: Any) -> Any:
     op, inputs, settings = _decoded(op, arguments)
     outputs = op.compute(inputs, settings)
     if op.has_custom_plans:  # whose results may have any strides
-        pairs = zip(_empty_outputs(op, inputs, settings), outputs, strict=True)
+        pairs = zip(_empty_outputs(op, outlined(inputs), settings), outputs, strict=True)
         outputs = [empty if output is None else empty.copy_(output) for empty, output in pairs]
     elif op.signature.outputs and op.signature.outputs[0].gradient_of:
         first = next(filter(is_tensor, inputs))
-        outputs = [first.new_empty(0) if output is None else output for output in outputs]
+        outputs = [
+            first.new_empty(0, dtype=torch.float32) if output is None else output for output in outputs
+        ]
     return _as_returned(outputs)
 
 
 def _fake(op: Dispatcher, *arguments: Any) -> Any:
-    return _as_returned(_empty_outputs(*_decoded(op, arguments)))
+    op, inputs, settings = _decoded(op, arguments)
+    return _as_returned(_empty_outputs(op, outlined(inputs), settings))
 
 
-def _empty_outputs(op: Dispatcher, inputs: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
+def _empty_outputs(op: Dispatcher, outlines: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
     """One that is not wanted has no elements: some of PyTorch's transforms know no optional result."""
-    first, outputs = next(filter(is_tensor, inputs)), []
-    binding, orders = op.predict(outlined(inputs), settings)
+    first, outputs = next(value for value in outlines if isinstance(value, Outlined)), []
+    binding, orders = op.predict(outlines, settings)
     for output in op.signature.outputs:
         if (shape := binding.shapes.get(output.name)) is None:
-            outputs.append(first.new_empty(0))
+            outputs.append(torch.empty(0, dtype=torch.float32, device=first.place))
             continue
         order, dtype = (
             orders.get(output.name, tuple(range(len(shape)))),
             getattr(torch, binding.dtypes[output.name]),
         )
-        outputs.append(torch.empty_permuted(shape, order, dtype=dtype, device=first.device))
+        outputs.append(torch.empty_permuted(shape, order, dtype=dtype, device=first.place))
     return outputs
 
 
@@ -157,17 +162,36 @@ def _differentiable(op: Dispatcher, keys: Any, *arguments: Any) -> Any:
 
 
 def _batched(op: Dispatcher, info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
-    """`vmap`: a call for each element of the batch."""
-    signature, count = op.signature, op.arguments.input_count
+    """`vmap`: one call if the batch can join the op's own, and else one for each element."""
+    op, inputs, settings = _decoded(op, arguments)
+    signature, size, nowhere = op.signature, info.batch_size, [None] * len(op.signature.outputs)
     for index in op.arguments.updated:
         if axes[index] is None:
             problem = f"`{signature.inputs[index].name}` is updated, so must be batched if another input is"
             raise ValueError(f"{signature.name}: under vmap, {problem}")
 
-    def call(position: int) -> list[Any]:
-        pairs = zip(arguments[:count], axes, strict=False)
-        elements = [x if axis is None else x.select(axis, position) for x, axis in pairs]
-        return _as_list(_operators[op](*elements, *arguments[count:]))
+    batched = [index for index, axis in enumerate(axes[: len(inputs)]) if axis is not None]
+    inputs = [x.movedim(axes[index], 0) if index in batched else x for index, x in enumerate(inputs)]
+    outlines = outlined(
+        [x.new_empty(x.shape[1:]) if index in batched else x for index, x in enumerate(inputs)]
+    )
+    empties = _empty_outputs(op, outlines, settings)
 
-    outputs = [torch.stack(each) for each in zip(*map(call, range(info.batch_size)), strict=True)]
+    if folded := fold(op, outlines, settings, batched, size):
+        whole = [
+            folded.array(index, x, torch.broadcast_to) if is_tensor(x) else folded.inputs[index]
+            for index, x in enumerate(inputs)
+        ]
+        stacks = run(op, [*whole, *nowhere], folded.settings)
+    else:
+        calls = ([x[at] if index in batched else x for index, x in enumerate(inputs)] for at in range(size))
+        each = [run(op, [*elements, *nowhere], settings) for elements in calls]
+        stacks = [
+            torch.stack([y[at] for y in each]) if size and empty.numel() else None
+            for at, empty in enumerate(empties)
+        ]
+    outputs = [
+        empty.new_empty(size, *empty.shape) if stack is None else stack.reshape(size, *empty.shape)
+        for stack, empty in zip(stacks, empties, strict=True)
+    ]
     return _as_returned(outputs), _as_returned([0] * len(outputs))

@@ -1,6 +1,5 @@
 """What can be said about tensors without reading them, and the shortcut of a call on them."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import NoneType
@@ -45,16 +44,15 @@ def outlined(inputs: Sequence[Any]) -> list[Any]:
 
 
 def _outline(tensor: Any) -> Outlined:
-    shape, strides = tuple(tensor.shape), tensor.stride()
-    is_symbolic = not all(type(size) is int for size in shape)
-    if is_symbolic and torch._prims_common.is_contiguous_or_false(tensor):
-        # PyTorch's own strides would be max(size, 1) for a symbolic size
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     try:
         dtype = dtype_named(name_of(tensor.dtype))
     except TypeError:
         raise TypeError(f"no op takes a tensor of {tensor.dtype}") from None
-    return Outlined(shape, dtype, tuple(stride * dtype.itemsize for stride in strides), str(tensor.device))
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    outline = Outlined(tuple(tensor.shape), dtype, strides, str(tensor.device))
+    # PyTorch's own strides hold max(size, 1), which cannot be compared with a size that is not yet known.
+    is_symbolic = not all(type(size) is int for size in outline.shape)
+    return outline.dense() if is_symbolic and torch._prims_common.is_contiguous_or_false(tensor) else outline
 
 
 def shortcut(

@@ -1,0 +1,1 @@
+"""JAX's side of a call. It is imported when a call first meets one of its arrays."""
