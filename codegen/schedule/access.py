@@ -92,8 +92,12 @@ def is_read_once_per_element(maker: Statement, statements: Iterable[Statement]) 
 
 
 def window_indices(statement: Statement) -> list[Index]:
-    """The reduced indices that slide over an axis together with another index."""
+    """The reduced or scattered indices that slide over an axis together with another index."""
     found = []
+    if isinstance(statement, Scatter):
+        sizes = [dim for access in (written(statement), *reads_of([statement])) for dim in access.tensor.dims]
+        sliding = [s for s in statement.subscripts if len(s.free_indices) > 1 and not reads(s)]
+        return [index for s in sliding for index in s.free_indices if index.extent not in sizes]
     for read in reads_of([statement]):
         # A tensor with the same leading axis holds data too, so its axes are sizes and not windows.
         siblings = [

@@ -34,6 +34,9 @@ class Axis:
     def divides(self) -> Expr:
         return call("divisible", *self.source.children)
 
+    def reached(self, source: Expr, tap: Expr) -> Expr:
+        return simplify(source * self.stride + tap * self.dilation - self.low)
+
 
 def transposed_axes(statement: Statement) -> list[Axis]:
     """An axis for each reduced index, or none at all."""
@@ -88,22 +91,51 @@ def by_phases(statement: Statement) -> Statement:
     return replace(statement, value=Reduce("sum", tuple(steps), body, all_of([*in_window, where])))
 
 
+def _leading(statement: Statement, axes: list[Axis]) -> tuple[tuple[Index, ...], list[Index]] | None:
+    """If the window's axes are the statement's last: the indices before them, and one for each source."""
+    leading = statement.indices[: -len(axes)]
+    sources = [Index(_name_after(axis), axis.size) for axis in axes]
+    is_last = statement.indices == (*leading, *(axis.position for axis in axes))
+    return (leading, sources) if axes and leading and is_last and set(sources).isdisjoint(leading) else None
+
+
+def by_taps(statement: Statement) -> Scatter | None:
+    """Adds each source to every position of its window. Nothing is divided, and no tap is tried in vain."""
+    axes, reduction = transposed_axes(statement), reduction_of(statement)
+    if reduction is None or (found := _leading(statement, axes)) is None:
+        return None
+    leading, sources = found
+    changes: dict[Expr, Expr] = {}
+    for axis, source in zip(axes, sources, strict=True):
+        changes |= {axis.source: source, axis.position: axis.reached(source, axis.tap)}
+        changes[call("inside", axis.source, axis.size)] = TRUE
+    body, where = _terms(reduction, axes, changes)
+    guards = [call("inside", changes[axis.position], axis.position.extent) for axis in axes]
+    return Scatter(
+        statement.target,
+        (*leading, *(changes[axis.position] for axis in axes)),
+        (*leading, *sources, *reduction.indices),
+        body,
+        all_of([*guards, where]),
+        statement.when,
+    )
+
+
 def as_scatter(statement: Statement, names: Names) -> list[Statement]:
     """If each source picks just one tap, as an argmax does, adds each source where it points.
 
     The statements before the scatter tabulate, for each axis, where a source's pick points.
     """
     axes, reduction = transposed_axes(statement), reduction_of(statement)
-    leading = statement.indices[: -len(axes)]
-    if not axes or reduction is None or statement.indices != (*leading, *(axis.position for axis in axes)):
+    if reduction is None or (found := _leading(statement, axes)) is None:
         return []
+    leading, sources = found
     taps = [axis.tap.extent for axis in axes]
-    sources = [Index(_name_after(axis), axis.size) for axis in axes]
     tap_number = row_major((axis.tap for axis in axes), taps)
     test = next(
         (t for t in conjuncts(reduction.where) if is_call(t, "eq") and t.children[1] is tap_number), None
     )
-    if test is None or test.children[0].kind is not Kind.INDEX or not leading or set(sources) & set(leading):
+    if test is None or test.children[0].kind is not Kind.INDEX:
         return []
     changes: dict[Expr, Expr] = {axis.source: source for axis, source in zip(axes, sources, strict=True)}
     pick = substitute(test.children[0], changes)
@@ -117,7 +149,7 @@ def as_scatter(statement: Statement, names: Names) -> list[Statement]:
     number, tables = Index("pick", product(taps)), []
     for place, (axis, source) in enumerate(zip(axes, sources, strict=True)):
         tap = call("mod", call("floordiv", number, product(taps[place + 1 :])), axis.tap.extent)
-        position = simplify(source * axis.stride + tap * axis.dilation - axis.low)
+        position = axis.reached(source, tap)
         is_valid = all_of([call("inside", position, axis.position.extent), call("ne", axis.stride, 0)])
         offset = product([position, *(later.position.extent for later in axes[place + 1 :])])
         table = Tensor(

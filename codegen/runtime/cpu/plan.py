@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from .. import cache
 from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
-from . import script, target, tiling
+from . import script, target, tiling, turning
 from .reductions import STATE_WORDS
 from .script import Frame, Launch
 from .stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
@@ -50,6 +50,20 @@ class Plan:
 
     def scratch(self, dtype: DTypeLike, size: int) -> Scratch:
         return Scratch(np.dtype(dtype), size)
+
+    def tile(self, tensor: Buffer, columns: int, lanes: int) -> Scratch:
+        """Scratch for a block of a tensor's rows, turned on its side."""
+        return Scratch(turning.tile_dtype(tensor.dtype, self.real), (columns + turning.SPARE_COLUMNS) * lanes)
+
+    def turn_in(self, tensor: Buffer, lanes: int) -> int:
+        return turning.routine(tensor.dtype, self.real, lanes, True)
+
+    def turn_out(self, tensor: Buffer, lanes: int) -> int:
+        return turning.routine(tensor.dtype, self.real, lanes, False)
+
+    def suits_turning(self, rows: int, length: int, columns: int, *, longest: float) -> bool:
+        """Whether to run lanes across rows of this length, which pays up to `longest` vectors."""
+        return tiling.suits_turning(rows, length, columns, longest, self.lanes(self.real), self.real.itemsize)
 
     def allow_in_place(self, written: Buffer, read: Buffer) -> None:
         if self._is_taken:

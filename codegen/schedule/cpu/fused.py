@@ -13,6 +13,8 @@ from .kernel import Kernel, kernel_of, lane_dtypes, tile_bounds, work_of
 from .loops import LoopWriter
 from .nests import Nest, lane_index, nest_of
 from .prefetching import prefetches
+from .turned import turned_nest, write_turned
+from .turning import Turning
 from .vectors import Slice
 
 
@@ -24,10 +26,11 @@ class FusedStage:
     kernel: Kernel
     extents: list[str]  # of the loops that are cut into tiles
     steps: list[str]  # what each one's tiles are a multiple of
-    scratch: dict[str, tuple[str, str]]  # the dtype and size of each temporary that is private to a thread
+    scratch: dict[str, str]  # how to allocate each temporary that is private to a thread
     lane_dtypes: list[str]
     work: str
     gathered: list[str]
+    turned: list[str]
     derives: list[str]  # its temporaries, if they are all it writes and nothing else writes them
     template = "cpu/fused.py.j2"
 
@@ -42,6 +45,8 @@ class FusedStage:
         else:
             form = "reduction" if any(map(reduced, self.statements)) else "map"
         notes = [f"{form}: {_outline(self.nest)}"]
+        if self.turned:
+            notes.append(f"with rows of {', '.join(self.turned)} turned into lanes")
         if self.nest.loops and not self.extents:
             notes.append("slow: any two turns may write the same element, so one thread runs them all")
         if self.nest.loops and not any(outer.along for around, _ in self.nest.leaves() for outer in around):
@@ -66,7 +71,9 @@ def allows_in_place(turns: list[list[Statement]], target: Tensor, read: Tensor) 
     )
 
 
-def fused_stage(group: Group, context: Context, along_windows: bool = False) -> FusedStage:
+def fused_stage(
+    group: Group, context: Context, along_windows: bool = False, turning: Turning | None = None
+) -> FusedStage:
     statements = group.statements
     first = statements[0]
     if isinstance(first, Scatter) and not kept(first):
@@ -75,6 +82,9 @@ def fused_stage(group: Group, context: Context, along_windows: bool = False) -> 
         nest = Nest(loops, statements, along, [Nest((), statements, None)])
         # Turns that differ in such an index never write the same element.
         tiled = [index for index in loops if index in first.subscripts]
+    elif turning:
+        nest = turned_nest(group, turning)
+        tiled = [index for index in group.loops if index in (*nest.loops, turning.chunked)]
     else:
         nest = nest_of(group, partial(lane_index, along_windows=along_windows))
         tiled = list(nest.loops)
@@ -85,19 +95,24 @@ def fused_stage(group: Group, context: Context, along_windows: bool = False) -> 
         s.target.name: part for s in statements if s.target not in stored and (part := _slice(s, nest)).axes
     }
     writer.in_memory = {tensor.name for tensor in stored} | set(slices)
-    writer.body.slices = slices
-    writer.prefetches = prefetches(nest)
+    writer.body.slices = dict(slices)
     bounds = tile_bounds(writer.body, tiled)
-    writer.write(nest, bounds)
-
     scratch = {}
+    if turning:
+        scratch = write_turned(writer, nest, turning, bounds)
+    else:
+        writer.prefetches = prefetches(nest)
+        writer.write(nest, bounds)
+
     for statement in statements:
         if statement.target.name in slices:
             part = slices[statement.target.name]
             size = size_text(
                 [statement.target.dims[axis] for axis in part.axes], statement.when, part.holds_vectors
             )
-            scratch[statement.target.name] = (context.dtypes.stored(statement.target), size)
+            scratch[statement.target.name] = (
+                f"plan.scratch({context.dtypes.stored(statement.target)}, {size})"
+            )
     scattered = [s.target.name for s in context.statements if isinstance(s, Scatter)]
     is_derivable = all(tensor.role is Role.TEMPORARY and tensor.name not in scattered for tensor in stored)
     return FusedStage(
@@ -106,11 +121,12 @@ def fused_stage(group: Group, context: Context, along_windows: bool = False) -> 
         nest,
         kernel_of(writer.body, bounds, statements),
         [python(index.extent) for index in tiled],
-        ["LANES" if index is nest.along else "1" for index in tiled],
+        ["LANES" if index in (nest.along, turning and turning.chunked) else "1" for index in tiled],
         scratch,
         lane_dtypes(statements),
         work_of(statements, merges_lanes=nest.along is None),
         list(writer.body.gathered),
+        [tile.access.tensor.name for tile in turning.tiles] if turning else [],
         [tensor.name for tensor in stored] if is_derivable else [],
     )
 

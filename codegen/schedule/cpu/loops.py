@@ -218,10 +218,16 @@ class LoopWriter:
             for guard in scalar:
                 stack.enter_context(body.block(f"if {body(guard)}:", guard.free_indices, [guard]))
             old = body.let("old", body.load(element))
-            new = f"{old} + {body.code(statement.value).within(Binding.PRODUCT)}"
+            term = body.code(statement.value)
             if len(scalar) < len(guards):
-                new = apply("simd.where", body(self._remaining(statement.where)), new, old).text
-            body.store(element, new)
+                # Choosing between the sum and `old` would become a masked store, which is slow on AMD.
+                nothing = (
+                    "-0.0"
+                    if statement.target.role is Role.UPDATE and statement.value.kind is Kind.FLOAT
+                    else "0"
+                )
+                term = apply("simd.where", body(self._remaining(statement.where)), term, nothing)
+            body.store(element, f"{old} + {term.within(Binding.PRODUCT)}")
 
 
 def _reduce(statement: Statement) -> Reduce:

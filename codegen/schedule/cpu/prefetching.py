@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...ir.affine import flat_offset, split
-from ...ir.build import any_of, select
+from ...ir.build import select
 from ...ir.cost import cost
 from ...ir.kinds import Kind
-from ...ir.logic import reach
+from ...ir.logic import either, reach
 from ...ir.nodes import FALSE, Const, Expr, Index, Read, Role, Symbol, call
 from ...ir.program import Statement
 from ...ir.simplify import simplify
@@ -30,8 +30,13 @@ class Prefetch(NamedTuple):
 
 
 def prefetch(read: Read, distance: Expr, statements: Sequence[Statement]) -> Prefetch:
-    reached = (reach(statement.exprs, statement.when, flags_only=True) for statement in statements)
-    return Prefetch(read, distance, simplify(any_of(conditions.get(read, FALSE) for conditions in reached)))
+    return Prefetch(read, distance, demand([read], statements))
+
+
+def demand(reads: Sequence[Read], statements: Sequence[Statement]) -> Expr:
+    """The flags under which the statements make any of the reads."""
+    reached = [reach(statement.exprs, statement.when, flags_only=True) for statement in statements]
+    return simplify(either([conditions.get(read, FALSE) for conditions in reached for read in reads]))
 
 
 def bulk_reads(statements: Sequence[Statement], along: Index | None) -> list[Read]:

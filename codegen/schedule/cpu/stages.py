@@ -31,7 +31,8 @@ from .contract import carve
 from .fused import fused_stage
 from .masks import with_masks
 from .nests import lane_index
-from .variants import WIDE_WINDOW, variants
+from .turning import across_rows, transposition
+from .variants import WIDE_WINDOW, Variant, variants
 
 
 def schedules(program: Program, groups: Collection[str] = ()) -> list[Schedule]:
@@ -41,20 +42,20 @@ def schedules(program: Program, groups: Collection[str] = ()) -> list[Schedule]:
 
 def _alternatives(program: Program, groups: Collection[str]) -> list[Schedule]:
     return [
-        replace(_schedule(v.program), is_taken=v.is_taken, is_possible=v.is_possible, label=v.label)
+        replace(_schedule(v), is_taken=v.is_taken, is_possible=v.is_possible, label=v.label)
         for v in variants(program, groups)
     ]
 
 
-def _schedule(program: Program) -> Schedule:
-    program = _without_needless_traffic(_with_moments(program))
+def _schedule(variant: Variant) -> Schedule:
+    program = _without_needless_traffic(_with_moments(variant.program))
     context = Context(program.statements)
     steps: list[Sequence[Option]] = []
     for _, run in groupby(carve(program), lambda unit: isinstance(unit, Statement)):
         units = list(run)
         steps += [[Option(unit)] for unit in units if not isinstance(unit, Statement)]
         for group in fuse([unit for unit in units if isinstance(unit, Statement)], is_top=True):
-            steps += _steps(group, context)
+            steps += _steps(group, context, variant)
     return Schedule(context, steps)
 
 
@@ -89,14 +90,26 @@ def _without_needless_traffic(program: Program) -> Program:
     return passes.inline(program, crossing) if crossing else program
 
 
-def _steps(group: Group, context: Context) -> list[list[Option]]:
+def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option]]:
     first = group.statements[0]
     if isinstance(first, Scatter) and not private_prefix(first):
         scatter = [Option(fused_stage(group, context))]
-        return [scatter] if first.target.role is Role.UPDATE else [*_steps(_zeros(first), context), scatter]
+        return (
+            [scatter]
+            if first.target.role is Role.UPDATE
+            else [*_steps(_zeros(first), context, variant), scatter]
+        )
     group = merge_axes(group)
     if is_column_reduction(first):
         return [[Option(column_stage(group, context))]]
+    turned = [
+        Option(fused_stage(group, context, turning=turning), pays, label="turned")
+        for turning, pays in filter(None, [variant.may_turn and across_rows(group, context)])
+    ]
+    if variant.is_turned and turned and any(isinstance(statement, Scatter) for statement in group.statements):
+        return [[Option(turned[0].stage)]]
+    if turning := transposition(group, context):
+        return [[*turned, Option(fused_stage(group, context, turning=turning))]]
     known, names = len(context.tables), Names(context.with_tables)
     masked = [
         with_masks(statement, lane_index(statement), context.tables, names) for statement in group.statements
@@ -105,8 +118,8 @@ def _steps(group: Group, context: Context) -> list[list[Option]]:
     usual = Option(fused_stage(Group(group.loops, masked), context))
     for statement in group.statements:
         if wide := _along_windows(group, context, statement):
-            return [*tables, [wide, usual]]
-    return [*tables, [usual]]
+            return [*tables, [*turned, wide, usual]]
+    return [*tables, [*turned, usual]]
 
 
 def _may_be_wide(size: Expr) -> bool:

@@ -3,19 +3,23 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...ir.nodes import Const, Expr, Symbol, Tensor, call
-from ...ir.program import Program, Statement
+from ...ir.kinds import Kind
+from ...ir.nodes import Const, Expr, Read, Role, Symbol, Tensor, call
+from ...ir.program import Assign, Program, Scatter, Statement
 from ...ir.simplify import simplify
-from ..access import domain, reads_of, written
+from ..access import domain, reads_of, tensors_read, written
 from ..axes import merge_axes, without_axis
 from ..code import Names
 from ..fusion import fuse
 from ..python import python
-from ..windows import as_one_window, as_scatter, by_phases, transposed_axes
+from ..stage import Context
+from ..windows import as_one_window, as_scatter, by_phases, by_taps, transposed_axes
 from .contract import carve
+from .turning import across_rows
 
 # From this width on, a window fills enough of a vector to be worth running the lanes along it.
 WIDE_WINDOW = 5
+_MOST_TAPS = 8  # of a scatter along each axis, whose sums are not blocked
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,18 @@ class Variant:
     label: str = ""
     is_taken: str = ""
     is_possible: str = ""  # depends on no size, so that all that is possible is compiled by the first call
+    is_turned: bool = False  # whether its scatters always run across rows
+    may_turn: bool = True
 
 
 def variants(program: Program, groups: Collection[str]) -> list[Variant]:
     names = Names(program.statements)
+    tapped = _by_taps(program)
     # With vectors along a transposed window most lanes idle: one scalar addition a source is less work.
     program = _replaced(program, {s.target: as_scatter(s, names) for s in _uncarved(program)})
     if flat := _without_trailing_group(program, groups):
         return flat
-    return [variant for variant in (_one_window(program), _by_phase(program), Variant(program)) if variant]
+    return list(filter(None, [_one_window(program), tapped, _by_phase(program), Variant(program)]))
 
 
 def _both(*conditions: str) -> str:
@@ -77,7 +84,41 @@ def _one_window(program: Program) -> Variant | None:
     if is_possible is None or is_taken is None:
         return None
     changed = _replaced(program, {statement.target: [statement] for statement, _ in rewrites})
-    return Variant(changed, "one_window", is_taken, is_possible)
+    return Variant(changed, "one_window", is_taken, is_possible, may_turn=False)
+
+
+def _by_taps(program: Program) -> Variant | None:
+    """With lanes across rows, a transposed window is best run forwards again."""
+    scatters = {s: scatter for s in _uncarved(program) if (scatter := by_taps(s))}
+    changed = _replaced(program, {s.target: [scatter] for s, scatter in scatters.items()})
+    if not scatters or len(_uncarved(changed)) < len(changed.statements):
+        return None
+    changed = _without_copies(changed)
+    groups = [merge_axes(group) for group in fuse(changed.statements, is_top=True)]
+    context = Context(changed.statements)
+    turnings = [across_rows(g, context) for g in groups if any(isinstance(s, Scatter) for s in g.statements)]
+    axes = [axis for statement in scatters for axis in transposed_axes(statement)]
+    is_possible = _text(
+        condition
+        for axis in axes
+        for condition in (call("le", axis.tap.extent, _MOST_TAPS), call("ne", axis.stride, 0))
+    )
+    if is_possible is None or None in turnings:
+        return None
+    is_taken = _both(is_possible, *(pays for _, pays in filter(None, turnings)))
+    return Variant(changed, "by_taps", is_taken, is_possible, is_turned=True)
+
+
+def _without_copies(program: Program) -> Program:
+    """A turned scatter sums in its tile and rounds on the way out, so it can be the output's own."""
+    statements = list(program.statements)
+    for scatter in (statement for statement in program.statements if isinstance(statement, Scatter)):
+        match [statement for statement in statements if scatter.target in tensors_read([statement])]:
+            case [Assign(output, indices, value) as copy] if value is Read(scatter.target, indices):
+                if output.role is Role.OUTPUT and output.kind is scatter.target.kind is Kind.FLOAT:
+                    statements[statements.index(scatter)] = replace(scatter, target=output, when=copy.when)
+                    statements.remove(copy)
+    return replace(program, statements=tuple(statements))
 
 
 def _by_phase(program: Program) -> Variant | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...ir.affine import flat_offset, split
 from ...ir.build import ONE, ZERO, all_of, is_call, row_major
+from ...ir.cost import is_switch
 from ...ir.functions import FUNCTIONS, Result
 from ...ir.kinds import Kind
 from ...ir.nodes import Call, Const, Expr, Index, Read, Role, Symbol, substitute, walk
@@ -26,6 +27,8 @@ class Slice:
 
     axes: tuple[int, ...]
     holds_vectors: bool  # whether one of those loops runs in vectors, so that each element is a vector
+    name: str = ""  # of the scratch, if the tensor itself is in the kernel too
+    origin: Expr = ZERO  # the offset of its first element
 
 
 class VectorBody(Body):
@@ -45,10 +48,7 @@ class VectorBody(Body):
         self, index: Index, start: str, stop: str, interior: Mapping[Expr, Sequence[Expr]]
     ) -> Iterator[None]:
         """`interior` has the guards that whole vectors skip, with the arguments of `simd.spans` for each."""
-        first = self.first_lane(index)
-        name = self.names.of(index, index.name)
-        self.names.alias(first, name)
-        with self.block(f"for {name} in range({start}, {stop}, {self.width()}):", (index, first)):
+        with self._stepping(index, start, stop) as name:
             tests = [
                 self.let(
                     f"{self.subscript_names.get(guard.children[0], 'stays')}_inside",
@@ -62,6 +62,22 @@ class VectorBody(Body):
             self.emit(f"{self.lanes} = simd.lanes(LANES, {stop} - {name}, {self.whole})")
             self.along, self._interior = index, list(interior)
             yield
+
+    @contextmanager
+    def unforked_loop(self, index: Index, start: str, stop: str) -> Iterator[None]:
+        """A vector loop whose body is compiled once, for any number of lanes in use."""
+        with self._stepping(index, start, stop) as name:
+            self.emit(f"{self.lanes} = simd.lanes(LANES, {stop} - {name})")
+            self.along = index
+            yield
+
+    @contextmanager
+    def _stepping(self, index: Index, start: str, stop: str) -> Iterator[str]:
+        first = self.first_lane(index)
+        name = self.names.of(index, index.name)
+        self.names.alias(first, name)
+        with self.block(f"for {name} in range({start}, {stop}, {self.width()}):", (index, first)):
+            yield name
         self.along, self._interior = None, ()
 
     def width(self) -> str:
@@ -86,17 +102,23 @@ class VectorBody(Body):
         return guard in self._interior
 
     def store(self, element: Read, value: str) -> None:
-        self.tensors[element.tensor.name] = None
+        array = self._array(element)
         offset, *rest = self._place(element) or []
-        self.emit(apply("simd.store", element.tensor.name, offset, value, *rest).text)
+        self.emit(apply("simd.store", array, offset, value, *rest).text)
 
     def load(self, element: Read) -> str:
         """The element that is about to be stored, which is known to be inside."""
-        return apply("simd.load", element.tensor.name, *self._place(element) or []).text
+        return apply("simd.load", self._array(element), *self._place(element) or []).text
 
     def clear(self, first: Read, count: Expr) -> None:
-        self.tensors[first.tensor.name] = None
-        self.emit(f"simd.clear({first.tensor.name}, {self(simplify(self._offset(first)))}, {self(count)})")
+        text = self.in_lanes if self._holds_vectors(first) else self
+        offset = simplify(self._offset(first))
+        self.emit(
+            f"simd.clear({self._array(first)}, {'0' if offset is ZERO else text(offset)}, {text(count)})"
+        )
+
+    def in_lanes(self, vectors: Expr) -> str:
+        return infix(self.code(vectors), "*", Code("LANES")).text
 
     def prefetch(self, element: Read, distance: Expr) -> None:
         self.tensors[element.tensor.name] = None
@@ -112,7 +134,6 @@ class VectorBody(Body):
         return Code(repr(magnitude) if is_finite else f"simd.{magnitude}")
 
     def read(self, node: Read) -> Code:
-        self.tensors[node.tensor.name] = None
         code = self._load(node)
         # Positions are stored in 32 bits where they fit.
         is_position = node.kind is Kind.INDEX and node.tensor.role is Role.TEMPORARY
@@ -140,6 +161,10 @@ class VectorBody(Body):
             return infix(Code(self.whole), "|", guard) if is_skipped else guard
         if (root := _gaussian_argument(node)) is not None and self.is_vector(root):
             return apply("simd.gaussian", self(root))
+        if node.function == "eq" and _is_stored_position(node.args[0]) and self.is_vector(node.args[0]):
+            found, wanted = node.args
+            if wanted.kind is Kind.INDEX and not self.is_vector(wanted):
+                return apply("simd.is_position", self._as_stored(found), self(wanted))
         args = [self.code(arg) for arg in node.args]
         match node.function:
             case "and" | "or":
@@ -166,6 +191,12 @@ class VectorBody(Body):
             if len(args) == 1
             else infix(args[0], function.operator, args[1])
         )
+
+    def _as_stored(self, position: Expr) -> Code:
+        if is_switch(position):
+            flag, *arms = position.children
+            return apply("simd.where", self(flag), *map(self._as_stored, arms))
+        return self._load(position) if isinstance(position, Read) else self.code(position.children[0])
 
     def _real(self, code: Code) -> Code:
         return apply("simd.cast", code, self.constant("REAL", "plan.real"))
@@ -200,32 +231,36 @@ class VectorBody(Body):
                 return apply("simd.quotient_inside", *map(self, quotient), self(bound), self.lanes)
         return apply(f"simd.{node.function}", self(position), self(bound))
 
+    def _array(self, element: Read) -> str:
+        """The parameter that holds the element."""
+        part = self.slices.get(element.tensor.name)
+        name = part.name if part and part.name else element.tensor.name
+        self.tensors[name] = None
+        return name
+
     def _holds_vectors(self, element: Read) -> bool:
         return element.tensor.name in self.slices and self.slices[element.tensor.name].holds_vectors
 
     def _offset(self, element: Read) -> Expr:
         if (part := self.slices.get(element.tensor.name)) is None:
             return flat_offset(element)
-        return row_major(
+        offset = row_major(
             (element.subscripts[a] for a in part.axes), (element.tensor.dims[a] for a in part.axes)
         )
+        return offset if part.origin is ZERO else offset - part.origin
 
     def _place(self, element: Read) -> list[str] | None:
         """The offset, lanes and stride of an access whose lanes are evenly spaced."""
         offset = self._offset(element)
         if self._holds_vectors(element):
-            return (
-                None
-                if self.is_vector(offset)
-                else [infix(self.code(offset), "*", Code("LANES")).text, "LANES"]
-            )
+            return None if self.is_vector(offset) else [self.in_lanes(offset), "LANES"]
         if not self.is_vector(offset):
             return [self(offset)]
         even = self._progression(offset)
         return even and [self(even[0]), self.lanes, *([] if even[1] is ONE else [self(even[1])])]
 
     def _load(self, node: Read) -> Code:
-        name = node.tensor.name
+        name = self._array(node)
         open_guards = [guard for guard in guards_of(node) if guard not in self.facts]
         if place := self._place(node):
             if open_guards and len(place) > 1 and not all(map(self.is_skipped_when_whole, open_guards)):
@@ -256,6 +291,14 @@ class VectorBody(Body):
 def _is_literal(node: Expr) -> bool:
     """Whether it prints as arithmetic on Python's own numbers, which has no dtype of its own."""
     return all(isinstance(part, Const) or is_call(part, "add", "sub", "mul", "neg") for part in walk(node))
+
+
+def _is_stored_position(node: Expr) -> bool:
+    """Whether it is an index straight from memory, which may hold it in fewer bits."""
+    if is_switch(node):
+        return all(map(_is_stored_position, node.children[1:]))
+    stored = node.children[0] if is_call(node, "to_index") else node
+    return node.kind is Kind.INDEX and isinstance(stored, Read) and stored.kind in (Kind.INDEX, Kind.INT)
 
 
 def _gaussian_argument(node: Call) -> Expr | None:
