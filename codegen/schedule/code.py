@@ -152,6 +152,9 @@ class Body(Printer):
         """From here to the end of the scope, `name` holds `value`."""
         self._scopes[-1].values[value] = name
 
+    def is_defined(self, value: Expr) -> bool:
+        return any(value in scope.values for scope in self._scopes)
+
     @contextmanager
     def block(self, header: str, indices: Iterable[Index] = (), facts: Iterable[Expr] = ()) -> Iterator[None]:
         line = Line(header)

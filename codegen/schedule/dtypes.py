@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
-from ..ir.build import is_call, product
+from ..ir.build import product
 from ..ir.kinds import Kind
-from ..ir.nodes import Const, Expr, Read, Reduce, Role, Tensor, walk
+from ..ir.nodes import Expr, Read, Reduce, Role, Tensor, walk
 from ..ir.program import Statement
 from .python import python
+from .selections import WideScatter
 
 
 class DTypes:
     def __init__(self, statements: Sequence[Statement]) -> None:
         self._values = {statement.target.name: statement.value for statement in statements}
+        self._wide = {statement.target.name for statement in statements if isinstance(statement, WideScatter)}
 
     def of(self, value: Expr) -> str:
         """The dtype that a value is computed in."""
@@ -26,14 +28,10 @@ class DTypes:
 
     def stored(self, temporary: Tensor) -> str:
         value = self._values[temporary.name]
+        if temporary.name in self._wide:
+            return 'np.dtype("float64")'
         if isinstance(value, Reduce) and value.op in ("argmax", "argmin"):
             return self.positions(value)
-        if (
-            value.kind is Kind.INDEX
-            and is_call(value, "where")
-            and set(value.children[1:]) == {Const(-1), Const(0)}
-        ):
-            return 'np.dtype("int32")'  # a mask, as wide as most lanes
         return "plan.real" if temporary.kind is Kind.FLOAT else self.of(value)
 
     @staticmethod

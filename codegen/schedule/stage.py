@@ -1,13 +1,12 @@
 """What a device's scheduler gives the module that holds its kernels."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from ..ir.build import product
-from ..ir.kinds import Kind
-from ..ir.nodes import TRUE, Expr, Role, Symbol, Tensor
-from ..ir.program import Assign, Statement
+from ..ir.nodes import TRUE, Expr, Role, Tensor
+from ..ir.program import Statement
 from .access import tensors_read
 from .dtypes import DTypes
 from .python import python
@@ -18,19 +17,12 @@ class Context:
     """The whole program that a stage is part of."""
 
     statements: tuple[Statement, ...]
-    tables: list[Assign] = field(default_factory=list)  # of index arithmetic, which stages have added
-
-    @property
-    def with_tables(self) -> list[Statement]:
-        return [*self.statements, *self.tables]
 
     @property
     def dtypes(self) -> DTypes:
-        return DTypes(self.with_tables)
+        return DTypes(self.statements)
 
     def is_needed_outside(self, tensor: Tensor, stage: Sequence[Statement]) -> bool:
-        if any(table.target is tensor for table in self.tables):
-            return True
         inside = {statement.target.name for statement in stage}
         others = [statement for statement in self.statements if statement.target.name not in inside]
         return tensor.role is not Role.TEMPORARY or tensor.name in (
@@ -38,10 +30,9 @@ class Context:
         )
 
 
-def size_text(dims: Sequence[Expr], when: Expr, holds_vectors: bool = False) -> str:
+def size_text(dims: Sequence[Expr], when: Expr) -> str:
     """How many elements to allocate, as a Python expression."""
-    size = product([*dims, *[Symbol("LANES", Kind.INDEX)] * holds_vectors])
-    return python(size) + ("" if when is TRUE else f" if {python(when)} else 0")
+    return python(product(dims)) + ("" if when is TRUE else f" if {python(when)} else 0")
 
 
 class Stage(Protocol):

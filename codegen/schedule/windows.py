@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from ..ir.affine import affine
 from ..ir.build import ONE, ZERO, all_of, conjuncts, is_call, product, row_major, select, total
 from ..ir.kinds import Kind
-from ..ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, Symbol, Tensor, call, substitute, walk
+from ..ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, Symbol, Tensor, call, reads, substitute, walk
 from ..ir.program import Assign, Scatter, Statement
 from ..ir.simplify import simplify
-from .access import reduction_of
+from .access import domain, reduction_of
 from .code import Names
 
 _NOWHERE = -(2**60)  # an offset that stays negative when the other axes' are added
@@ -86,7 +86,14 @@ def by_phases(statement: Statement) -> Statement:
         changes[axis.source] = call("floordiv", padded, axis.stride) - step
         changes[axis.tap] = call("mod", padded, axis.stride) + step * axis.stride
         steps.append(step)
-        in_window.append(call("inside", changes[axis.tap], axis.tap.extent))
+        is_tap = call("inside", changes[axis.tap], axis.tap.extent)
+        if axis.position is statement.indices[-1]:
+            # The same tests in forms that need no division in each lane.
+            is_tap = call("or", call("eq", axis.tap.extent, axis.stride), is_tap)
+            changes[call("inside", axis.source, axis.size)] = call(
+                "inside", padded - step * axis.stride, axis.size * axis.stride
+            )
+        in_window.append(is_tap)
     body, where = _terms(reduction, axes, changes)
     return replace(statement, value=Reduce("sum", tuple(steps), body, all_of([*in_window, where])))
 
@@ -94,7 +101,7 @@ def by_phases(statement: Statement) -> Statement:
 def _leading(statement: Statement, axes: list[Axis]) -> tuple[tuple[Index, ...], list[Index]] | None:
     """If the window's axes are the statement's last: the indices before them, and one for each source."""
     leading = statement.indices[: -len(axes)]
-    sources = [Index(_name_after(axis), axis.size) for axis in axes]
+    sources = [_source_index(axis.size, axis.position) for axis in axes]
     is_last = statement.indices == (*leading, *(axis.position for axis in axes))
     return (leading, sources) if axes and leading and is_last and set(sources).isdisjoint(leading) else None
 
@@ -165,8 +172,40 @@ def as_scatter(statement: Statement, names: Names) -> list[Statement]:
     ]
 
 
-def _name_after(axis: Axis) -> str:
-    return axis.size.name.lower() if isinstance(axis.size, Symbol) else f"{axis.position.name}_source"
+def _source_index(size: Expr, position: Index) -> Index:
+    return Index(size.name.lower() if isinstance(size, Symbol) else f"{position.name}_source", size)
+
+
+def rows_first(statement: Statement, names: Names) -> list[Statement]:
+    """Reduces over a window's other axes before its last, so that most terms come from whole, plain rows."""
+    reduction = reduction_of(statement)
+    if not reduction or reduction.op not in ("sum", "max", "min") or len(reduction.indices) < 2:
+        return []
+    *others, tap = reduction.indices
+    sliding = {*statement.indices[-1:], tap}
+    guards = conjuncts(reduction.where)
+    edges = [g for g in guards if is_call(g, "inside") and set(g.children[0].free_indices) == sliding]
+    if len(edges) != 1 or len(sliding) != 2 or reads(edges[0]) or edges[0].children[1].free_indices:
+        return []
+    source, size = edges[0].children
+    if not (affine(source) or is_call(source, "exact_div")):
+        return []  # by phases, there is about one term to each result
+    column = _source_index(size, statement.indices[-1])
+    last = [guard for guard in guards if sliding.issuperset(guard.free_indices) and not reads(guard)]
+    body, where = (
+        substitute(part, {source: column})
+        for part in (reduction.body, all_of(guard for guard in guards if guard not in last))
+    )
+    if column in domain(statement) or not sliding.isdisjoint(walk(body, where)):
+        return []
+    indices = (*statement.indices[:-1], column)
+    name, dims = names.new(f"{statement.target.name}_rows"), tuple(index.extent for index in indices)
+    rows = Tensor(name, statement.target.kind, dims, Role.TEMPORARY)
+    across = Reduce(reduction.op, (tap,), Read(rows, (*indices[:-1], source)), all_of(last))
+    return [
+        Assign(rows, indices, Reduce(reduction.op, tuple(others), body, where), statement.when),
+        replace(statement, value=across),
+    ]
 
 
 def as_one_window(statement: Statement) -> tuple[Statement, list[Axis]] | None:

@@ -6,11 +6,13 @@ from opsmith import passes, spec
 from opsmith.render import cpu
 
 
-def stages(inputs, outputs, math, extra="", gradient=False):
+def stages(inputs, outputs, math, extra="", gradient=False, turned=False):
+    """Those for long rows, or with `turned` for short ones."""
     lines = "".join(f"  {line}\n" for line in math.split("; "))
     (op,) = spec.load_text(f"op: f\ninputs: {inputs}\noutputs: {outputs}\n{extra}\nmath: |\n{lines}")
     op = passes.gradient_op(op) if gradient else op
-    return cpu.explain(passes.lower(op.instances[0].program).main)
+    lines = cpu.explain(passes.lower(op.instances[0].program).main)
+    return [line.removeprefix("otherwise: ") for line in lines if ("suits_turning" in line) == turned]
 
 
 def tensors(**dims):

@@ -8,7 +8,7 @@ from functools import partial
 
 from ...ir.affine import affine, split
 from ...ir.build import ONE, ZERO, all_of
-from ...ir.nodes import TRUE, Call, Expr, Index, Read, call, reads, substitute
+from ...ir.nodes import TRUE, Call, Const, Expr, Index, Read, call, reads, substitute
 from ...ir.polynomial import Polynomial
 from ...ir.polynomial import Term as Monomial
 from ...ir.ranges import Facts, extremes
@@ -68,6 +68,7 @@ class _Solver:
     # Taken as facts while solving: what the gather assumes, and what holds whenever there are any terms.
     assumptions: list[Expr] = field(default_factory=list)
     has_terms: list[Expr] = field(default_factory=list)
+    remainders: list[Index] = field(default_factory=list)  # each runs over what a `//` has dropped
 
     def solve(self, expr: Expr, value: Expr, size: Expr) -> bool:
         """Restricts the term to where `expr == value`, peeling `expr` until an unknown index is bare."""
@@ -136,7 +137,8 @@ class _Solver:
                 known[call("divisible", a, b)] = TRUE
                 return a, value * b
             case Call("floordiv", (a, b)) if not b.free_indices and self._is_positive(b):
-                return a, value * b + self._new_index(b)
+                self.remainders.append(self._new_index(b))
+                return a, value * b + self.remainders[-1]
             case Call("mod", (a, b)) if not b.free_indices:
                 return self._unwrap(a, b, value, guards)
             case Call("add" | "sub" | "mul" | "neg"):
@@ -195,6 +197,8 @@ class _Solver:
             dividend = simplify((value - rest) * sign)
             if step is ONE:
                 return part, dividend
+            if any(i in self.remainders and not isinstance(i.extent, Const) for i in dividend.free_indices):
+                continue  # it would try every remainder to find the few that divide, as in resampling
             guards.append(call("divisible", dividend, step))
             return part, call("exact_div", dividend, step)
         return None

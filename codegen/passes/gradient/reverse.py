@@ -33,7 +33,7 @@ from ..statements import Names, indices_over, is_temporary, loop_indices, tensor
 from .inversion import Follows, invert
 from .rules import is_differentiable, reduction_slope, slopes
 from .saved import Values
-from .sums import Temporaries
+from .sums import Temporaries, is_selection
 from .terms import Term, add_up, as_one, merged, split_condition, sufficient_flags
 
 Test: TypeAlias = Callable[[Expr], bool]
@@ -153,6 +153,8 @@ class Reverse:
 
         def needs_a_table(condition: Expr) -> bool:
             """One that an operand can apply to itself is better left to the sum that needs it."""
+            if is_selection(condition):
+                return False  # the sums go straight to the one term that counts
             operands = reads(self._producers[total].value)
             return looks_at_total(condition) or not any(
                 {*condition.free_indices} <= {*read.free_indices} for read in operands

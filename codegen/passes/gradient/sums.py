@@ -68,7 +68,7 @@ class Temporaries:
     def _sum(
         self, stem: str, scope: tuple[Index, ...], over: tuple[Index, ...], term: Product, tests: Expr
     ) -> Expr:
-        if not is_contraction(*term.factors) or term.below:
+        if not is_contraction(*term.factors) or term.below or any(map(is_selection, conjuncts(tests))):
             return self.store(
                 f"{stem}_sum", scope, Reduce("sum", over, term.grouped(reciprocals=True), tests)
             )
@@ -103,6 +103,14 @@ class Temporaries:
 
 def is_guard(condition: Expr) -> bool:
     return is_call(condition, "inside", "divisible") and not reads(condition)
+
+
+def is_selection(condition: Expr) -> bool:
+    """Whether it holds for just one value of an index, as where a maximum was found."""
+    if not is_call(condition, "eq"):
+        return False
+    found, index = condition.children
+    return isinstance(index, Index) and index not in found.free_indices and bool(reads(found))
 
 
 def _stem(term: Product) -> str:

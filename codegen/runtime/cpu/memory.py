@@ -44,6 +44,7 @@ class Pointer:
     # Of an output: whether it is too large to stay in cache, so that writing around the cache saves a read.
     is_streamed: Vector | None = None
     slack: int = 0  # how many elements past its end may be read
+    lead: int = 0  # and before its start
 
     @property
     def stored(self) -> DType:
@@ -153,6 +154,14 @@ def store(
 
 
 @primitive
+def add_to(tensor: Pointer, offset: Operand, term: Any, lanes: Lanes | int = 1, stride: Operand = 1) -> None:
+    """Adds to elements, in the tensor's own precision if that is the greater."""
+    if tensor.dtype.kind == "f":
+        tensor = replace(tensor, real=np.promote_types(tensor.dtype, tensor.real))
+    store(tensor, offset, load(tensor, offset, lanes, stride) + term, lanes, stride)
+
+
+@primitive
 def clear(tensor: Pointer, offset: Operand, count: Operand) -> None:
     """Sets `count` elements to zero."""
     if tensor.dtype.kind == "c":
@@ -210,8 +219,8 @@ def _checked_load(tensor: Pointer, offset: Operand, width: int, stride: Operand)
     """Reads neighbouring elements into the unused lanes, except at the two ends of the tensor."""
     first = as_vector(offset, INT64)
     if isinstance(stride, int) and stride >= 0:
-        room = tensor.size + tensor.slack - stride * (width - 1)
-        safe = inside(first, where(room > 0, room, 0))
+        room = tensor.size + (tensor.lead + tensor.slack - stride * (width - 1))
+        safe = inside(first + tensor.lead, where(room > 0, room, 0))
     else:
         safe = inside(first, tensor.size) & inside(first + stride * (width - 1), tensor.size)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from ...ir.build import product
 from ...ir.nodes import Index, Role, Tensor
 from ...ir.program import Scatter, Statement
 from ..access import kept, reads_of, reduced, tensors_read, window_indices, written
@@ -15,7 +16,7 @@ from .nests import Nest, lane_index, nest_of
 from .prefetching import prefetches
 from .turned import turned_nest, write_turned
 from .turning import Turning
-from .vectors import Slice
+from .vectors import LANES, Slice
 
 
 @dataclass(frozen=True)
@@ -107,9 +108,9 @@ def fused_stage(
     for statement in statements:
         if statement.target.name in slices:
             part = slices[statement.target.name]
-            size = size_text(
-                [statement.target.dims[axis] for axis in part.axes], statement.when, part.holds_vectors
-            )
+            count = product(statement.target.dims[axis] for axis in part.axes)
+            count = count * LANES if part.holds_vectors else count + LANES if part.is_padded else count
+            size = size_text([count], statement.when)
             scratch[statement.target.name] = (
                 f"plan.scratch({context.dtypes.stored(statement.target)}, {size})"
             )
@@ -140,7 +141,9 @@ def _slice(maker: Statement, nest: Nest) -> Slice:
     common = [level[0] for level in zip(*paths, strict=False) if all(each is level[0] for each in level)]
     shared: list[Index] = [index for outer in common for index in outer.loops]
     axes = tuple(axis for axis, index in enumerate(written(maker).subscripts) if index not in shared)
-    return Slice(axes, any(outer.along in maker.indices for outer in common))
+    holds_vectors = any(outer.along in maker.indices for outer in common)
+    is_padded = len(axes) == 1 and not holds_vectors and any(outer.along for path in paths for outer in path)
+    return Slice(axes, holds_vectors, is_padded)
 
 
 def _outline(nest: Nest) -> str:

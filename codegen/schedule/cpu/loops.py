@@ -15,23 +15,19 @@ from ...ir.simplify import simplify
 from ..access import away_from_edges, guards_of, private_prefix, reads_of, reduced, reduction_of, written
 from ..python import python
 from ..stage import Context
-from .masks import Mask
 from .nests import Nest
 from .prefetching import Prefetch
-from .vectors import VectorBody
-
-_LANES = Symbol("LANES", Kind.INDEX)
+from .vectors import LANES, VectorBody
 
 
 class LoopWriter:
     """Writes one kernel's body. A target that is not `in_memory` lives in a register."""
 
     def __init__(self, context: Context) -> None:
-        self.body = VectorBody(context.with_tables)
+        self.body = VectorBody(context.statements)
         self.in_memory: set[str] = set()
         self.prefetches: Mapping[str, Sequence[Prefetch]] = {}
-        self._math = {statement.target.name: statement for statement in context.with_tables}
-        self.body.masks = {mask.test: mask for mask in map(Mask, context.tables)}
+        self._math = {statement.target.name: statement for statement in context.statements}
         self._dtypes = context.dtypes
         self._accumulators: dict[str, str] = {}
 
@@ -217,17 +213,16 @@ class LoopWriter:
             # One test at a time, so that LLVM knows the range of what later ones compute from.
             for guard in scalar:
                 stack.enter_context(body.block(f"if {body(guard)}:", guard.free_indices, [guard]))
-            old = body.let("old", body.load(element))
             term = body.code(statement.value)
             if len(scalar) < len(guards):
-                # Choosing between the sum and `old` would become a masked store, which is slow on AMD.
+                # Choosing between the new sum and the old would become a masked store, which is slow on AMD.
                 nothing = (
                     "-0.0"
                     if statement.target.role is Role.UPDATE and statement.value.kind is Kind.FLOAT
                     else "0"
                 )
                 term = apply("simd.where", body(self._remaining(statement.where)), term, nothing)
-            body.store(element, f"{old} + {term.within(Binding.PRODUCT)}")
+            body.store(element, term.text, "simd.add_to")
 
 
 def _reduce(statement: Statement) -> Reduce:
@@ -249,13 +244,18 @@ def _interior_tests(nest: Nest) -> dict[Expr, list[Expr]]:
     """For each window guard: its first position, its bound, and how far lanes and inner loops move it."""
     assert nest.along is not None
     inner = [index for around, _ in nest.leaves() for outer in around[1:] for index in outer.loops]
-    counts = {index: index.extent for index in inner} | {nest.along: _LANES}
+    counts = {index: index.extent for index in inner} | {nest.along: LANES}
     starts = dict.fromkeys(inner, ZERO) | {nest.along: VectorBody.first_lane(nest.along)}
     tests = {}
     edges = [guard for read in reads_of(nest.statements) for guard in guards_of(away_from_edges(read))]
     for guard in walk(*(expr for statement in nest.statements for expr in statement.exprs), *edges):
-        if is_call(guard, "inside") and (form := affine(guard.children[0])):
-            position, bound = guard.children
+        if not is_call(guard, "inside"):
+            continue
+        position, bound = guard.children
+        if is_call(position, "exact_div") and not position.children[1].free_indices:
+            position, divisor = position.children
+            bound = bound * call("maximum", divisor, 0)
+        if form := affine(position):
             reaches = [
                 product([counts[index] - 1, step]) for index, step in form.terms.items() if index in counts
             ]

@@ -10,17 +10,17 @@ from typing import NamedTuple
 from ...ir.affine import flat_offset, split
 from ...ir.build import select
 from ...ir.cost import cost
-from ...ir.kinds import Kind
 from ...ir.logic import either, reach
-from ...ir.nodes import FALSE, Const, Expr, Index, Read, Role, Symbol, call
+from ...ir.nodes import FALSE, Const, Expr, Index, Read, Role, call
 from ...ir.program import Statement
 from ...ir.simplify import simplify
 from ..access import reads_of
 from .nests import Nest
+from .vectors import LANES
 
 _STREAM_AHEAD = Const(512)  # elements: enough to cover the latency of memory
 _LONGEST_ROW = Const(16_384)  # fetching a longer one would push the present one out of cache
-_COLUMNS_AHEAD = 4 * Symbol("LANES", Kind.INDEX)
+_COLUMNS_AHEAD = 4 * LANES
 
 
 class Prefetch(NamedTuple):

@@ -26,10 +26,10 @@ from ..fusion import Group, fuse
 from ..python import python
 from ..rounding import rounded_once
 from ..stage import Context, Option, Schedule
+from ..windows import rows_first
 from .columns import column_stage, sum_beside
 from .contract import carve
 from .fused import fused_stage
-from .masks import with_masks
 from .nests import lane_index
 from .turning import across_rows, transposition
 from .variants import WIDE_WINDOW, Variant, variants
@@ -99,6 +99,7 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
             if first.target.role is Role.UPDATE
             else [*_steps(_zeros(first), context, variant), scatter]
         )
+    separated, separated_context = _separated(group, context)
     group = merge_axes(group)
     if is_column_reduction(first):
         return [[Option(column_stage(group, context))]]
@@ -110,16 +111,26 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
         return [[Option(turned[0].stage)]]
     if turning := transposition(group, context):
         return [[*turned, Option(fused_stage(group, context, turning=turning))]]
-    known, names = len(context.tables), Names(context.with_tables)
-    masked = [
-        with_masks(statement, lane_index(statement), context.tables, names) for statement in group.statements
-    ]
-    tables = [[Option(fused_stage(Group(t.indices, [t]), context))] for t in context.tables[known:]]
-    usual = Option(fused_stage(Group(group.loops, masked), context))
+    group, context = merge_axes(separated), separated_context
+    usual = Option(fused_stage(group, context))
     for statement in group.statements:
         if wide := _along_windows(group, context, statement):
-            return [*tables, [*turned, wide, usual]]
-    return [*tables, [*turned, usual]]
+            return [[*turned, wide, usual]]
+    return [[*turned, usual]]
+
+
+def _separated(group: Group, context: Context) -> tuple[Group, Context]:
+    """With its windows taken one axis at a time, if that can be done for all of them in the same pass."""
+    names = Names(context.statements)
+    parts = {s.target: rows_first(s, names) for s in group.statements if reduced(s)}
+
+    def separate(statements: Sequence[Statement]) -> list[Statement]:
+        return [new for old in statements for new in parts.get(old.target) or [old]]
+
+    groups = fuse(separate(group.statements), is_top=True)
+    if not parts or not all(parts.values()) or len(groups) > 1:
+        return group, context
+    return groups[0], Context(tuple(separate(context.statements)))
 
 
 def _may_be_wide(size: Expr) -> bool:

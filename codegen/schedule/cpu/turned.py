@@ -39,7 +39,9 @@ def write_turned(
         allocations = {}
         for tile in turning.tiles:
             name = tile.access.tensor.name
-            part = body.slices[name] = Slice(tile.axes, True, body.names.new(f"{name}_tile"), origin)
+            part = body.slices[name] = Slice(
+                tile.axes, True, name=body.names.new(f"{name}_tile"), origin=origin
+            )
             columns = _CHUNK if chunked else python(tile.size(tile.axes))
             allocations[part.name] = f"plan.tile({name}, {columns}, LANES)"
         stack.enter_context(body.unforked_loop(turning.along, *ranges[turning.along]))

@@ -11,18 +11,20 @@ from dataclasses import dataclass
 from ...ir.affine import split
 from ...ir.build import ONE, is_call, product, total
 from ...ir.kinds import Kind
-from ...ir.nodes import Expr, Index, Read, Role, Symbol, walk
+from ...ir.nodes import Expr, Index, Read, Role, Symbol, reads, walk
 from ...ir.printing import Binding
 from ...ir.program import Scatter, Statement
 from ..access import domain, kept, reads_of, reduced, window_indices, written
 from ..fusion import Group
 from ..python import python
+from ..selections import WideScatter
 from ..stage import Context
 from .nests import lane_index
 
 # The longest rows, in vectors, that gain more from being turned than the turning costs: of any nest, for
 # each time that a row's lanes would be merged, and for each tap of a window.
 _ANY_LENGTH, _MERGE_LENGTH, _TAP_LENGTH = 0.5, 2.5, 0.3
+_GATHER_LENGTH = 1024  # along the rows, lanes would be loaded or stored one by one
 _MOST_MERGES = 2  # further ones overlap
 
 
@@ -52,8 +54,8 @@ class Turning:
 def transposition(group: Group, context: Context) -> Turning | None:
     """If the data that the lanes would gather lies together along another of the group's loops."""
     along = _usual_lanes(group)
-    reads = [read for read in reads_of(group.statements) if along in read.free_indices]
-    last = max(reads, key=lambda read: len(read.free_indices)).subscripts[-1] if reads else None
+    moving = [read for read in reads_of(group.statements) if along in read.free_indices]
+    last = max(moving, key=lambda read: len(read.free_indices)).subscripts[-1] if moving else None
     if along not in group.loops or last not in group.loops or last is along:
         return None
     assert along is not None
@@ -82,6 +84,9 @@ def across_rows(group: Group, context: Context) -> tuple[Turning, str] | None:
 
 
 def _longest(group: Group, usual: Index) -> str:
+    accesses = [*reads_of(group.statements), *map(written, group.statements)]
+    if any(reads(s) and usual in s.free_indices for access in accesses for s in access.subscripts[-1:]):
+        return str(_GATHER_LENGTH)
     if taps := max(map(window_indices, group.statements), key=len):
         count = python(product(tap.extent for tap in taps), Binding.PRODUCT)
         # A scatter replaces loops that try every tap for every position.
@@ -103,28 +108,34 @@ def _turning(group: Group, context: Context, outer: tuple[Index, ...], along: In
     statements = group.statements
     made = {statement.target.name for statement in statements}
     writes = [written(s) for s in statements if context.is_needed_outside(s.target, statements)]
-    reads = [read for read in reads_of(statements) if along in read.free_indices]
+    moving = [read for read in reads_of(statements) if along in read.free_indices]
     scatters = [statement for statement in statements if isinstance(statement, Scatter)]
-    if any(along not in kept(scatter) for scatter in scatters) or any(
-        access.kind is Kind.COMPLEX or not _has_rows(access, along)
-        for access in (*reads, *map(written, scatters))
+    # A tile has only the op's own precision.
+    is_narrowed = any(isinstance(s, WideScatter) and written(s) in writes for s in scatters)
+    if (
+        is_narrowed
+        or any(along not in kept(scatter) for scatter in scatters)
+        or any(
+            access.kind is Kind.COMPLEX or not _has_rows(access, along)
+            for access in (*moving, *map(written, scatters))
+        )
     ):
         return None
     tiles: dict[str, Tile] = {}
-    for access in (*writes, *(read for read in reads if read.tensor.name not in made)):
+    for access in (*writes, *(read for read in moving if read.tensor.name not in made)):
         if along in access.subscripts[-1].free_indices:
             continue  # its lanes already lie together
         tile = _tile(access, outer, along, access in writes)
         first = tiles.setdefault(access.tensor.name, tile) if tile else None
         if not tile or not first or _place(tile) != _place(first):
             return None
-    direct = [a for a in (*reads, *writes) if along in a.subscripts[-1].free_indices]
+    direct = [a for a in (*moving, *writes) if along in a.subscripts[-1].free_indices]
     is_worthwhile = any(
         not t.is_written or t.access.tensor.role is not Role.TEMPORARY for t in tiles.values()
     )
     if not is_worthwhile or any(access.tensor.name in tiles for access in direct):
         return None
-    tiled = [access for access in (*reads, *writes) if access.tensor.name in tiles]
+    tiled = [access for access in (*moving, *writes) if access.tensor.name in tiles]
     held = {tuple(access.subscripts[axis] for axis in tiles[access.tensor.name].axes) for access in tiled}
     inner = tuple(index for index in group.loops if index not in (*outer, along))
     return Turning(

@@ -12,6 +12,7 @@ from ..axes import merge_axes, without_axis
 from ..code import Names
 from ..fusion import fuse
 from ..python import python
+from ..selections import by_selection
 from ..stage import Context
 from ..windows import as_one_window, as_scatter, by_phases, by_taps, transposed_axes
 from .contract import carve
@@ -36,6 +37,7 @@ class Variant:
 
 def variants(program: Program, groups: Collection[str]) -> list[Variant]:
     names = Names(program.statements)
+    program = replace(program, statements=tuple(map(by_selection, program.statements)))
     tapped = _by_taps(program)
     # With vectors along a transposed window most lanes idle: one scalar addition a source is less work.
     program = _replaced(program, {s.target: as_scatter(s, names) for s in _uncarved(program)})
@@ -112,7 +114,7 @@ def _by_taps(program: Program) -> Variant | None:
 def _without_copies(program: Program) -> Program:
     """A turned scatter sums in its tile and rounds on the way out, so it can be the output's own."""
     statements = list(program.statements)
-    for scatter in (statement for statement in program.statements if isinstance(statement, Scatter)):
+    for scatter in (statement for statement in program.statements if type(statement) is Scatter):
         match [statement for statement in statements if scatter.target in tensors_read([statement])]:
             case [Assign(output, indices, value) as copy] if value is Read(scatter.target, indices):
                 if output.role is Role.OUTPUT and output.kind is scatter.target.kind is Kind.FLOAT:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ...ir.affine import flat_offset, split
-from ...ir.build import ONE, ZERO, all_of, is_call, row_major
+from ...ir.build import ONE, ZERO, is_call, row_major
 from ...ir.cost import is_switch
 from ...ir.functions import FUNCTIONS, Result
 from ...ir.kinds import Kind
@@ -16,8 +16,8 @@ from ...ir.program import Statement
 from ...ir.simplify import simplify
 from ..access import away_from_edges, guards_of
 from ..code import Body
-from .masks import Mask
 
+LANES = Symbol("LANES", Kind.INDEX)
 _RENAMED = {"abs": "absolute", "pow": "power"}
 
 
@@ -27,6 +27,7 @@ class Slice:
 
     axes: tuple[int, ...]
     holds_vectors: bool  # whether one of those loops runs in vectors, so that each element is a vector
+    is_padded: bool = False  # whether a vector's room follows its one axis, so that no tail needs a mask
     name: str = ""  # of the scratch, if the tensor itself is in the kernel too
     origin: Expr = ZERO  # the offset of its first element
 
@@ -38,7 +39,6 @@ class VectorBody(Body):
         self.constants: dict[str, str] = {}  # further parameters, with what the schedule passes for each
         self.gathered: dict[str, None] = {}  # those whose lanes are loaded one by one
         self.along: Index | None = None
-        self.masks: dict[Expr, Mask] = {}  # by their tests
         self.slices: dict[str, Slice] = {}
         self.lanes, self.whole = self.names.new("lanes"), self.names.new("whole")
         self._interior: Sequence[Expr] = ()
@@ -101,14 +101,10 @@ class VectorBody(Body):
     def is_skipped_when_whole(self, guard: Expr) -> bool:
         return guard in self._interior
 
-    def store(self, element: Read, value: str) -> None:
+    def store(self, element: Read, value: str, function: str = "simd.store") -> None:
         array = self._array(element)
         offset, *rest = self._place(element) or []
-        self.emit(apply("simd.store", array, offset, value, *rest).text)
-
-    def load(self, element: Read) -> str:
-        """The element that is about to be stored, which is known to be inside."""
-        return apply("simd.load", self._array(element), *self._place(element) or []).text
+        self.emit(apply(function, array, offset, value, *rest).text)
 
     def clear(self, first: Read, count: Expr) -> None:
         text = self.in_lanes if self._holds_vectors(first) else self
@@ -142,19 +138,6 @@ class VectorBody(Body):
     def call(self, node: Call) -> Code:
         if node in self.facts:
             return Code("True")
-        if mask := self.masks.get(node):
-            if mask.table.indices[-1] is not self.along:  # the nest runs its lanes another way
-                return self.code(all_of(mask.guards))
-            table = Read(mask.table.target, mask.table.indices)
-            self.tensors[table.tensor.name] = None
-            # A temporary may be read a vector past its end.
-            first, *_ = self._place(table) or []
-            holds = infix(apply("simd.load", table.tensor.name, first, "LANES"), "<", Code("0"))
-            return (
-                infix(Code(self.whole), "|", holds)
-                if all(map(self.is_skipped_when_whole, mask.guards))
-                else holds
-            )
         if node.function in ("inside", "divisible"):
             guard = self._guard(node)
             is_skipped = self.is_skipped_when_whole(node) and self.is_vector(node)
@@ -196,7 +179,9 @@ class VectorBody(Body):
         if is_switch(position):
             flag, *arms = position.children
             return apply("simd.where", self(flag), *map(self._as_stored, arms))
-        return self._load(position) if isinstance(position, Read) else self.code(position.children[0])
+        if isinstance(position, Read):
+            return self.code(position) if self.is_defined(position) else self._load(position)
+        return self.code(position.children[0])
 
     def _real(self, code: Code) -> Code:
         return apply("simd.cast", code, self.constant("REAL", "plan.real"))
@@ -256,6 +241,8 @@ class VectorBody(Body):
             return None if self.is_vector(offset) else [self.in_lanes(offset), "LANES"]
         if not self.is_vector(offset):
             return [self(offset)]
+        if offset is self.along and (part := self.slices.get(element.tensor.name)) and part.is_padded:
+            return [self(self.first_lane(offset)), "LANES"]
         even = self._progression(offset)
         return even and [self(even[0]), self.lanes, *([] if even[1] is ONE else [self(even[1])])]
 
