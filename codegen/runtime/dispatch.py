@@ -198,6 +198,8 @@ class Dispatcher:
         if opened.adapter is NUMPY:
             is_direct = all(array is view for array, view in pairs)
             return (plan.run, *plan.allocators[:count]) if is_direct else ()
+        if own := getattr(opened.adapter, "shortcut", None):
+            return own(plan, arrays, values[:count])  # type: ignore[no-any-return]
         written = [
             (slot, arrays[index])
             for slot, index in enumerate(self.arguments.written, self.arguments.input_count)
@@ -209,7 +211,7 @@ class Dispatcher:
             return ()
         slots = [slot for slot, array in written if array is not None]
         shortcut = frameworks.bridge("pytorch.tensors").shortcut
-        return shortcut(opened.adapter, plan, values[:count], slots, len(self.reals))  # type: ignore[no-any-return]
+        return shortcut(opened.adapter, plan, values[:count], slots)  # type: ignore[no-any-return]
 
     def _execute(
         self, plan: Plan | CustomKernel, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any]

@@ -158,6 +158,14 @@ def _tensor(key: _Key, tag: int, value: ir.Value) -> ir.Value:
     return used
 
 
+def _outlined(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    outline = emit.call("PyObject_CallOneArg", I64, [_entry(key, _Table.OUTLINE), value])
+    _refuse_if("==", outline, 0)
+    used = emit.call("describe", I64, [key.table, key.words, _constant(key, tag, value), outline])
+    emit.call("Py_DecRef", VOID, [outline])
+    return used
+
+
 def _sequence(api: str, key: _Key, tag: int, value: ir.Value) -> ir.Value:
     count = emit.call(f"{api}_Size", I64, [value])
     key = key._replace(used=_begin(key, tag, count, I64(0)))
@@ -190,12 +198,13 @@ _DESCRIBERS: dict[type, Callable[[_Key, int, ir.Value], ir.Value]] = {
 class _Table:
     """What follows the types of `_DESCRIBERS` in `_table`, which holds addresses."""
 
-    SIZE = len(_DESCRIBERS) + 8
-    NONE, TRUE, TENSOR, PARAMETER, MODE, REQUIRES_GRAD, IS_NEG, READ_TENSOR = range(len(_DESCRIBERS), SIZE)
+    SIZE = len(_DESCRIBERS) + 10
+    NONE, TRUE, OUTLINED, OUTLINE = range(len(_DESCRIBERS), SIZE - 6)
+    TENSOR, PARAMETER, MODE, REQUIRES_GRAD, IS_NEG, READ_TENSOR = range(SIZE - 6, SIZE)
 
 
 _table = np.zeros(_Table.SIZE, np.int64)
-_table[: _Table.TENSOR] = [*map(id, _DESCRIBERS), id(None), id(True)]
+_table[: _Table.OUTLINED] = [*map(id, _DESCRIBERS), id(None), id(True)]
 
 
 def _define(name: str, arity: int, body: Callable[..., ir.Value]) -> None:
@@ -213,6 +222,8 @@ def _describe(table: ir.Value, words: ir.Value, used: ir.Value, value: ir.Value)
     is_either = [build.icmp_signed("==", kind, _entry(key, tag)) for tag in (_Table.TENSOR, _Table.PARAMETER)]
     with build.if_then(build.or_(*is_either)):
         build.ret(_tensor(key, _Table.TENSOR, value))
+    with build.if_then(build.icmp_signed("==", kind, _entry(key, _Table.OUTLINED))):
+        build.ret(_outlined(key, _Table.OUTLINED, value))
     return _REFUSED
 
 
@@ -244,6 +255,12 @@ def _compile() -> Callable[..., bytes | None]:
 
 
 key_of = _compile()
+
+
+def accept_outlined(kind: type, outline: Callable[[Any], tuple[Any, ...]]) -> None:
+    """Gives keys to one more kind of array, CuPy's. `outline` tells in integers what a plan depends on."""
+    immortalise((kind, outline))
+    _table[_Table.OUTLINE], _table[_Table.OUTLINED] = id(outline), id(kind)
 
 
 def accept_tensors(tensor: Any, parameter: type, mode: Callable[[], bool | None], read_tensor: int) -> None:

@@ -1,6 +1,8 @@
 """The host's side of a launch, with stand-ins for the GPU: PyTorch's adapter, shortcuts and the driver."""
 
 import ctypes
+import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import cuda_targets  # noqa: F401  # skips these tests without numba-cuda
@@ -9,7 +11,7 @@ import pytest
 
 from opsmith import ops
 from opsmith.ops._runtime import arrays
-from opsmith.ops._runtime.cuda import TorchAdapter, driver, executable, simulator
+from opsmith.ops._runtime.cuda import CuPyAdapter, TorchAdapter, driver, executable, simulator
 from opsmith.testing import cuda
 
 
@@ -75,6 +77,37 @@ def test_a_shortcut_returns_what_wrt_asks_for(torch):
         torch.testing.assert_close(ops.batch_norm_training_grad(dy, x, scale, scale).doffset, dy.sum((0, 2)))
         (doffset,) = ops.batch_norm_training_grad(dy, x, scale, scale, wrt=("offset",))
         torch.testing.assert_close(doffset, dy.sum((0, 2)))
+
+
+class CuPyArray:
+    """As much of one as the adapter uses, in host memory."""
+
+    __module__, __cuda_array_interface__, device = "cupy", {}, SimpleNamespace(id=0)
+
+    def __init__(self, host):
+        self.host, self.shape, self.strides, self.dtype = host, host.shape, host.strides, host.dtype
+        self.data = SimpleNamespace(ptr=host.ctypes.data)
+
+    def transpose(self, axes):
+        return CuPyArray(self.host.transpose(axes))
+
+
+def test_repeated_calls_on_cupy_arrays_take_a_shortcut(monkeypatch):
+    cupy = mock.Mock(ndarray=CuPyArray, empty=lambda *form: CuPyArray(np.empty(*form)))
+    cupy.cuda.runtime.getDevice.return_value = cupy.cuda.get_current_stream.return_value.ptr = 0
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    adapter = CuPyAdapter(simulator.SimulatedGpu(), 0)
+    monkeypatch.setitem(arrays._finders, CuPyArray, lambda array: adapter)
+    dispatcher = ops.avg_pool1d.__globals__["_op"]
+    for turn in range(2):
+        x = np.arange(48.0).reshape(2, 4, 6) + turn
+        for view in x, x.astype(np.float32), x.swapaxes(1, 2), x[::-1]:
+            expected = (view[..., ::2] + view[..., 1::2]) / 2
+            out = CuPyArray(np.empty_like(expected))
+            assert ops.avg_pool1d(CuPyArray(view), window=2, out=out) is out
+            for y in out, ops.avg_pool1d(CuPyArray(view), window=2):
+                np.testing.assert_array_equal(y.host, expected)
+        monkeypatch.setattr(dispatcher, "call", None)
 
 
 def test_the_driver_finds_each_parameter_where_its_table_points(monkeypatch):

@@ -6,7 +6,8 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -134,6 +135,7 @@ class Gpu:
             shape = *launch.grid, 1, launch.specialisation.threads, 1, 1, launch.shared_bytes
             calls.append(((function, *shape), table.ctypes.data))
         lock, context = threading.Lock(), int(self._context)
+        put_addresses = partial(Struct(f"{len(arrays)}Q").pack_into, address_cells, 0)
         launch_kernel, current_context = cu.cuLaunchKernel, cu.cuCtxGetCurrent
 
         def start(
@@ -143,7 +145,9 @@ class Gpu:
                 with self._current():
                     return start(addresses, values, stream)
             with lock:
-                address_cells[:], real_cells[:] = addresses, values
+                put_addresses(*addresses)
+                if values:
+                    real_cells[:] = values
                 for configuration, table in calls:
                     outcome = launch_kernel(*configuration, stream, table, 0)
                     if outcome[0]:

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from ..arrays import Outlined
-from ..device import Adapter
 from ..dtypes import dtype_named, name_of
 from ..plans import Plan
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 # What Inductor's own code allocates with. It takes a third of the time of `torch.empty`.
 _empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
+_empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 
 
 def is_tensor(value: object) -> bool:
@@ -56,11 +56,11 @@ def _outline(tensor: Any) -> Outlined:
 
 
 def shortcut(
-    adapter: Adapter, plan: Plan, outputs: Sequence[Any], written: Sequence[int], real_count: int
+    adapter: Any, plan: Plan, outputs: Sequence[Any], written: Sequence[int]
 ) -> tuple[Callable[..., Any], ...]:
     """A plan's `run` and allocators for tensors. `written` are the slots of the caller's that it writes."""
     assert plan.run is not None
-    run = plan.run if adapter.device == "cpu" else _on_device(adapter, plan.run, real_count)
+    run = plan.run if adapter.device == "cpu" else adapter.on_own_arrays(plan.run)
 
     def run_and_note(*arguments: Any) -> bool:
         if is_done := run(*arguments):
@@ -70,23 +70,16 @@ def shortcut(
     return (run_and_note if written else run, *map(_allocator, outputs))
 
 
-def _on_device(adapter: Adapter, run: Any, real_count: int) -> Callable[..., bool]:
-    def at_addresses(*arguments: Any) -> bool:
-        count = len(arguments) - real_count
-        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in arguments[:count]]
-        return run.at(addresses, arguments[count:])  # type: ignore[no-any-return]
-
-    def through_views(*arguments: Any) -> bool:
-        return run(*[adapter.open(a, False) if is_tensor(a) else a for a in arguments])  # type: ignore[no-any-return]
-
-    return at_addresses if hasattr(run, "at") else through_views
+def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, place: str) -> Callable[[], Any]:
+    if place == "cpu" and _empty_on_cpu:
+        return partial(_empty_on_cpu, shape, strides, dtype)
+    if place == "cuda:0" and _empty_on_current_gpu and torch.cuda.device_count() == 1:
+        return partial(_empty_on_current_gpu, shape, strides, dtype)
+    # An empty tensor of the right kind spares each call the parsing of a dtype and a device.
+    return partial(torch.empty(0, dtype=dtype, device=place).new_empty_strided, shape, strides)
 
 
 def _allocator(like: Any) -> Callable[[], Any]:
     if not is_tensor(like):
         return NoneType
-    shape, strides = tuple(like.shape), like.stride()
-    if like.is_cpu and _empty_on_cpu:
-        return partial(_empty_on_cpu, shape, strides, like.dtype)
-    # An empty tensor of the right kind spares each call the parsing of a dtype and a device.
-    return partial(like.detach().new_empty(0).new_empty_strided, shape, strides)
+    return allocator(tuple(like.shape), like.stride(), like.dtype, str(like.device))
