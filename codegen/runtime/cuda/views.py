@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import Any
 
 from .machine import DType
@@ -27,8 +28,8 @@ class View:
         self.is_settled = False  # if so it is written and will never change, so any stream may read it
 
     def transpose(self, axes: tuple[int, ...], /) -> View:
-        shape, strides, origins = (
-            tuple(values[axis] for axis in axes)
-            for values in (self.shape, self.strides, self.axes or range(len(axes)))
-        )
+        if len(axes) < 2:
+            return self
+        pick = itemgetter(*axes)
+        shape, strides, origins = pick(self.shape), pick(self.strides), pick(self.axes) if self.axes else axes
         return View(self.owner, self.address, shape, strides, self.dtype, self.stream, origins)

@@ -1,16 +1,18 @@
 """A bound on a kernel's index arithmetic, by which its plan decides between 32 and 64 bits."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from ...ir.build import ONE, is_call, product, total
 from ...ir.kinds import Kind
-from ...ir.nodes import Call, Const, Expr, Index, Read, Reduce, Role, Symbol, walk
+from ...ir.nodes import Call, Const, Expr, Index, Read, Reduce, Role, Symbol, walk, written_sizes
 from ...ir.program import Statement
 from ..access import domain, reads_of, written
 from ..python import python
 
 _RING = ("add", "sub", "mul", "neg")
 _UNBOUNDED = Const(2**63)
+_LONGEST = 200  # nodes in a bound
 
 
 def reach_of(statements: Sequence[Statement], program: Sequence[Statement]) -> str:
@@ -19,7 +21,12 @@ def reach_of(statements: Sequence[Statement], program: Sequence[Statement]) -> s
     sizes = {index.extent for statement in statements for index in domain(statement)}
     sizes |= {dim for read in reads_of(statements) for dim in read.tensor.dims}
 
+    @cache
     def bound(node: Expr) -> Expr:
+        found = rule(node)
+        return found if written_sizes(found)[found] <= _LONGEST else _UNBOUNDED
+
+    def rule(node: Expr) -> Expr:
         match node:
             case Const(value):
                 return Const(abs(int(value)))
@@ -53,5 +60,8 @@ def reach_of(statements: Sequence[Statement], program: Sequence[Statement]) -> s
     roots = [expr for statement in statements for expr in (*statement.exprs, written(statement))]
     operands = (child for node in walk(*roots) if not is_call(node, *_RING) for child in node.children)
     computed = [n for n in (*roots, *operands) if n.kind is Kind.INDEX and is_call(n, *_RING, "pow", "where")]
+    for node in walk(*computed):  # from the leaves up, so that no recursion is deep
+        if node.kind is Kind.INDEX:
+            bound(node)
     bounds = list(dict.fromkeys(python(bound(node)) for node in computed))
     return f"max({', '.join(bounds)})" if len(bounds) > 1 else "".join(bounds)

@@ -9,7 +9,7 @@ from ...ir.build import product
 from ...ir.cost import cost
 from ...ir.nodes import TRUE, Reduce, Role
 from ...ir.program import Assign, Program, Scatter, Statement
-from ..access import domain, is_read_once_per_element, main_access, reduced, tensors_read
+from ..access import domain, is_read_once_per_element, main_access, reads_of, reduced, tensors_read
 from ..dtypes import DTypes
 from ..python import python
 from ..stage import Context, Option, Schedule, Stage
@@ -81,7 +81,10 @@ def _is_better_recomputed(maker: Statement, sweep: Sweep, context: Context) -> b
         return not sweep.reduced and context.is_needed_outside(target, sweep.statements)
     readers = [statement for statement in context.statements if target in tensors_read([statement])]
     is_alone = all(s.target.role is Role.TEMPORARY and not reduced(s) for s in sweep.statements)
-    return is_alone and cost(maker.value) <= _CHEAPER_THAN_A_LAUNCH and all(map(_streams, readers))
+    # Read at several places, as in a stencil, a chain of maps would multiply its work at each link.
+    is_read_once = all(sum(read.tensor is target for read in reads_of([reader])) == 1 for reader in readers)
+    is_cheap = cost(maker.value) <= _CHEAPER_THAN_A_LAUNCH
+    return is_alone and is_read_once and is_cheap and all(map(_streams, readers))
 
 
 def _streams(statement: Statement) -> bool:
