@@ -54,15 +54,12 @@ def _check(bounds: list[Bound], program: Program, normalize: Callable[[Program],
         search,
         violated,
         example,
-        bound.tensor,
-        bound.axis,
         bound.tensor.dims[bound.axis],
         bound.text,
         index_tensors=tuple(inputs) if from_elements else (),
         divisor=limit if guard.function == "divisible" else None,
         safe_if=simplify(any_of([negation(_known_early(happens)), _always_inside(guard, program)])),
         per_call=bool(inputs) or floats,
-        source=bound.source,
     )
 
 

@@ -1,9 +1,9 @@
 """What lowering gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ..ir.nodes import FALSE, Expr, Tensor
-from ..ir.program import Program, Source
+from ..ir.program import Program
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,7 @@ class Check:
     program: Program
     violated: Tensor  # nonzero if the subscript is ever outside
     subscript: Tensor  # then, one such value; for an inexact division, the dividend
-    tensor: Tensor  # what the subscript reads or writes
-    axis: int  # a position in `tensor.dims`
-    size: Expr  # of that axis
+    size: Expr  # of the axis
     text: str  # the access, as spec math
     # The inputs whose elements decide it, the one that the subscript comes from first. With any, a violation
     # is an IndexError; with none, a ValueError.
@@ -28,7 +26,6 @@ class Check:
     safe_if: Expr = FALSE
     # Whether it depends on elements or on float attributes, which a plan does not fix.
     per_call: bool = False
-    source: Source | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

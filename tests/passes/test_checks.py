@@ -15,7 +15,7 @@ TABLE = np.arange(6.0).reshape(3, 2)
 def test_a_check_loops_over_only_the_indices_involved():
     (check,) = lowered(tiny(LOOKUP, "y[n, d] = table[ids[n], d]")).checks
     assert lines(check.program)[0] == "violated_sum = sum(1, where=D > 0 and not 0 <= int(ids[n]) < V)"
-    assert (check.tensor.name, check.axis, [t.name for t in check.index_tensors]) == ("table", 0, ["ids"])
+    assert (check.size.name, [t.name for t in check.index_tensors]) == ("V", ["ids"])
     assert check.per_call
 
 
