@@ -118,6 +118,7 @@ class GeometrySampler:
             "one": lambda attempt: some(len(dimensions) - attempt // 8 % (len(dimensions) + 1), (1,)),
             "empty": lambda attempt: some(1, (0,)),
             "odd": lambda attempt: some(len(dimensions), (3, 5, 7, 11, 13)[: 2 + attempt % 4]),
+            "any": lambda attempt: {name: int(rng.choice((20, 80)) ** rng.random()) for name in dimensions},
             "vector": lambda attempt: some(1, AROUND_VECTORS),
             "vectors": lambda attempt: some(3 - attempt % 2, AROUND_VECTORS),
         }

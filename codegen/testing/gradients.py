@@ -122,9 +122,12 @@ def _check_directions(gradient: GradientOp, call: Call, numbers: np.random.Gener
     call = call.with_inputs(
         {n: _on_grid(x * numbers.uniform(0.99, 1.01, x.shape)) for n, x in floats.items()}
     )
-    outputs = {name: result.value for name, result in call.expected().items()}
-    y = outputs[call.op.outputs[0].name]
-    dy = np.where(np.isfinite(y), numbers.standard_normal(y.shape), 0)
+    expected = call.expected()
+    outputs = {name: result.value for name, result in expected.items()}
+    y, doubt = expected[call.op.outputs[0].name]
+    # An element has no bound where rounding could change a subscript, as in `x[int(o * 0.5)]`.
+    is_known = np.isfinite(y) & (doubt is None or np.isfinite(doubt))
+    dy = np.where(is_known, numbers.standard_normal(y.shape), 0)
 
     names = output_names(gradient, call)
     directions = {name: _on_grid(numbers.standard_normal(call.inputs[name].shape)) for name in names}

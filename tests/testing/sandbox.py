@@ -22,6 +22,7 @@ from opsmith.project_files import Folder
 from opsmith.render import package
 from opsmith.spec import load_text
 from opsmith.testing import cuda, forward, gradients
+from opsmith.testing.reference import instances
 from opsmith.testing.refusals import check_refusals
 from opsmith.testing.runner import Runner
 from opsmith.testing.sampling import Sampler
@@ -29,7 +30,7 @@ from opsmith.testing.target import CPU
 from opsmith.testing.variants import variants
 
 _PACKAGE = "fuzzed_ops"
-_CALLS = 12
+_CALLS, _ANY_CALLS = 11, 4  # at the sizes that generated tests take, and at any
 _POINTS, _SIMULATED_POINTS, _LARGE_POINTS = 250_000, 20_000, 20_000_000  # the most terms of a statement
 _SPECS_PER_PROCESS = 100  # a process keeps every kernel that it has loaded
 _PATIENCE = 900  # seconds, after which a spec counts as hung
@@ -89,11 +90,14 @@ class _Worker:
         ops = importlib.import_module(_PACKAGE)
         self.inspector = self.inspector or Inspector(_PACKAGE)
         runners = [Runner(getattr(ops, function.name), function, CPU) for function in functions]
-        return ops, Sampler(op, chosen_variant(op, text, next(iter(op.devices)))), *runners
+        variant = chosen_variant(op, text, next(iter(op.devices)))
+        # Integers have no gradient.
+        return ops, Sampler(op, variant), *(r for r in runners if instances(r.op, variant.dtypes, None))
 
     def many_calls(self, text):
         _, sampler, runner, *backward = self.load(text)
         samples = list(sampler.samples(_CALLS, _POINTS))
+        samples += filter(None, (sampler.sample("any", "normal", _POINTS) for _ in range(_ANY_CALLS)))
         for sample in samples:
             self.note(sample.call)
             self.check_fenced(runner, sample.call, forward.check_plain(runner, sample))

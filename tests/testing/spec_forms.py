@@ -55,7 +55,7 @@ INSIDE = [
     "({i} - shift) % {N}",
     "minimum({i} + 1, {N} - 1)",
     "maximum({i} - {j}, 0)",
-    "int({i} * 0.5)",
+    "int({i} * 0.37)",
 ]
 ANYWHERE = [
     "{i} + 1",
@@ -72,6 +72,10 @@ ANYWHERE = [
     "2 * {i} + {j} - 1",
     "({i} + {j}) / 2",
     "{i} * {j}",
+    "{i} // shift",
+    "({i} + {j}) % shift",
+    "{i} + {N} // shift",
+    "{i} * (2 % shift)",
 ]
 # The same, with a window's index {r}.
 WINDOWED = [

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from opsmith.testing import Suite, Variant
 from opsmith.testing.packages import import_package
 
 SPECS = """\
@@ -25,6 +26,25 @@ outputs: {y: "float32[]"}
 math: |
   low = min((exp(sin(like[b])) if flag else x[n]) * (n + b))
   y = low * low
+grad: {wrt: [x]}
+---
+op: repeated_lookup
+inputs: {table: "float32[V]", ids: "int64[N]", w: "float32[K]"}
+outputs: {y: "float32[N]"}
+math: y[n] = sum(table[ids[n]] * w[k])
+grad: {wrt: [table]}
+---
+op: wrapped
+inputs: {x: "float32[N]"}
+attrs: {period: int}
+outputs: {y: "float32[N]"}
+math: y[n] = x[n % period]
+grad: {wrt: [x]}
+---
+op: halved_index
+inputs: {x: "float32[N]"}
+outputs: {y: "float32[N]"}
+math: y[n] = x[int(n * 0.5)] ** 2
 grad: {wrt: [x]}
 """
 
@@ -54,3 +74,20 @@ def test_an_arm_that_flags_rule_out_needs_no_temporary(ops):
     x, like = np.float32([5, -2]), np.zeros(2, np.float32)
     assert_array_equal(ops.dead_arm_grad(np.float32(1), x, like, flag=False), [0, -16])
     assert_array_equal(ops.dead_arm_grad(np.float32(1), x, like, flag=True), [0, 0])
+
+
+def test_a_long_sum_that_ends_in_a_scatter_is_blocked(ops):
+    one, w = np.ones(1, np.float32), np.full(1 << 20, 0.1, np.float32)
+    assert ops.repeated_lookup_grad(one, one, np.int64([0]), w)[0] == pytest.approx(0.1 * w.size, rel=1e-6)
+
+
+def test_a_subscript_that_rounding_could_change_is_not_taken_for_a_kink(generate):
+    project = generate(SPECS)
+    for seed in range(5):
+        Suite("halved_index", project.specs, project.out).check_derivation(Variant(seed=seed))
+
+
+def test_a_gradient_takes_the_zero_divisor_that_its_op_takes(ops):
+    x = np.float32([5, 6, 7])
+    assert_array_equal(ops.wrapped(x, period=0), [5, 5, 5])
+    assert_array_equal(ops.wrapped_grad(x, x, period=0), [18, 0, 0])

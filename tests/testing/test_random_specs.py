@@ -41,7 +41,8 @@ def check_normal_form(call):
     infinite = has_sums(call.op) and any(np.isinf(array).any() for array in call.inputs.values())
     for operand in (*binding.instance.outputs, *binding.instance.updates):
         bound = expected[operand.name]
-        got = results[operand.tensor.name].reshape(bound.value.shape).astype(call.dtypes[operand.name])
+        with np.errstate(over="ignore"):
+            got = results[operand.tensor.name].reshape(bound.value.shape).astype(call.dtypes[operand.name])
         assert not mismatches(got, bound, infinities_as_nan=infinite).any(), f"`{operand.name}` of {call}"
 
 

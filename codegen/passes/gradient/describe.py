@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from ...ir.build import all_of, conjuncts, is_call
-from ...ir.nodes import Call, Expr, Read, Reduce, call, reads, rewrite, substitute, walk
-from ...ir.printing import format_statement
+from ...ir.nodes import Call, Expr, Index, Read, Reduce, call, reads, rewrite, substitute, walk
+from ...ir.printing import Printer, format_statement
 from ...ir.program import Program, Statement
-from ...spec.model import Instance
+from ...spec.model import Define, Instance
 from ..hoisting import hoist_repeated, part_name
 from ..inlining import inline_copies
 from ..products import group_factors
@@ -18,6 +18,7 @@ from ..statements import (
     element,
     is_map,
     is_temporary,
+    loop_indices,
     temporary,
     tensors_read,
     transform,
@@ -28,15 +29,29 @@ from ..tidy import merge_temporaries, order_statements
 _WORTH_A_NAME = 3
 
 
-def describe(instance: Instance) -> str:
+def describe(instance: Instance, forward: Instance) -> str:
     """Its statements, with guards left implicit as a spec would leave them."""
     program = instance.program
     for step in (inline_copies, group_factors, hoist_repeated, merge_temporaries, order_statements):
         program = step(program)
     names = Names(program)
     statements = [transform(s, partial(rewrite, rule=_implicit)) for s in _without_copies(program)]
-    lines = [format_statement(line) for statement in statements for line in _with_names(statement, names)]
-    return "\n".join(lines) + "\n"
+    declared = {node.extent for node in walk(*forward.program.exprs) if isinstance(node, Index)}
+    declared |= {dim for operand in (*forward.inputs, *forward.outputs) for dim in operand.tensor.dims}
+    named: dict[Expr, Expr] = {}
+    lines = [line for statement in statements for line in _with_names(statement, names, named)]
+    return "".join(f"{format_statement(line)}{_ranges(line, instance, declared)}\n" for line in lines)
+
+
+def _ranges(statement: Statement, instance: Instance, declared: set[Expr]) -> str:
+    """A comment with the range of each summed index that runs over none of the `declared` sizes."""
+    sizes: dict[Expr, Expr] = {s.symbol: s.value for s in instance.steps if isinstance(s, Define)}
+    notes = [
+        f"0 <= {index.name} < {Printer()(sizes.get(index.extent, index.extent))}"
+        for index in loop_indices(statement)[len(statement.indices) :]
+        if index.extent not in declared
+    ]
+    return f"  # {', '.join(notes)}" if notes else ""
 
 
 def _without_copies(program: Program) -> list[Statement]:
@@ -74,12 +89,15 @@ def _implicit(node: Expr) -> Expr | None:
     return None
 
 
-def _with_names(statement: Statement, names: Names) -> Iterator[Statement]:
+def _with_names(statement: Statement, names: Names, named: dict[Expr, Expr]) -> Iterator[Statement]:
+    """The statement, after a line for each value that it repeats. `named` has those of earlier lines."""
+    statement = transform(statement, partial(substitute, replacements=named))
     while value := _repeated(statement):
         widest = max((read.free_indices for read in reads(value)), key=len)
         indices = list(dict.fromkeys(widest + value.free_indices))
         part = temporary(part_name(names, statement, value), indices, value, statement.source)
-        yield from _with_names(part, names)
+        yield from _with_names(part, names, named)
+        named[value] = element(part)
         statement = transform(statement, partial(substitute, replacements={value: element(part)}))
     yield statement
 

@@ -7,10 +7,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ...errors import SpecError, refusal
-from ...ir.build import ZERO, is_call
+from ...ir.build import ZERO, is_call, select
 from ...ir.kinds import Kind
 from ...ir.logic import either
-from ...ir.nodes import FALSE, TRUE, Call, Expr, Index, Reduce, Role, Symbol, Tensor, call, substitute, walk
+from ...ir.nodes import (
+    FALSE,
+    TRUE,
+    Call,
+    Const,
+    Expr,
+    Index,
+    Reduce,
+    Role,
+    Symbol,
+    Tensor,
+    call,
+    rewrite,
+    substitute,
+    walk,
+)
 from ...ir.program import Assign, Program, Source, Statement
 from ...ir.ranges import Facts
 from ...ir.simplify import simplify
@@ -52,7 +67,7 @@ def gradient_op(op: Op) -> GradientOp:
         name=f"{op.name}_grad",
         doc=f"The gradient of `{op.name}`'s `{op.outputs[0].name}` with respect to {listed}.",
         source=grad.source,
-        math=describe(instances[0]),
+        math=describe(instances[0], real.instances[0]),
         dtypes=real.dtypes,
         devices=real.devices,
         inputs=(replace(op.outputs[0], name=signature.seed), *op.inputs, *saved),
@@ -185,9 +200,19 @@ def _instance(forward: Instance, signature: _Signature) -> Instance:
         inputs=(seed, *forward.inputs, *saved),
         outputs=tuple(results),
         updates=(),
-        steps=(*forward.steps, *(Define(symbol, value) for value, symbol in defined.items())),
+        steps=(
+            *forward.steps,
+            *(Define(symbol, rewrite(value, _total)) for value, symbol in defined.items()),
+        ),
         program=derived,
     )
+
+
+def _total(node: Expr) -> Expr | None:
+    """In the math a division by zero gives zero, but in a shape statement it would be an error."""
+    if is_call(node, "floordiv", "mod") and not isinstance(divisor := node.children[1], Const):
+        return select(call("ne", divisor, 0), node, 0)
+    return None
 
 
 def _with_named_extents(statement: Statement, define: Callable[[str, Expr], Expr]) -> Statement:

@@ -254,6 +254,8 @@ class Reverse:
                 stem = f"d{tensor.name}" if tensor.role is Role.INPUT else ""
                 yield from (self._summed(part, indices, stem).where(gathers) for part in gather.terms)
             if gathers is not TRUE:
+                # Terms that share their subscripts are summed first: a sum is blocked, and far faster.
+                term = self._summed(term, tuple(i for i in term.scope if i in read.free_indices))
                 scattered = self.temporaries.scatter(f"d{tensor.name}_sum", term, read, indices)
                 yield scattered.where(negation(gathers))
 
