@@ -1,7 +1,6 @@
 """Calls that are given a `Variable`."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .arrays import NEW
@@ -16,10 +15,8 @@ def run(op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], result
     """As `op.run`. The value of an updated variable is the variable."""
     keywords = dict(zip(op.keywords, settings, strict=True))
     updated = {index: arrays[index] for index in op.arguments.updated if isinstance(arrays[index], Variable)}
-    with ExitStack() as locks:
-        if updated and keywords["use_locking"]:
-            for variable in sorted(updated.values(), key=id):  # one order, so no deadlock
-                locks.enter_context(variable.lock)
+
+    def call() -> list[Any]:
         held = [_value(op, index, array) for index, array in enumerate(arrays)]
         if not keywords.get("validate_shape", True):
             replaceable = [index for index in updated if op.signature.inputs[index].is_read]
@@ -31,7 +28,18 @@ def run(op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], result
                 if held[index] is NEW:
                     updated[index].value = values[position]
                 values[position] = updated[index]
-    return values
+        return values
+
+    # One order, so no deadlock.
+    return _locked(sorted(updated.values(), key=id) if keywords.get("use_locking") else [], call)
+
+
+def _locked(variables: Sequence[Variable], call: Callable[[], list[Any]]) -> list[Any]:
+    """By plain `with` statements: Ctrl+C within an `ExitStack`'s own code would leave a lock held."""
+    if not variables:
+        return call()
+    with variables[0].lock:
+        return _locked(variables[1:], call)
 
 
 def _value(op: "Dispatcher", index: int, array: Any) -> Any:

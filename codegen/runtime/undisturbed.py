@@ -1,14 +1,23 @@
-"""Shields work that must not be left half done from signals and from forks."""
+"""Shields work that must not be left half done from signals, forks and the interpreter's exit."""
 
+from __future__ import annotations
+
+import atexit
 import logging  # noqa: F401  see `register_at_fork` below
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from weakref import WeakSet
 
-# A thread that waits for a fork may hold an import lock that the fork is waiting for, so it gives up.
+# After this a fork lets go and starts again: one thread may need an import lock of another that it holds up.
 _PATIENCE_SECONDS = 1.0
+
+_this_thread = threading.local()
+_thread_locks: WeakSet[threading.RLock] = WeakSet()
+_listing = threading.RLock()  # of those locks
 
 
 @contextmanager
@@ -34,53 +43,17 @@ def deferring(*signals: int) -> Iterator[None]:
             signal.raise_signal(number)
 
 
-class _Gate:
-    """Lets any number of threads in, or else a fork."""
+def holding_forks() -> AbstractContextManager[object]:
+    """Another thread's fork waits for the block's end, so that no child inherits a lock that it takes.
 
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._inside: set[int] = set()
-        self._forks = 0
-
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        if (thread := threading.get_ident()) in self._inside:
-            yield
-            return
-        try:
-            with self._changed:
-                self._changed.wait_for(lambda: not self._forks, _PATIENCE_SECONDS)
-                self._inside.add(thread)
-            yield
-        finally:
-            with self._changed:
-                self._inside.discard(thread)
-                self._changed.notify_all()
-
-    def close(self) -> None:
-        self._changed.acquire()
-        self._forks += 1
-        self._changed.wait_for(lambda: self._inside <= {threading.get_ident()})
-
-    def open(self) -> None:
-        self._forks -= 1
-        self._changed.notify_all()
-        self._changed.release()
-
-    def open_in_child(self) -> None:
-        self._changed, self._forks = threading.Condition(), 0
-
-
-_gate = _Gate()
-if hasattr(os, "register_at_fork"):
-    # The last hook to be registered runs first. That of `logging` takes a lock which importing Numba
-    # needs, so it has to be there already.
-    os.register_at_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_gate.open_in_child)
-
-
-def holding_forks() -> AbstractContextManager[None]:
-    """Another thread's fork waits for the block's end, so that no child inherits a lock that it takes."""
-    return _gate.entered()
+    So does the interpreter's exit. Each thread has a lock of its own for this, and those take them all.
+    """
+    if not hasattr(_this_thread, "lock"):
+        with _listing:
+            _thread_locks.add(lock := threading.RLock())
+            _this_thread.lock = lock
+    own: AbstractContextManager[object] = _this_thread.lock
+    return own
 
 
 @contextmanager
@@ -88,3 +61,47 @@ def undisturbed() -> Iterator[None]:
     """For importing and compiling. Ctrl+C waits too, as Numba does not recover from an interruption."""
     with deferring(signal.SIGINT), holding_forks():
         yield
+
+
+def _stop_other_threads() -> None:
+    while True:
+        with ExitStack() as taken:
+            taken.enter_context(_listing)
+            if all(take(lock, taken, _PATIENCE_SECONDS) for lock in list(_thread_locks)):
+                _this_thread.taken = taken.pop_all()
+                return
+        time.sleep(0.01)
+
+
+def _let_them_go() -> None:
+    vars(_this_thread).pop("taken", ExitStack()).close()
+
+
+def take(lock: threading.RLock, held: ExitStack, seconds: float) -> bool:
+    """Acquires the lock until `held` is closed, unless that would take longer than this."""
+    if is_taken := lock.acquire(timeout=max(seconds, 0)):
+        held.callback(lock.release)
+    return is_taken
+
+
+class _Exit:
+    """LLVM crashes if the process exits while a daemon thread is inside it.
+
+    `atexit` drops this once all its functions have run, so none of them can be left waiting for a thread.
+    """
+
+    has_begun = False
+
+    def begin(self) -> None:
+        self.has_begun = True
+
+    def __del__(self) -> None:
+        if self.has_begun:  # `multiprocessing` drops it in a new child too
+            _stop_other_threads()
+
+
+atexit.register(_Exit().begin)
+if hasattr(os, "register_at_fork"):
+    # The last hook to be registered runs first. That of `logging` takes a lock which importing Numba
+    # needs, so it has to be there already.
+    os.register_at_fork(before=_stop_other_threads, after_in_parent=_let_them_go, after_in_child=_let_them_go)

@@ -40,11 +40,9 @@ CACHE_LINE_BYTES, PAGE_BYTES = 64, 4096
 
 def _last_cache_bytes() -> int:
     try:
-        return (
-            int(Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text().strip().removesuffix("K"))
-            << 10
-        )
-    except (OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_bytes()
+        return int(size.strip().removesuffix(b"K")) << 10
+    except (OSError, ValueError):  # only Linux has that file
         return 32 << 20
 
 
