@@ -63,8 +63,7 @@ class Planner:
 
         inputs = {a.tensor or a.name: self._buffer(i, a, False) for i, a in enumerate(signature.inputs)}
         outputs = {a.tensor or a.name: self._buffer(i, a, True) for i, a in enumerate(written, len(names))}
-        sizes = self.binding.sizes
-        checks = [c for c in self.binding.instance.checks if not (c.is_safe and c.is_safe(sizes))]
+        checks = [check for check in self.binding.instance.checks if check.is_needed(self.binding.sizes)]
         absent = {name: Buffer(buffer.slot, buffer.dtype, 0) for name, buffer in inputs.items()}
         for check in checks:
             if not check.every_call:

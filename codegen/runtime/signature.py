@@ -55,6 +55,12 @@ class Check:
     every_call: bool = False
     is_safe: Callable[[Sizes], bool] | None = None  # whether the sizes alone rule a fault out
 
+    def is_needed(self, sizes: Sizes) -> bool:
+        try:
+            return not (self.is_safe and self.is_safe(sizes))
+        except ZeroDivisionError:  # which in a kernel gives zero
+            return True
+
 
 @dataclass(frozen=True)
 class Instance:

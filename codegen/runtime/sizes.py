@@ -8,6 +8,7 @@ from .wording import counted, shown
 
 # An eighth of what int64 holds, so that a kernel may add up several such terms.
 _LARGEST_TERM = 1 << 60
+_MAX_BITS = 256  # of any value on the way: repeated squaring would soon fill all memory
 
 
 class Sizes:
@@ -47,6 +48,8 @@ def symbols(sizes: Sizes) -> dict[str, Any]:
 
 
 def define(sizes: Sizes, name: str, value: Any, origin: str) -> None:
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        raise ValueError(f"{origin} makes {name} {shown(value)}, too large for 64-bit indices")
     if name not in sizes._values:
         sizes._values[name], sizes._origins[name] = value, origin
         _split_merged_axes(sizes)

@@ -33,6 +33,8 @@ class Plan:
         self._buffers = sorted(
             (a for a in arguments if isinstance(a, Buffer)), key=lambda buffer: buffer.slot
         )
+        # With no elements to write nothing runs, as the other axes of an empty array may be of any length.
+        self._has_results = any(buffer.written and buffer.size for buffer in self._buffers)
         self._real_count = sum(isinstance(argument, Real) for argument in arguments)
         self._next_slot = len(self._buffers) + self._real_count
         self._in_place: set[tuple[int, int]] = set()
@@ -122,7 +124,7 @@ class Plan:
     def add(self, stage: Stage, *, work: float, derives: Sequence[Buffer] = ()) -> None:
         launch = Launch(stage, work >= tiling.LONG_WORK)
         sources = [buffer for buffer in launch.stage.buffers if buffer not in derives and buffer.size]
-        if not self._is_taken or launch.stage.task_count == 0:
+        if not (self._is_taken and self._has_results) or launch.stage.task_count == 0:
             if self._is_possible:
                 launch.stage.compile()
         elif derives and self._is_known(sources, derives, stage.arguments):
