@@ -1,7 +1,9 @@
 """The `opsmith` command. Each subcommand imports what it needs, so that the others start quickly."""
 
+import io
 import json
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -65,6 +67,8 @@ def main() -> None:
 
     Folders default to the settings under [tool.opsmith] in pyproject.toml.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a spec may hold text that a Windows pipe's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @main.command()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -67,7 +68,13 @@ def test_stale_files_go_and_the_users_stay(project):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda path: path.write_text("mine = 1\n"), Path.mkdir, lambda path: path.symlink_to("nowhere")]
+    "make",
+    [
+        lambda path: path.write_text("mine = 1\n"),
+        Path.touch,
+        Path.mkdir,
+        lambda path: path.symlink_to("nowhere"),
+    ],
 )
 def test_nothing_is_written_if_a_file_of_the_users_is_in_the_way(project, make):
     project.spec("double", 5)
@@ -97,6 +104,64 @@ def test_a_failure_midway_leaves_everything_as_it_was(project, monkeypatch, step
     monkeypatch.setattr(Path, step, failing)
     assert "No space left" in project.run("generate", status=2)
     assert project.files() == before
+
+
+def generate_in_a_process(preamble):
+    script = f"import os, signal, sys\nfrom opsmith.cli import main\n{preamble}\nmain(['generate'])"
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+
+def signalling(name, suffix):
+    """Code that sends its process a signal just before a file is renamed to one with this suffix."""
+    condition = f"event == 'os.rename' and str(arguments[1]).endswith({suffix!r})"
+    return (
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"sys.addaudithook(lambda event, arguments: {condition} and signal.raise_signal(signal.{name}))"
+    )
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_a_write_that_the_system_cuts_short_leaves_everything_as_it_was(project):
+    project.spec("double", 5)
+    before = project.files()
+    done = generate_in_a_process("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))")
+    assert (done.returncode, "File too large" in done.stderr) == (2, True), done.stderr
+    assert project.files() == before
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_amid_the_writing_waits_for_its_end(project, name):
+    project.spec("double", 5)
+    assert generate_in_a_process(signalling(name, os.path.join("_ops", "double.py"))).returncode != 0
+    project.run("check")
+    assert not [path for path in project.files() if "/." in path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
+def test_a_killed_run_leaves_a_package_that_refuses_to_run_until_the_next_one(project, run_python):
+    project.spec("triple", 4)
+    assert generate_in_a_process(signalling("SIGKILL", "_ops/triple.py")).returncode == -signal.SIGKILL
+    with pytest.raises(AssertionError, match="ImportError: the files of `triple`.* different runs"):
+        run_python(TRIPLE)
+    for drafts in Path().rglob(".opsmith-*"):
+        assert (drafts / ".gitignore").read_text() == "*\n"
+        os.utime(drafts, (0, 0))
+    project.run("generate")
+    assert run_python(TRIPLE) == "[4.]\n"
+    project.spec("triple", 3)
+    project.run("generate")
+    assert not list(Path().rglob(".opsmith-*"))
+
+
+def test_text_reaches_a_terminal_that_cannot_show_it(project):
+    spec = Path("specs/double.yaml")
+    spec.write_text(spec.read_text() + "doc: Twice × → 日本\n", "utf-8")
+    for encoding in ("cp1252", "ascii"):
+        environment = os.environ | {"PYTHONIOENCODING": encoding}
+        done = subprocess.run(
+            [sys.executable, "-m", "opsmith", "check"], env=environment, capture_output=True
+        )
+        assert (done.returncode, done.stderr.splitlines()[-1]) == (1, b"Run `opsmith generate`.")
 
 
 def test_bad_specs_are_all_reported_and_change_nothing(project):
