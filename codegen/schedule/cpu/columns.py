@@ -9,12 +9,15 @@ from dataclasses import dataclass
 
 from ...ir.build import ONE, row_major
 from ...ir.kinds import Kind
-from ...ir.nodes import Expr, Index, Symbol, Tensor
+from ...ir.logic import either, reach
+from ...ir.nodes import TRUE, Const, Expr, Index, Symbol, Tensor, reads, substitute
+from ...ir.printing import Binding, apply
 from ...ir.program import Statement
 from ..access import memory_order, reduced, reduction_of
 from ..fusion import Group
 from ..python import python
 from ..stage import Context
+from .centring import Centred, centred
 from .fused import allows_in_place
 from .kernel import Kernel, kernel_of, lane_dtypes, tile_bounds, work_of
 from .loops import LoopWriter
@@ -35,6 +38,7 @@ class ColumnStage:
     states: dict[str, str]  # the op of each buffer of suspended accumulators
     lane_dtypes: list[str]
     work: str
+    when: str  # the flags under which there is anything to reduce, unless that is always
     template = "cpu/columns.py.j2"
 
     def allows_in_place(self, written: Tensor, read: Tensor) -> bool:
@@ -54,6 +58,20 @@ class _Columns:
     rows: tuple[Index, ...]
     along: Index | None
     reductions: list[Statement]
+    centred: dict[Statement, Centred]
+    made: set[Tensor]  # by this stage
+
+    def op(self, statement: Statement) -> str:
+        return self.centred[statement].op if statement in self.centred else _op(statement)
+
+    def origin(self, body: VectorBody, form: Centred, mean: str) -> str:
+        """Under flags by which the centre is given, a block is measured from that and needs no mean."""
+        unknown = [read for read in reads(form.centre) if read.tensor in self.made]
+        reached = reach([form.centre], TRUE, flags_only=True)
+        if (is_unknown := either(reached[read] for read in unknown)) is TRUE:
+            return mean
+        given = substitute(form.centre, dict.fromkeys(unknown, Const(0.0)))
+        return apply("simd.where", body(is_unknown), mean, body(given)).text
 
     @property
     def states(self) -> dict[str, Statement]:
@@ -66,12 +84,14 @@ class _Columns:
     def inner(self, reductions: list[Statement]) -> Nest:
         return Nest(self.rows, reductions, None if self.kept else self.along, [Nest((), reductions, None)])
 
-    def begin(self, writer: LoopWriter) -> dict[str, str]:
+    def begin(self, writer: LoopWriter, is_one_block: bool = False) -> dict[str, str]:
         """Declares the accumulators. Gives each one's name, by its buffer."""
         writer.body.tensors |= dict.fromkeys(self.states)
         nest = self.inner(self.reductions)
         return {
-            buffer: writer.begin(statement, nest, is_resumed=True)
+            buffer: writer.begin(
+                statement, nest, is_resumed=True, op=self.op(statement), is_one_block=is_one_block
+            )
             for buffer, statement in self.states.items()
         }
 
@@ -93,10 +113,13 @@ def column_stage(group: Group, context: Context) -> ColumnStage:
     kept, rows = (
         tuple(index for index in in_order if index in part) for part in (first.indices, reduced(first))
     )
-    columns = _Columns(kept, rows, along, reductions)
+    forms = {s: centred(s, group.statements[:place]) for place, s in enumerate(group.statements)}
+    made = {statement.target for statement in group.statements}
+    columns = _Columns(kept, rows, along, reductions, {s: form for s, form in forms.items() if form}, made)
     stored = tuple(
         s.target for s in group.statements if context.is_needed_outside(s.target, group.statements)
     )
+    when = either(statement.when for statement in reductions)
     return ColumnStage(
         statements=tuple(group.statements),
         stored=stored,
@@ -105,9 +128,10 @@ def column_stage(group: Group, context: Context) -> ColumnStage:
         rows=python(rows[0].extent),
         row_step="LANES" if rows[0] is along else "1",
         columns=[python(index.extent) for index in kept],
-        states={buffer: _op(statement) for buffer, statement in columns.states.items()},
+        states={buffer: columns.op(statement) for buffer, statement in columns.states.items()},
         lane_dtypes=lane_dtypes(reductions),
         work=work_of(reductions, merges_lanes=False),
+        when="" if when is either(s.when for s in group.statements) else python(when),
     )
 
 
@@ -116,19 +140,11 @@ def _op(statement: Statement) -> str:
     return reduction.op if reduction else ""
 
 
-def sum_beside(deviation: Statement, statements: Sequence[Statement]) -> Statement | None:
-    """The statement that sums the very terms of a deviation."""
-    twins = (s for s in statements if _op(s) == "sum" and s.value.children == deviation.value.children)
-    return next(
-        (s for s in twins if (s.indices, reduced(s)) == (deviation.indices, reduced(deviation))), None
-    )
-
-
 def _part_kernel(columns: _Columns, context: Context) -> Kernel:
     writer = LoopWriter(context)
     body, cut = writer.body, columns.rows[0]
-    deviations = [statement for statement in columns.reductions if _op(statement) == "deviation"]
-    others = [statement for statement in columns.reductions if statement not in deviations]
+    totals = list(dict.fromkeys(form.total for form in columns.centred.values()))
+    others = [statement for statement in columns.reductions if statement not in totals]
     bounds = tile_bounds(body, [cut, *columns.kept])
     start, stop = bounds[cut]
     part = body.let("part", f"{start} // {body.constant('part_rows', '_parts.rows.size')}")
@@ -136,28 +152,39 @@ def _part_kernel(columns: _Columns, context: Context) -> Kernel:
     with body.block(f"for {block} in range({start}, {stop}, {height}):"):
         block_stop = body.let("block_stop", f"min({block} + {height}, {stop})")
         ranges = bounds | {cut: (block, block_stop)}
-        if fetched := bulk_reads(others, columns.along):
+        if fetched := bulk_reads(columns.reductions, columns.along):
             ahead = _ahead(columns, body, block)
             writer.prefetches = {
                 others[0].target.name: [prefetch(read, ahead, columns.reductions) for read in fetched]
             }
         with writer.loops(columns.outer, ranges):
-            names = columns.begin(writer)
-            with writer.loops(columns.inner(others), ranges):
-                writer.leaf(others)
-            if deviations:
+            names = columns.begin(writer, is_one_block=bool(columns.kept) and len(columns.rows) == 1)
+            if totals:
+                with writer.loops(columns.inner(totals), ranges):
+                    writer.leaf(totals)
                 body.emit("# The block is still in cache: measure it from its own mean.")
                 factors = [f"({block_stop} - {block})", *(body(index.extent) for index in columns.rows[1:])]
-                share = body.let(
-                    "share", f"1 / simd.cast({' * '.join(factors)}, {body.constant('REAL', 'plan.real')})"
-                )
-                for statement in deviations:
-                    name, total = (
-                        writer.accumulator(s) for s in (statement, sum_beside(statement, others)) if s
+                real = body.constant("REAL", "plan.real")
+                share = body.let("share", f"1 / simd.cast({' * '.join(factors)}, {real})")
+                origins: dict[str, str] = {}
+                for statement, form in columns.centred.items():
+                    origin = columns.origin(
+                        body, form, f"simd.per_lane({writer.accumulator(form.total)}) * {share}"
                     )
-                    body.emit(f"{name} = simd.centred({name}, simd.per_lane({total}) * {share})")
-                with writer.loops(columns.inner(deviations), ranges):
-                    writer.leaf(deviations)
+                    origins[origin] = origins.get(origin) or body.let("origin", origin)
+                    name = writer.accumulator(statement)
+                    body.emit(f"{name} = simd.centred({name}, {origins[origin]})")
+            with writer.loops(columns.inner(others), ranges):
+                writer.fetch_ahead(others[0])
+                writer.leaf([statement for statement in others if statement not in columns.centred])
+                for statement, form in columns.centred.items():
+                    term = (
+                        body(form.term)
+                        if form.weight is None
+                        else f"({body(form.weight)}, {body(form.term)})"
+                    )
+                    name = writer.accumulator(statement)
+                    body.emit(f"{name} = simd.accumulate({name}, {term})")
             slot = columns.slot(body, part)
             # A reduction that is switched off is never stored, so its loads are compiled away.
             for buffer, name in names.items():
@@ -194,9 +221,33 @@ def _merge_kernel(columns: _Columns, group: Group, stored: Sequence[Tensor], con
             for buffer, name in names.items():
                 body.emit(_merge(name, buffer, slot))
         for statement in columns.reductions:
-            writer.finish(statement, is_across_lanes=not columns.kept)
-        writer.leaf([statement for statement in group.statements if not reduced(statement)])
+            if statement not in columns.centred:
+                writer.finish(statement, is_across_lanes=not columns.kept)
+        waiting: list[Statement] = []
+        for statement in group.statements:
+            if statement in columns.centred:
+                writer.leaf(waiting)
+                waiting = []
+                _finish_centred(writer, columns, statement)
+            elif not reduced(statement):
+                waiting.append(statement)
+        writer.leaf(waiting)
     return kernel_of(body, bounds, group.statements)
+
+
+def _finish_centred(writer: LoopWriter, columns: _Columns, statement: Statement) -> None:
+    body = writer.body
+    centre = body(columns.centred[statement].centre)
+    result = body.let("moved", f"simd.about({writer.accumulator(statement)}, {centre})")
+    is_needed = "" if statement.when is TRUE else f"{body.code(statement.when).within(Binding.NOT)} and "
+    with body.block(f"if {is_needed}simd.any_not_finite({result}, {body.lanes}):", columns.kept):
+        body.emit("# An infinity cannot be moved to another centre, so sum as written.")
+        rows = columns.inner([statement])
+        accumulator = writer.begin(statement, rows, is_resumed=True)
+        with writer.loops(rows, {}):
+            writer.leaf([statement])
+        body.emit(f"{result} = simd.finite_or({result}, simd.per_lane({accumulator}))")
+    writer.conclude(statement, result)
 
 
 def _merge(accumulator: str, buffer: str, slot: str) -> str:

@@ -33,6 +33,7 @@ class LoopWriter:
 
     def write(self, nest: Nest, ranges: Mapping[Index, tuple[str, str]]) -> None:
         if not nest.body:
+            self.fetch_ahead(nest.statements[0])
             self.leaf(nest.statements)
             return
         reductions = [statement for statement in nest.statements if set(nest.loops) & set(reduced(statement))]
@@ -76,8 +77,15 @@ class LoopWriter:
                     stack.enter_context(body.block(f"if {self._test(ready)}:", [index], ready))
             yield
 
-    def begin(self, statement: Statement, nest: Nest, is_resumed: bool = False) -> str:
-        """Declares the statement's accumulator, to be filled inside `nest`."""
+    def begin(
+        self,
+        statement: Statement,
+        nest: Nest,
+        is_resumed: bool = False,
+        op: str = "",
+        is_one_block: bool = False,
+    ) -> str:
+        """Declares the statement's accumulator, to be filled inside `nest`. `op` replaces its own."""
         body, reduction = self.body, _reduce(statement)
         width = body.width() if nest.along or body.along else "1"
         body.comment(self._math[statement.target.name])
@@ -95,7 +103,8 @@ class LoopWriter:
             extents = [
                 self._extent(index) for index in nest.loops if reduction.op == "sum" and not is_resumed
             ]
-            empty = apply("simd.reduction", f'"{reduction.op}"', self._dtype(reduction), width, *extents)
+            function = "simd.one_block" if is_one_block else "simd.reduction"
+            empty = apply(function, f'"{op or reduction.op}"', self._dtype(reduction), width, *extents)
         name = self._accumulators[statement.target.name] = body.let(
             f"{statement.target.name}_so_far", empty.text
         )
@@ -109,7 +118,15 @@ class LoopWriter:
             "simd.across_lanes" if is_across_lanes else "simd.per_lane",
             self.accumulator(statement),
         )
-        self._store([(statement, self._hold(statement, result.text))])
+        self.conclude(statement, result.text)
+
+    def conclude(self, statement: Statement, result: str) -> None:
+        self._store([(statement, self._hold(statement, result))])
+
+    def fetch_ahead(self, beside: Statement) -> None:
+        for read, distance, when in self.prefetches.get(beside.target.name, ()):
+            with self.only_when(when):
+                self.body.prefetch(read, distance)
 
     def leaf(self, statements: Sequence[Statement]) -> None:
         """All loads come before all stores, which lets an output be the very array that was read."""
@@ -117,9 +134,6 @@ class LoopWriter:
         body.share_among(
             *(part for s in statements for part in (s.value.children if reduced(s) else s.exprs))
         )
-        for read, distance, when in self.prefetches.get(statements[0].target.name, ()) if statements else ():
-            with self.only_when(when):
-                body.prefetch(read, distance)
         results = []
         for statement in statements:
             if reduced(statement):

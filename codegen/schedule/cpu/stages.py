@@ -10,7 +10,7 @@ from itertools import groupby
 from ... import passes
 from ...ir.affine import split
 from ...ir.kinds import Kind
-from ...ir.nodes import TRUE, Const, Expr, Index, Reduce, Role
+from ...ir.nodes import Const, Expr, Index, Role
 from ...ir.program import Assign, Program, Scatter, Statement
 from ..access import (
     is_column_reduction,
@@ -27,7 +27,8 @@ from ..python import python
 from ..rounding import rounded_once
 from ..stage import Context, Option, Schedule
 from ..windows import rows_first
-from .columns import column_stage, sum_beside
+from .centring import joined, split_by_flags
+from .columns import column_stage
 from .contract import carve
 from .fused import fused_stage
 from .nests import lane_index
@@ -48,29 +49,15 @@ def _alternatives(program: Program, groups: Collection[str]) -> list[Schedule]:
 
 
 def _schedule(variant: Variant) -> Schedule:
-    program = _without_needless_traffic(_with_moments(variant.program))
+    program = _without_needless_traffic(split_by_flags(variant.program))
     context = Context(program.statements)
     steps: list[Sequence[Option]] = []
     for _, run in groupby(carve(program), lambda unit: isinstance(unit, Statement)):
         units = list(run)
         steps += [[Option(unit)] for unit in units if not isinstance(unit, Statement)]
-        for group in fuse([unit for unit in units if isinstance(unit, Statement)], is_top=True):
+        for group in joined(fuse([unit for unit in units if isinstance(unit, Statement)], is_top=True)):
             steps += _steps(group, context, variant)
     return Schedule(context, steps)
-
-
-def _with_moments(program: Program) -> Program:
-    """Down columns the data cannot stay in cache for a second pass, so a variance is taken in the first."""
-    merged = passes.moments(program)
-    deviations = [s for s in merged.statements if isinstance(s.value, Reduce) and s.value.op == "deviation"]
-    suits = all(
-        s.indices
-        and is_column_reduction(s)
-        and s.value.children[1] is TRUE
-        and sum_beside(s, merged.statements)
-        for s in deviations
-    )
-    return merged if suits else program
 
 
 def _without_needless_traffic(program: Program) -> Program:
