@@ -184,8 +184,15 @@ def random_convolution(rng, unknown=None):
 
 def random_depthwise(rng):
     sides = (int(rng.integers(5, 33)) for _ in range(_pick(rng, 1, 2, 2, 2)))
-    axes = [Axis(side, 3, _pick(rng, 1, 1, 2), _pick(rng, 0, 1, 1), _pick(rng, 0, 1, 1)) for side in sides]
+    axes = [Axis(side, _pick(rng, 2, 3, 3, 3, 4, 5, 7), _pick(rng, 1, 1, 2), _pick(rng, 0, 1, 1), _pick(rng, 0, 1, 1)) for side in sides]
     return _random(rng, None, [(1, 3, 5), (1, 8, 13, 24, 40), (1,), (1, 1, 2)], axes)
+
+
+def random_patches(rng):
+    """Windows that lie side by side, on all axes or all but one."""
+    sides = (_pick(rng, 2, 3, 4, 8, 16) for _ in range(_pick(rng, 1, 2, 2)))
+    axes = [Axis(side * _pick(rng, 1, 2, 9) + _pick(rng, 0, 0, 0, 1), side, side) for side in sides]
+    return _random(rng, "x", [(1, 2), (1, 1, 3), (1, 3, 16), (1, 5, 24)], axes)
 
 
 def random_three_by_three(rng):

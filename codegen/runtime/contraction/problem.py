@@ -77,7 +77,6 @@ def state(
     windows = [window for operand in operands for window in operand.windows]
     kept = [*(window.kept for window in windows if window.kept not in kept), *kept]
     depth = [*(window.reduced for window in windows if window.reduced not in depth), *depth]
-    needed = {index for window in windows for index in window.steps}
     viewed = tuple(
         _view(extra)
         if isinstance(extra, Read)
@@ -86,8 +85,13 @@ def state(
         else extra
         for extra in extras
     )
-    problem = Problem(tuple(kept), tuple(depth), operands[0], operands[1], _view(result), viewed)
-    for index in (*kept, *depth):
+    return simplified(Problem(tuple(kept), tuple(depth), operands[0], operands[1], _view(result), viewed))
+
+
+def simplified(problem: Problem) -> Problem:
+    """Without the indices that have one value, and with those merged that are adjacent in every view."""
+    needed = set(problem.window_indices)
+    for index in (*problem.kept, *problem.depth):
         if index.extent == 1 and index not in needed:
             problem = _renamed(problem, {index: None})
     while pair := _mergeable(problem, needed):

@@ -159,8 +159,9 @@ class Method:
         return [
             window.kept
             for window in image.windows
-            if window.reduced.extent == sliding.TAPS and window.divisor == 1 and window.kept is not self.lane
-            if window.kept.extent >= sliding.OUTPUTS + 2 * self.clips
+            if window.reduced.extent > 1 and window.divisor == 1 and window.kept is not self.lane
+            if window.kept_step in [stride * abs(window.reduced_step) for stride in sliding.STRIDES]
+            if window.kept.extent >= sliding.OUTPUTS + (window.reduced.extent - 1) * self.clips
         ]
 
     @property

@@ -8,6 +8,7 @@ from ...contraction.problem import Problem
 from . import direct, direct_costs, winograd
 from .library import Library
 from .methods import methods
+from .patches import as_patches
 from .stages import Stages
 
 
@@ -17,7 +18,7 @@ class Option(NamedTuple):
 
 
 def list_options(problem: Problem, library: Library) -> Iterator[Option]:
-    for method in methods(problem, library):
+    for method in methods(as_patches(problem) or problem, library):
         cut = direct_costs.cut(method)
         yield Option(cut.cycles, partial(direct.schedule, method=method, cut=cut))
         for form in winograd.likeliest(method) if library.transforms else ():

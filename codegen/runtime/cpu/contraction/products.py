@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ...device import Buffer
 from .boxes import Box, each_block
 from .machine import comes_from_memory
 from .mover import Mover
-from .routines.sliding import OUTPUTS, STRIDES, TAPS
+from .routines.sliding import OUTPUTS, RUNS, STRIDES
 from .routines.tiles import FROM_COLUMNS, FROM_NOTHING, FROM_ROWS, FROM_SUMS
 from .tape import Int, Local, Value, Word, ceil_divide, least
 
@@ -68,17 +69,18 @@ class Product:
             for window in problem.windows
             if window.kept in outputs and window.kept not in [*self.right.strides, *self.views[-1].strides]
             if isinstance(length := box[window.kept].length, int) and length >= OUTPUTS
-            if box[window.reduced].length == TAPS and strides[window.reduced]
+            if all(isinstance(box[index].length, int) for index in problem.depth)
+            if box[window.reduced].longest >= min(RUNS) and strides[window.reduced]
             if strides[window.kept] in [stride * abs(strides[window.reduced]) for stride in STRIDES]
         ]
         if not pairs or not (routine := self.mover.library.slide):
             return False
         output, tap = pairs[-1]
-        pitch = abs(strides[tap])
+        pitch, runs = abs(strides[tap]), _runs(box[tap].longest)
         stride = strides[output] // pitch
         # Earlier outputs have brought in all but the last rows of the window.
         fetched_from = (
-            TAPS - stride
+            (box[tap].longest - stride) * len(runs[0])
             if comes_from_memory(problem) and isinstance(self.left.memory, Buffer)
             else WIDE_BAND
         )
@@ -86,7 +88,7 @@ class Product:
         outer = [index for index in problem.kept if index not in (output, self.lane)]
         with (self if strides[tap] > 0 else self._reversed(tap))._tabulable([outer]) as part:
             tables: list[Word] = [part._table(part.views, group) for group in (outer, [self.lane])]
-            tables.append(part._depth_table([index for index in problem.depth if index is not tap]))
+            tables += [part._run_table(problem.depth, tap, starts) for starts in runs]
             pitches = (pitch, part.right.strides.get(tap, 0), self.sums.strides[output])
             shape = (box[output].length, stride, int(self.lane in self.right.strides), self._origin)
             self.mover.tape.call(routine, part._tensors, tables, pitches, shape, fetched_from, distance)
@@ -105,8 +107,8 @@ class Product:
 
     def _reversed(self, tap: Index) -> Product:
         """With a whole window's taps in the opposite order."""
-        last = TAPS - 1
-        flip = {tap: Progression(last, -1, TAPS)}
+        taps = self.box[tap].longest
+        flip = {tap: Progression(taps - 1, -1, taps)}
         left, right = self.left.within(flip), self.right.within(flip)
         return replace(self, left=left, right=right)
 
@@ -120,10 +122,19 @@ class Product:
     def _tensors(self) -> list[Word]:
         return [*(view.memory or () for view in self.views), *(view.at(self.box) for view in self.views)]
 
+    def _run_table(self, depth: Sequence[Index], tap: Index, starts: range) -> Local:
+        """Of the depth, with just the taps that start runs."""
+        offsets, _ = self._offsets([self.left, self.right], [index for index in depth if index is not tap])
+        moves = np.outer(starts, [view.strides.get(tap, 0) for view in (self.left, self.right)]).astype(np.int64)
+        return self.mover.tape.table(offsets[:, None] + moves, len(offsets) * len(starts))
+
     def _depth_table(self, depth: Sequence[Index]) -> Local:
         return self._table([self.left, self.right], [index for index in depth if index is not self.lane])
 
     def _table(self, views: Sequence[View], indices: Sequence[Index]) -> Local:
+        return self.mover.tape.table(*self._offsets(views, indices))
+
+    def _offsets(self, views: Sequence[View], indices: Sequence[Index]) -> tuple[np.ndarray[Any, Any], Int]:
         """An index that may fall short goes first, so that a short block takes a prefix of the table."""
         box, lane = self.box, self.lane
         offsets = np.zeros((1, len(views)), np.int64)
@@ -140,4 +151,11 @@ class Product:
             if len(positions) > 1:
                 moves = np.stack([view.offset(index, positions) for view in views], axis=1)
                 offsets = (offsets[:, None] + moves).reshape(-1, len(views))
-        return self.mover.tape.table(offsets, count)
+        return offsets, count
+
+
+def _runs(taps: int) -> tuple[range, range]:
+    """Where the long runs of taps start, and where the short ones do. Together they leave none over."""
+    long, short = RUNS
+    middle = next(middle for middle in range(taps // long * long, -1, -long) if (taps - middle) % short == 0)
+    return range(0, middle, long), range(middle, taps, short)

@@ -19,7 +19,8 @@ from .calling import Arguments, routine
 from .elementwise import vector_width
 from .tiles import ADDEND, FROM_COLUMNS, FROM_ROWS, LEFT, RIGHT, SUMS, TENSORS, switch
 
-OUTPUTS, TAPS, STRIDES = 7, 3, (1, 2)
+OUTPUTS, STRIDES = 7, (1, 2)
+RUNS = (3, 2)  # a window's taps are taken in runs of these lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Slide:
     starts: tuple[Vector, ...]
     outer: Pointer  # tables, as for `tiles`
     inner: Pointer
-    depth: Pointer
+    depths: tuple[Pointer, ...]  # where each run starts, by its length
     pitches: tuple[Vector, ...]  # along the window: of the image, the weights and the sums
     length: Vector  # how many outputs lie along it; at least `OUTPUTS`
     stride: Vector
@@ -47,25 +48,26 @@ def _tile(slide: Slide, at: list[Pointer], column: Vector, stride: int, has_weig
     slots = [stack_slot(zeros.ir.type) for _ in range(OUTPUTS)]
     for slot in slots:
         write(slot, zeros)
-    reach = (OUTPUTS - 1) * stride + TAPS
-    with counted_loop(slide.depth.size.ir) as turn:
-        entry = Vector(INT64, 1, turn)
-        image, taps = (moved(at[side], load(slide.depth, entry * 2 + side)) for side in (LEFT, RIGHT))
-        with builder().if_then((entry >= slide.fetched_from).ir):
-            # Between them, the tiles of one segment fetch a later segment in the order of memory.
-            share = OUTPUTS * stride * width
-            later = moved(image, slide.distance + column * (share - width))
-            for offset in range(0, share, CACHE_LINE_BYTES // real.itemsize):
-                prefetch(later, offset)
-        weights = [
-            load(place, 0, width if has_weight_lanes else 1).broadcast(width)
-            for place in walk(taps, slide.pitches[RIGHT], TAPS)
-        ]
-        for position, place in enumerate(walk(image, slide.pitches[LEFT], reach)):
-            value = load(place, 0, width)
-            for output, slot in enumerate(slots):
-                if 0 <= (tap := position - output * stride) < TAPS:
-                    write(slot, fma(value, weights[tap], read(slot, real, width)))
+    for run, depth in zip(RUNS, slide.depths, strict=True):
+        with counted_loop(depth.size.ir) as turn:
+            entry = Vector(INT64, 1, turn)
+            image, taps = (moved(at[side], load(depth, entry * 2 + side)) for side in (LEFT, RIGHT))
+            if run == RUNS[0]:
+                with builder().if_then((entry >= slide.fetched_from).ir):
+                    # Between them, the tiles of one segment fetch a later segment in the order of memory.
+                    share = OUTPUTS * stride * width
+                    later = moved(image, slide.distance + column * (share - width))
+                    for offset in range(0, share, CACHE_LINE_BYTES // real.itemsize):
+                        prefetch(later, offset)
+            weights = [
+                load(place, 0, width if has_weight_lanes else 1).broadcast(width)
+                for place in walk(taps, slide.pitches[RIGHT], run)
+            ]
+            for position, place in enumerate(walk(image, slide.pitches[LEFT], (OUTPUTS - 1) * stride + run)):
+                value = load(place, 0, width)
+                for output, slot in enumerate(slots):
+                    if 0 <= (tap := position - output * stride) < run:
+                        write(slot, fma(value, weights[tap], read(slot, real, width)))
     addend = branch(
         (slide.origin == FROM_COLUMNS).ir,
         lambda: load(at[ADDEND], 0, width),
@@ -107,8 +109,8 @@ def sliding_routine(real: DType) -> int:
     def bind(arguments: Arguments) -> list[Any]:
         tensors = tuple(arguments.pointer(real, real) for _ in TENSORS)
         starts = arguments.integers(len(tensors))
-        outer, inner, depth = (arguments.pointer(INT64, real) for _ in range(3))
-        slide = Slide(tensors, starts, outer, inner, depth, arguments.integers(3), *arguments.integers(6))
+        outer, inner, *depths = (arguments.pointer(INT64, real) for _ in range(2 + len(RUNS)))
+        slide = Slide(tensors, starts, outer, inner, tuple(depths), arguments.integers(3), *arguments.integers(6))
         return [slide, outer.size, slide.length]
 
     return routine(slide_along, real, bind)

@@ -170,11 +170,13 @@ class _Costs:
                 computing
                 + _spilled(form.points_bytes * kept[form.filters] / form.filters.extent) * weights * _FAR
             )
-        if is_shared and right.is_constant and is_remote(form):
+        size = form.points_bytes if is_shared else right.bytes
+        if is_far_constant(right, size):
             # Once a thread has fetched the filter it stays in the last cache, if it fits.
             turns = block_count(sizes_of(form.tiles), {index: kept[index] for index in form.tiles})
-            share = 1 if form.points_bytes > LAST_CACHE_BYTES // 2 else np.minimum(CORES / turns, 1)
-            computing = computing + share * (_overlapped(computing, weights * _MEMORY_READ) - computing)
+            share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(CORES / turns, 1)
+            fetching = (weights if is_shared else taps * channels * vectors) * _MEMORY_READ
+            computing = computing + share * (_overlapped(computing, fetching) - computing)
         limit = overflow(held, MOST_TRANSFORMED_BYTES, 0, MOST_TRANSFORMED_BYTES)
         return costs.makespan(tasks, (moving + steps * computing) * limit) + once
 
