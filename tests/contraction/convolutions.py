@@ -184,7 +184,16 @@ def random_convolution(rng, unknown=None):
 
 def random_depthwise(rng):
     sides = (int(rng.integers(5, 33)) for _ in range(_pick(rng, 1, 2, 2, 2)))
-    axes = [Axis(side, _pick(rng, 2, 3, 3, 3, 4, 5, 7), _pick(rng, 1, 1, 2), _pick(rng, 0, 1, 1), _pick(rng, 0, 1, 1)) for side in sides]
+    axes = [
+        Axis(
+            side,
+            _pick(rng, 2, 3, 3, 3, 4, 5, 7),
+            _pick(rng, 1, 1, 2),
+            _pick(rng, 0, 1, 1),
+            _pick(rng, 0, 1, 1),
+        )
+        for side in sides
+    ]
     return _random(rng, None, [(1, 3, 5), (1, 8, 13, 24, 40), (1,), (1, 1, 2)], axes)
 
 

@@ -9,6 +9,7 @@ from convolutions import (
     assert_close,
     random_convolution,
     random_depthwise,
+    random_patches,
     random_three_by_three,
     random_wide,
 )
@@ -39,6 +40,10 @@ def test_any_geometry():
 
 def test_depthwise():
     sweep(random_depthwise, range(200))
+
+
+def test_patches():
+    sweep(random_patches, range(40))
 
 
 def test_winograd():

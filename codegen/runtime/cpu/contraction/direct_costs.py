@@ -22,6 +22,7 @@ from .tape import ceil_divide, round_up
 
 # Cycles for each vector that is read where it lies, more if it is in memory, and to merge another core's.
 _READ, _REMOTE, _MERGE = 1.0, 2.0, 10.0
+_CORRELATING = 0.6  # for each vector of products
 _SCATTER, _MOVE = 1.0, 0.3  # for each element
 # A small result may be summed in many parts, and a larger one in a few.
 _PARTS_ELEMENTS, _FEW_PARTS, _FEW_PARTS_ELEMENTS = 1 << 16, 8, 1 << 18
@@ -82,12 +83,25 @@ class _Task:
             / round_up(method.lane.extent, method.library.lanes)
         )
         per_term = per_term * self._slowdown() * max(unused, 1)
-        for index in method.slides_along:
-            slides = (self.kept[index] >= sliding.OUTPUTS) & (index.extent % self.kept[index] == 0)
-            per_term = np.where(slides, rows * columns / 2, per_term)
+        if window := method.slides_along:
+            pixels, taps = self.kept[window.kept], window.reduced.extent
+            share = (pixels >= sliding.OUTPUTS) & (window.kept.extent % pixels == 0)
+            share = share * (1 - method.clips * (taps - 3) / window.kept.extent)  # the edges do not slide
+            repeats = round_up(pixels, sliding.OUTPUTS) / pixels
+            per_term = per_term + share * (
+                rows * columns / 2 * repeats * self._sliding_slowdown(taps) - per_term
+            )
+        elif window := method.correlates_along:
+            sliding_term = rows * columns * _CORRELATING * self._sliding_slowdown(window.kept.extent)
+            edges = method.clips * (window.kept.extent - 1) / window.reduced.extent
+            per_term = np.where(self._is_whole(method.groups[1]), sliding_term, 2 * per_term) * (
+                1 + 2 * edges
+            )
         # Each piece's rows end in short tiles of their own.
         row_kinds = len({tuple(piece.get(index) for index in method.groups[1]) for piece in method.pieces})
-        ragged = np.minimum(0.6 * max(row_kinds - 1, 0), rows) * columns
+        ragged = (
+            np.minimum((2 if method.form is Form.LANEWISE else 0.6) * max(row_kinds - 1, 0), rows) * columns
+        )
         return batch * ((per_term + ragged) * terms + per_pass * method.passes) + CALLS * (
             method.passes + pieces
         )
@@ -151,6 +165,18 @@ class _Task:
             return min(along.length / whole, 1) if index in spread else 1
 
         return sum(math.prod(share(*item) for item in piece.items()) for piece in method.pieces)
+
+    def _is_whole(self, indices: Sequence[Index]) -> Any:
+        return math.prod(self.kept[index] for index in indices) == volume(indices)
+
+    def _sliding_slowdown(self, taps: int) -> Any:
+        """The tiles of one segment take all lanes in turn. Under a large window, many lanes crowd the cache."""
+        method = self.method
+        if taps <= sliding.RUNS[0] or method.form is not Form.LANEWISE:
+            return 1
+        lanes = method.lane.extent if method.accesses[0] is Access.IN_PLACE else self.kept[method.lane]
+        size = taps * (sliding.OUTPUTS + 2 * taps) * lanes * method.library.real.itemsize
+        return 1 + 0.6 * np.clip(2 * size / NEAREST_BYTES - 1, 0, 1)
 
     def _slowdown(self) -> float:
         """For unaligned vectors, and for terms of the left operand that seldom share a cache line."""

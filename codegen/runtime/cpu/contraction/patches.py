@@ -37,7 +37,9 @@ def _split(problem: Problem, window: Window) -> Problem:
         if pixel not in view.strides:
             return view
         stride = view.strides[pixel]
-        return replace(view, strides=view.without([pixel]).strides | {patch: stride * place.extent, place: stride})
+        return replace(
+            view, strides=view.without([pixel]).strides | {patch: stride * place.extent, place: stride}
+        )
 
     others = tuple(other for other in problem.left.windows if other is not window)
     return Problem(
