@@ -170,7 +170,7 @@ class _Task:
         return math.prod(self.kept[index] for index in indices) == volume(indices)
 
     def _sliding_slowdown(self, taps: int) -> Any:
-        """The tiles of one segment take all lanes in turn. Under a large window, many lanes crowd the cache."""
+        """The tiles of one segment take all lanes in turn. Under a large window, they crowd the cache."""
         method = self.method
         if taps <= sliding.RUNS[0] or method.form is not Form.LANEWISE:
             return 1

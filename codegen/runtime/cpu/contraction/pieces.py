@@ -35,7 +35,7 @@ def split(windows: tuple[Window, ...], clips: bool) -> list[Piece]:
 
 
 def split_depth(windows: tuple[Window, ...]) -> list[Piece]:
-    """Clips the other way: terms that reach the same outputs form a piece, so several pieces share an output."""
+    """Clips the other way: terms that reach the same outputs form a piece, so pieces share outputs."""
     turned = (
         replace(w, kept=w.reduced, kept_step=w.reduced_step, reduced=w.kept, reduced_step=w.kept_step)
         for w in windows

@@ -105,7 +105,7 @@ def _call(
         tables += [_run_table(part, inner, tap, starts) for starts in runs]
         pitches = (pitch, part.right.strides.get(tap, 0), part.sums.strides[pixel])
         shape = (box[pixel].length, stride, int(weights), part.origin)
-        mover.tape.call(mover.library.slide, part.tensors, tables, pitches, shape, fetched_from, distances)
+        mover.tape.call(mover.library.slide, part.tensors, tables, pitches, shape, fetched_from, *distances)
 
 
 def _fetch_distance(view: View, pixel: Index) -> int:
