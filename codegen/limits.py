@@ -5,8 +5,8 @@ from typing import Any
 
 from .runtime import cpu
 from .runtime.cpu import simd, target
+from .runtime.cpu.allocation import aligned_empty
 from .runtime.cpu.emit import primitive
-from .runtime.cpu.plan import aligned_empty
 from .runtime.cpu.stage import Tiles
 from .runtime.cpu.vector import FLOAT32
 from .runtime.device import Buffer, Problem

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import cpu
 from .binding import Binding
-from .cpu.plan import aligned_empty
+from .cpu.allocation import aligned_empty
 from .device import Adapter, Executable, Problem, Schedule
 from .dtypes import SYMBOLIC, DType, dtype_named, name_of
 from .wording import shown

@@ -1,9 +1,7 @@
 """What a generated schedule talks to: it asks for memory and tiles, and lists the kernels to run."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from numpy.typing import DTypeLike
 from .. import cache
 from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
 from . import script, target, tiling, turning
+from .allocation import aligned_empty
 from .reductions import STATE_WORDS
 from .script import Frame, Launch
 from .stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
@@ -162,21 +161,7 @@ class Plan:
         self._known |= {slot: (array, (key, slot) if is_shared else None) for slot, array in arrays.items()}
 
 
-def aligned_empty(
-    shape: tuple[int, ...], dtype: DType, boundary: int = target.CACHE_LINE_BYTES
-) -> np.ndarray[Any, Any]:
-    memory = np.empty(math.prod(shape) * dtype.itemsize + boundary, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % boundary)
-
-
 def build(schedule: Schedule, problem: Problem) -> Executable:
     plan = Plan(problem)
     schedule(plan, **problem.arguments)
     return plan.executable()
-
-
-def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-    if math.prod(shape) * dtype.itemsize < target.STREAMED_BYTES:
-        return partial(np.empty, shape, dtype)
-    # Only whole cache lines can be streamed. Other large arrays start early in a page: stay behind them.
-    return partial(aligned_empty, shape, dtype, target.PAGE_BYTES)
