@@ -89,6 +89,7 @@ def _locked_call(op: Op, builtin: Callable[[str], str]) -> _LockedCall | None:
     (updated,), names = op.updates, [keyword.name for keyword in keywords(op)]
     guards = [f"{builtin('type')}({updated}) is _rt.Variable", f"{updated}.value is not None"]
     guards.append(" is ".join([*(name for name in names if name in VARIABLE_KEYWORDS), "True"]))
+    guards.append("not _is_compiling()")
     arguments = [f"{a.name}.value" if a.name == updated else a.name for a in op.inputs]
     passed = [*(name for name in names if name not in VARIABLE_KEYWORDS), *["out"] * bool(op.outputs)]
     return _LockedCall(guards, arguments + [f"{name}={name}" for name in passed])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,7 +15,7 @@ from . import cpu
 from .binding import Binding
 from .cpu.allocation import aligned_empty
 from .device import Adapter, Executable, Problem, Schedule
-from .dtypes import SYMBOLIC, DType, dtype_named, name_of
+from .dtypes import FLOATS, INTEGERS, SYMBOLIC, DType, dtype_named, name_of
 from .wording import shown
 
 NEW = object()  # in place of an updated input: the call allocates it
@@ -75,27 +76,32 @@ class TorchTensors(NumPyArrays):
         return lambda: self.open(torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu"), True)
 
     def open(self, array: Any, written: bool) -> Any:
-        torch = sys.modules["torch"]
-        if array.is_nested:
-            raise TypeError("must be a dense tensor, but is a nested one")
-        try:
-            if array.dtype is torch.bfloat16:  # which NumPy knows only through ml_dtypes
-                return array.detach().view(torch.int16).numpy().view(dtype_named("bfloat16"))
-            return array.detach().numpy()
-        except (TypeError, RuntimeError) as error:
-            raise TypeError(f"must be a dense tensor of a dtype that NumPy has: {error}") from None
+        """`Tensor.numpy` would stop the tensor from ever being resized."""
+        if array.is_nested or array.layout is not sys.modules["torch"].strided:
+            raise TypeError(f"must be a dense tensor, but is {'nested' if array.is_nested else array.layout}")
+        dtype, address = dtype_of_tensor(array), array.data_ptr()
+        if array.numel() and not array.untyped_storage().nbytes():
+            raise ValueError("must have memory, but its storage has been freed")
+        strides = tuple(stride * dtype.itemsize for stride in array.stride())
+        interface = {"version": 3, "shape": tuple(array.shape), "strides": strides}
+        interface |= {"data": (address or dtype.itemsize, False), "typestr": f"|V{dtype.itemsize}"}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, tensor=array)).view(dtype)
 
     def close(self, view: Any) -> Any:
         torch, owner = sys.modules["torch"], view
         while isinstance(owner, np.ndarray):
             owner = owner.base
-        dtype = getattr(torch, view.dtype.name)
-        if not is_torch(owner) or owner.data_ptr() != view.ctypes.data:  # from a user's kernel
-            return (
-                torch.from_numpy(view.view(np.int16) if view.dtype.kind == "V" else view).view(dtype).detach()
-            )
-        strides = [stride // view.itemsize for stride in view.strides]
-        return owner.view(dtype).as_strided(view.shape, strides).detach()
+        tensor = getattr(owner, "tensor", None)
+        if (
+            is_torch(tensor)
+            and tensor.data_ptr() in (0, view.ctypes.data)
+            and dtype_of_tensor(tensor) == view.dtype
+        ):
+            return tensor.as_strided(
+                view.shape, [stride // view.itemsize for stride in view.strides]
+            ).detach()
+        bits = view.view(np.int16) if view.dtype.kind == "V" else view  # which a user's kernel has made
+        return torch.from_numpy(bits).view(getattr(torch, view.dtype.name)).detach()
 
     def copy(self, target: Any, source: Any) -> None:
         if is_torch(source):  # PyTorch has threads for this
@@ -177,6 +183,13 @@ def is_torch(array: object) -> bool:
     return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def dtype_of_tensor(tensor: Any) -> DType:
+    name = name_of(tensor.dtype)
+    if name not in (*FLOATS, *INTEGERS, "bool", "complex64", "complex128"):
+        raise TypeError(f"must be a dense tensor of a dtype that some op takes, but is one of {name}")
+    return dtype_named(name)
+
+
 def is_jax(array: object) -> bool:
     return isinstance(array, getattr(sys.modules.get("jax"), "Array", ()))
 
@@ -211,7 +224,7 @@ def _finder(array: Any) -> Callable[[Any], Adapter]:
     if is_jax(array):
         return _jax_adapter
     is_cuda = hasattr(array, "__cuda_array_interface__") or hasattr(type(array), "__cuda_ndarray__")
-    if is_cuda or type(array).__module__.startswith("numba.cuda"):
+    if is_cuda or str(type(array).__module__).startswith("numba.cuda"):
         return _cuda()
     if isinstance(array, np.ndarray | np.generic):
         return lambda _: NUMPY

@@ -65,6 +65,7 @@ class Dispatcher:
         self._plans: dict[Hashable, Plan | CustomKernel] = {}
         self._registry, self._kernel = registry, kernel
         self._derived: WeakSet[Dispatcher] = WeakSet()
+        self._gradient: Dispatcher | None = None
         self._changes = 0  # of the registry
 
         self._checkers = [attributes.checker(attribute) for attribute in signature.attributes]
@@ -83,8 +84,10 @@ class Dispatcher:
         return derived
 
     def gradient(self) -> "Dispatcher":
-        function = getattr(sys.modules[self._registry.package], f"{self.signature.name}_grad")
-        return function.__globals__["_op"]  # type: ignore[no-any-return]
+        if self._gradient is None:
+            function = getattr(sys.modules[self._registry.package], f"{self.signature.name}_grad")
+            self._gradient = function.__globals__["_op"]
+        return self._gradient
 
     def has_kernel_for(self, device: str) -> bool:
         return bool(self._registry.kernels(self.signature.name, device))

@@ -66,6 +66,7 @@ def test_pytorchs_threads_serve_its_tensors_and_keep_their_settings(run_python):
 
         def threads_used():
             words = pool._pool.words
+            ops.relu(torch.ones(1 << 20))
             own_jobs, words[launcher.JOB_THREADS] = words[launcher.JOB], 1
             ops.relu(torch.ones(1 << 20))
             return words[launcher.JOB_THREADS], "ours" if words[launcher.JOB] != own_jobs else "theirs"
@@ -138,7 +139,8 @@ TRAINING = """
 
         def forward(self, x):
             statistics = torch.zeros(3), torch.ones(3)
-            return self.last(ops.tanh(ops.batch_norm_inference(self.first(x), self.scale, self.offset, *statistics)))
+            y = ops.batch_norm_inference(self.first(x), self.scale, self.offset, *statistics)
+            return self.last(ops.tanh(y))
 
     def trained(wrap, rows):
         torch.manual_seed(0)
@@ -153,7 +155,8 @@ TRAINING = """
     rank, store = int(sys.argv[1]), torch.distributed.FileStore(sys.argv[2], 2)
     alone = trained(lambda model: model, slice(None))
     torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
-    torch.testing.assert_close(trained(torch.nn.parallel.DistributedDataParallel, slice(rank, None, 2)), alone)
+    together = trained(torch.nn.parallel.DistributedDataParallel, slice(rank, None, 2))
+    torch.testing.assert_close(together, alone)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 """

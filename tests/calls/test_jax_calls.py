@@ -75,7 +75,9 @@ def test_32_bit_indices_serve_unless_jax_has_64(own):
     for lookup in own.lookup, jax.jit(own.lookup):
         assert_array_equal(lookup(table, ids), table[ids])
         assert jax.grad(lambda table, f=lookup: f(table, ids).sum())(table)[:, 0].tolist() == [1, 0, 0, 2]
-        with pytest.raises((IndexError, jax.errors.JaxRuntimeError), match="less than 4, but is 7"):
+        with pytest.raises(
+            (IndexError, ValueError, jax.errors.JaxRuntimeError), match="less than 4, but is 7"
+        ):
             lookup(table, ids + 4).block_until_ready()
     assert jax.jit(own.first_greatest)(table) == own.first_greatest(table) == table.argmax()
     with jax.enable_x64():
@@ -127,6 +129,7 @@ def test_nothing_is_written_in_place():
     assert ops.assign(array, x).tolist() == [1, 1]
 
 
+@pytest.mark.full
 def test_sharded_arrays_give_the_results_of_whole_ones(run_python):
     script = """
         import jax, jax.numpy as jnp, numpy as np
@@ -138,7 +141,8 @@ def test_sharded_arrays_give_the_results_of_whole_ones(run_python):
         loss = lambda x, scale: (ops.batch_norm_training(x, scale, scale).y ** 3).sum()
         mesh = jax.make_mesh((2,), ("d",), axis_types=(AxisType.Explicit,))
         split = jax.device_put(x, NamedSharding(mesh, P("d")))
-        each = jax.shard_map(lambda *a: jax.lax.psum(loss(*a), "d"), mesh=mesh, in_specs=(P("d"), P()), out_specs=P())
+        summed = lambda x, scale: jax.lax.psum(loss(x, scale), "d")
+        each = jax.shard_map(summed, mesh=mesh, in_specs=(P("d"), P()), out_specs=P())
         halves = lambda scale: loss(x[:4], scale) + loss(x[4:], scale)
         np.testing.assert_allclose(jax.jit(jax.grad(each, 1))(split, scale), jax.grad(halves)(scale), 1e-5)
         whole = jax.grad(loss)(x, scale)

@@ -26,7 +26,7 @@ def test_a_result_is_a_tensor_like_pytorchs_own(dtype):
     for _ in TURNS:
         y = ops.relu(x)
         assert torch.equal(y, x.relu()) and y.stride() == x.stride()
-        assert y.untyped_storage().resizable() and not y._is_view()
+        assert y.untyped_storage().resizable() and x.untyped_storage().resizable() and not y._is_view()
 
 
 def test_a_repeated_call_passes_the_tensors_themselves(own, monkeypatch):
@@ -94,6 +94,10 @@ def test_what_cannot_be_used_is_refused():
             ops.relu(odd)
     with pytest.raises(TypeError, match="`value` must be on cpu, as `ref` is, but is on meta"):
         ops.assign(x, x.to("meta"))
+    freed = x.clone()
+    freed.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="its storage has been freed"):
+        ops.relu(freed)
     with pytest.raises(ValueError, match="must not overlap itself"):
         ops.relu(x, out=torch.ones(1).expand(2))
 

@@ -109,7 +109,7 @@ def test_a_compiled_call_may_return_a_result_that_has_no_gradient():
 
 
 def test_updates_out_gradients_and_prepared_ops_compile(own, plans_built):
-    lookup = own.lookup.prepare(table=np.eye(3, dtype=np.float32))
+    lookup = own.lookup.prepare(table=torch.eye(3))
 
     def step(weight, velocity, ids):
         dfactor, dx = own.scale_grad(lookup(ids), weight, 2.0, wrt=("factor", "x"))
@@ -124,6 +124,7 @@ def test_updates_out_gradients_and_prepared_ops_compile(own, plans_built):
     assert not [problem for problem in problems if "table" in problem.arguments and not problem.constants]
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_a_call_that_cannot_join_a_graph_is_made_outside_it():
     total, array = ops.Variable(torch.ones(2)), np.array([-1, 2], np.float32)
 
@@ -135,7 +136,10 @@ def test_a_call_that_cannot_join_a_graph_is_made_outside_it():
     assert total.value.tolist() == [2, 2]
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_a_bad_call_is_refused_while_it_is_compiled():
+    with pytest.raises(RuntimeError, match="max_pool2d: an argument is wrong"):
+        compiled(lambda x: ops.max_pool2d(x, window=2.5))(torch.ones(3))
     with pytest.raises(RuntimeError, match="max_pool2d: `x` must have 4 axes"):
         compiled(lambda x: ops.max_pool2d(x, window=2))(torch.ones(3))
     with pytest.raises(TypeError, match="`value` requires grad"):

@@ -13,13 +13,18 @@ from . import autograd, library, operators, schemas
 
 def call(op: Dispatcher, inputs: Sequence[Any], keywords: Sequence[Any], out: Any) -> Any:
     """As `op.call`."""
-    settings = op.settings(keywords)
+    try:
+        settings = op.settings(keywords)
+        results = Results(op.signature, op.wrt(settings))
+        arrays = [*inputs, *results.spread(out)]
+        autograd.check(op, arrays)
+    except (TypeError, ValueError):
+        # Raising it here would make the tracer give up on the op for good, and trace the runtime instead.
+        torch._dynamo.graph_break(msg=f"{op.signature.name}: an argument is wrong; an eager call says which")
+        return _call_outside_the_graph(op, inputs, keywords, out)
     is_torch = isinstance(first_array(inputs), torch.Tensor)
     if not is_torch or schemas.encode(op.signature, inputs, settings, "") is None:
         return _call_outside_the_graph(op, inputs, keywords, out)
-    results = Results(op.signature, op.wrt(settings))
-    arrays = [*inputs, *results.spread(out)]
-    autograd.check(op, arrays)
     operator = getattr(getattr(torch.ops, library.NAMESPACE), _operator_name(op.origin.token)).default
     return results.pack(operators.run(op, arrays, settings, operator)[op.returned])
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..arrays import Outlined
-from ..dtypes import dtype_named, name_of
+from ..arrays import Outlined, dtype_of_tensor
 from ..plans import Plan
+from ..wording import reworded
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 # What Inductor's own code allocates with. It takes a third of the time of `torch.empty`.
@@ -45,9 +45,9 @@ def outlined(inputs: Sequence[Any]) -> list[Any]:
 
 def _outline(tensor: Any) -> Outlined:
     try:
-        dtype = dtype_named(name_of(tensor.dtype))
-    except TypeError:
-        raise TypeError(f"no op takes a tensor of {tensor.dtype}") from None
+        dtype = dtype_of_tensor(tensor)
+    except TypeError as error:
+        raise reworded(error, "each input ") from None
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
     outline = Outlined(tuple(tensor.shape), dtype, strides, str(tensor.device))
     # PyTorch's own strides hold max(size, 1), which cannot be compared with a size that is not yet known.
