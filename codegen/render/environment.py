@@ -5,8 +5,7 @@ from functools import cache
 
 import jinja2
 
-LINE_WIDTH = 110
-INDENT = "    "
+from .lines import INDENT, LINE_WIDTH, source
 
 
 def bracketed(items: Iterable[str], opening: str, closing: str, depth: int = 0) -> str:
@@ -34,7 +33,7 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    jinja.filters["bracketed"] = bracketed
+    jinja.filters |= {"bracketed": bracketed, "source": source}
     return jinja
 
 

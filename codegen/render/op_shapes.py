@@ -10,7 +10,8 @@ from ..ir.nodes import Call, Const, Expr, Index, Symbol, walk
 from ..ir.printing import Code, Printer, apply, infix
 from ..schedule.python import PythonPrinter
 from ..spec.model import Choose, Default, Define, Instance, Op, Pads, Require, ShapeStep
-from .environment import INDENT, bracketed
+from .environment import bracketed
+from .lines import INDENT
 from .op_facts import step_exprs
 from .op_text import literal
 

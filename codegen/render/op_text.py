@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .environment import INDENT, LINE_WIDTH, bracketed
+from .environment import bracketed
+from .lines import INDENT, LINE_WIDTH
 
 
 def _escaped(text: str) -> str:

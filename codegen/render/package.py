@@ -57,7 +57,7 @@ def shared_files(ops: Sequence[Op]) -> dict[str, str]:
         "_registry.py": render("registry.py.j2", families=families, declarations=declarations),
         "_ops/__init__.py": '"""The public functions: a module for each."""\n',
     }
-    files |= {f"_{d}/__init__.py": f'"""Each op\'s {d.upper()} kernels and schedules."""\n' for d in devices}
+    files |= {f"_{d}/__init__.py": render("kernels/package.py.j2", device=d) for d in devices}
     return files | _runtime_files(devices)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from keyword import iskeyword
-from textwrap import wrap
 
 from ..ir.build import all_of, conjuncts, is_call
 from ..ir.functions import FUNCTIONS
@@ -17,7 +16,6 @@ from ..ir.printing import Code, Printer, format_statement
 from ..ir.program import RESERVED_NAMES, Scatter, Statement
 from .access import domain, reads_of, written
 
-_LINE_WIDTH = 110
 _LONGEST_OPERAND = 64  # in characters; a longer one gets a line of its own
 _WORTH_HOISTING = 8  # in cost; LLVM moves cheaper arithmetic out of loops by itself
 _NOUNS = {
@@ -38,6 +36,13 @@ _NOUNS = {
 class Line:
     text: str
     body: list[Line] = field(default_factory=list)  # indented under it
+
+
+def joined(lines: list[Line], line: Line) -> list[Line]:
+    """With the line appended. An `if` on flags joins the same one just before it."""
+    if line.text.startswith("if ") and lines and lines[-1].text == line.text:
+        return [*lines[:-1], Line(line.text, lines[-1].body + line.body)]
+    return [*lines, line]
 
 
 @dataclass(eq=False)
@@ -98,6 +103,8 @@ class Body(Printer):
     That is safe because every expression is total: a read outside gives junk, and never faults.
     """
 
+    names_every_read = True
+
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.names = Names(statements)
         self.lines: list[Line] = []
@@ -121,23 +128,7 @@ class Body(Printer):
         self._scopes[-1].lines.append(Line(text))
 
     def comment(self, statement: Statement) -> None:
-        """The statement's math, with its guards left implicit as in a spec."""
-        if isinstance(statement, Scatter):
-            statement = replace(statement, where=_stated(statement.where))
-        elif isinstance(value := statement.value, Reduce):
-            statement = replace(
-                statement, value=Reduce(value.op, value.indices, value.body, _stated(value.where))
-            )
-        width = max(_LINE_WIDTH - 4 * len(self._scopes), _LONGEST_OPERAND)
-        for line in wrap(
-            format_statement(statement),
-            width,
-            initial_indent="# ",
-            subsequent_indent="#     ",
-            break_on_hyphens=False,
-            break_long_words=False,
-        ):
-            self.emit(line)
+        self.emit(f"# {stated(statement)}")
 
     def let(self, wish: str, text: str) -> str:
         # A hoisted value must also outlive what the blocks after it have already assigned.
@@ -165,6 +156,13 @@ class Body(Printer):
         # Appended last, so that what was hoisted out of the block comes before it.
         self._scopes[-1].lines.append(line)
 
+    @contextmanager
+    def only_when(self, flags: Expr) -> Iterator[None]:
+        with self.block(f"if {self(flags)}:"):
+            yield
+        lines = self._scopes[-1].lines
+        lines[:] = joined(lines[:-1], lines[-1])
+
     def share_among(self, *roots: Expr) -> None:
         """Announces what is about to be printed, so that a value used twice is computed once."""
         uses = Counter([*roots, *(child for node in walk(*roots) for child in node.children)])
@@ -188,7 +186,7 @@ class Body(Printer):
         code = super().code(node)
         is_hoisted = depth < len(scopes) - 1 and any(map(_is_worth_hoisting, walk(node)))
         is_worth_a_name = (
-            isinstance(node, Read)
+            (isinstance(node, Read) and self.names_every_read)
             or node in self._shared
             or node in self.subscript_names
             or len(code.text) > _LONGEST_OPERAND
@@ -218,7 +216,18 @@ class Body(Printer):
         return f"{node.tensor.name}_{''.join(names) if is_plain else 'value'}"
 
 
-def _stated(condition: Expr) -> Expr:
+def stated(statement: Statement) -> str:
+    """The statement's math, with its guards left implicit as in a spec."""
+    if isinstance(statement, Scatter):
+        statement = replace(statement, where=_unguarded(statement.where))
+    elif isinstance(value := statement.value, Reduce):
+        statement = replace(
+            statement, value=Reduce(value.op, value.indices, value.body, _unguarded(value.where))
+        )
+    return format_statement(statement)
+
+
+def _unguarded(condition: Expr) -> Expr:
     return all_of(part for part in conjuncts(condition) if not is_call(part, "inside", "divisible"))
 
 

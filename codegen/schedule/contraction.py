@@ -89,14 +89,7 @@ class Contraction:
 
     @property
     def is_sum_of_products(self) -> bool:
-        """If so, a zero may stand in for an element that is outside.
-
-        A weight that is not finite then spoils the outputs at the edge. That is allowed of weights, but
-        not of a tensor that is multiplied by itself.
-        """
-        is_guarded = any(s.is_guarded for s in self.left.subscripts + self.right.subscripts)
-        if is_guarded and self.left.read.tensor is self.right.read.tensor:
-            return False
+        """If so, a zero may stand in for an element that is outside, while the other factor is finite."""
         factors = {self.left.value, self.right.value}
         return self.op == "sum" and is_call(self.term, "mul") and set(self.term.children) == factors
 

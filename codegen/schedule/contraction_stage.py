@@ -22,7 +22,9 @@ _BUILTINS = {"maximum": "max", "minimum": "min"}
 def carve(program: Program, body: type[ElementBody]) -> list[Statement | Stage]:
     """The program's statements, with a stage in place of each contraction and its epilogue."""
     steps = find_contractions(program, accepts=_has_plain_geometry)
-    return [ContractionStage(step, body) if isinstance(step, Contraction) else step for step in steps]
+    return [
+        ContractionStage(step, body, program) if isinstance(step, Contraction) else step for step in steps
+    ]
 
 
 def _has_plain_geometry(contraction: Contraction) -> bool:
@@ -77,20 +79,15 @@ class ElementBody(Body):
 
 
 class _SchedulePrinter(Printer):
-    """Prints the notation of `runtime.contraction`, and notes the names that it uses."""
+    """Prints the notation of `runtime.contraction`."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.names = Names(statements)
-        self.used: dict[str, None] = {}
 
     def name(self, node: Symbol | Index) -> Code:
-        if isinstance(node, Index):
-            return Code(self.names.of(node, node.name))
-        self.used[node.name] = None
-        return Code(node.name)
+        return Code(self.names.of(node, node.name) if isinstance(node, Index) else node.name)
 
     def read(self, node: Read) -> Code:
-        self.used[node.tensor.name] = None
         return self._element(node.tensor.name, node.tensor.dims, node.subscripts)
 
     def function(self, node: Call, args: list[Code]) -> Code:
@@ -101,12 +98,6 @@ class _SchedulePrinter(Printer):
         )
 
     def operand(self, operand: Operand) -> str:
-        parts = walk(operand.value, descend=lambda node: not isinstance(node, Read))
-        self.used |= {
-            p.tensor.name if isinstance(p, Read) else p.name: None
-            for p in parts
-            if isinstance(p, Read | Symbol)
-        }
         positions = [
             s.numerator.expr() if s.divisor is ONE else call("exact_div", s.numerator.expr(), s.divisor)
             for s in operand.subscripts
@@ -120,9 +111,8 @@ class _SchedulePrinter(Printer):
 
 @dataclass(frozen=True)
 class Notation:
-    """The function that states the contraction to the runtime."""
+    """What states the contraction to the runtime."""
 
-    parameters: Sequence[str]
     indices: Mapping[str, str]  # with their extents
     result: str
     operands: Sequence[str]
@@ -135,6 +125,7 @@ class Notation:
 class ContractionStage:
     contraction: Contraction
     body: type[ElementBody]
+    program: Program  # whose names its indices must not take
     template = "kernels/contraction.py.j2"
 
     @property
@@ -183,7 +174,7 @@ class ContractionStage:
 
     @cached_property
     def notation(self) -> Notation:
-        found, show = self.contraction, _SchedulePrinter(self.statements)
+        found, show = self.contraction, _SchedulePrinter(self.program.statements)
         result = show(Read(found.result.target, found.result.indices))
         operands = [show.operand(operand) for operand in (found.left, found.right)]
         indices = {show(index): show(index.extent) for index in found.reduction.indices + found.depth}
@@ -193,9 +184,7 @@ class ContractionStage:
             bias = show(read) + ("" if flag is TRUE else f" if {show(flag)} else None")
         if body := self._epilogue_body:
             arguments = [*map(show, [*body.elements, *body.symbols][1:]), *body.dtypes.values()]
-        return Notation(
-            list(show.used), indices, result, operands, list(map(show, found.depth)), arguments, bias
-        )
+        return Notation(indices, result, operands, list(map(show, found.depth)), arguments, bias)
 
     @cached_property
     def _bias(self) -> tuple[Read, Expr] | None:

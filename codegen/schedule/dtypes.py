@@ -36,8 +36,7 @@ class DTypes:
 
     @staticmethod
     def positions(search: Reduce) -> str:
-        count = python(product(index.extent for index in search.indices))
-        return f'np.dtype("int32" if {count} < 2**31 else "int64")'
+        return f"plan.positions({python(product(index.extent for index in search.indices))})"
 
     def _sources(self, value: Expr) -> list[str]:
         """The inputs whose dtypes NumPy would promote to get this value's."""

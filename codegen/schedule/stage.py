@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..ir.build import product
-from ..ir.nodes import TRUE, Expr, Role, Tensor
+from ..ir.logic import either, implies
+from ..ir.nodes import Expr, Role, Tensor
 from ..ir.program import Statement
 from .access import tensors_read
 from .dtypes import DTypes
@@ -30,17 +31,22 @@ class Context:
         )
 
 
-def size_text(dims: Sequence[Expr], when: Expr) -> str:
-    """How many elements to allocate, as a Python expression."""
-    return python(product(dims)) + ("" if when is TRUE else f" if {python(when)} else 0")
+def when_of(statements: Iterable[Statement]) -> Expr:
+    """The flags under which a stage of these statements is launched, and which its kernels may assume."""
+    return either(statement.when for statement in statements)
+
+
+def size_text(dims: Sequence[Expr], when: Expr, known: Expr) -> str:
+    """How many elements to allocate, as a Python expression that runs where `known` holds."""
+    return python(product(dims)) + ("" if implies(known, when) else f" if {python(when)} else 0")
 
 
 class Stage(Protocol):
     """Some consecutive statements, and the kernels that compute them.
 
     Its template defines two macros of `(stage, name)`. `kernels` prints functions whose names start with
-    `name`. `launch` prints, unindented, the lines of the schedule that run them; there every tensor and
-    symbol is in scope by its own name, as are `plan` and `np`.
+    `name`. `launch` prints the lines of the schedule that run them, a statement on each; there every tensor
+    and symbol is in scope by its own name, as are `plan` and `np`.
     """
 
     @property

@@ -66,9 +66,15 @@ class Plan:
         """Whether to run lanes across rows of this length, which pays up to `longest` vectors."""
         return tiling.suits_turning(rows, length, columns, longest, self.lanes(self.real), self.real.itemsize)
 
-    def allow_in_place(self, written: Buffer, read: Buffer) -> None:
+    def allow_in_place(self, written: Buffer, *read: Buffer) -> None:
+        """The written array may be the very same as any of these."""
         if self._is_taken:
-            self._in_place.add((written.slot, read.slot))
+            self._in_place |= {(written.slot, buffer.slot) for buffer in read}
+
+    @staticmethod
+    def positions(among: int) -> DType:
+        """The dtype for the results of an `argmax`."""
+        return np.dtype(np.int32 if among < 2**31 else np.int64)
 
     @staticmethod
     def fixed(value: int) -> Fixed:

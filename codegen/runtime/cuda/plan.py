@@ -75,9 +75,8 @@ class Plan:
     def temporary(kind: DType | Temporary, count: int) -> Temporary:
         return replace(kind, size=count) if isinstance(kind, Temporary) else Temporary(kind, count)
 
-    def allow_in_place(self, written: Buffer, read: Buffer) -> None:
-        if written.dtype.itemsize == read.dtype.itemsize:
-            self.in_place.add((written.slot, read.slot))
+    def allow_in_place(self, written: Buffer, *read: Buffer) -> None:
+        self.in_place |= {(written.slot, b.slot) for b in read if b.dtype.itemsize == written.dtype.itemsize}
 
     def run(
         self,

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from ...ir.build import ONE, row_major
 from ...ir.kinds import Kind
-from ...ir.logic import either, reach
+from ...ir.logic import either, implies, reach
 from ...ir.nodes import TRUE, Const, Expr, Index, Symbol, Tensor, reads, substitute
 from ...ir.printing import Binding, apply
 from ...ir.program import Statement
 from ..access import memory_order, reduced, reduction_of
 from ..fusion import Group
 from ..python import python
-from ..stage import Context
+from ..stage import Context, when_of
 from .centring import Centred, centred
 from .fused import allows_in_place
 from .kernel import Kernel, kernel_of, lane_dtypes, tile_bounds, work_of
@@ -119,7 +119,7 @@ def column_stage(group: Group, context: Context) -> ColumnStage:
     stored = tuple(
         s.target for s in group.statements if context.is_needed_outside(s.target, group.statements)
     )
-    when = either(statement.when for statement in reductions)
+    when = when_of(reductions)
     return ColumnStage(
         statements=tuple(group.statements),
         stored=stored,
@@ -131,7 +131,7 @@ def column_stage(group: Group, context: Context) -> ColumnStage:
         states={buffer: columns.op(statement) for buffer, statement in columns.states.items()},
         lane_dtypes=lane_dtypes(reductions),
         work=work_of(reductions, merges_lanes=False),
-        when="" if when is either(s.when for s in group.statements) else python(when),
+        when="" if implies(when_of(group.statements), when) else python(when),
     )
 
 
@@ -141,7 +141,7 @@ def _op(statement: Statement) -> str:
 
 
 def _part_kernel(columns: _Columns, context: Context) -> Kernel:
-    writer = LoopWriter(context)
+    writer = LoopWriter(context, columns.reductions)
     body, cut = writer.body, columns.rows[0]
     totals = list(dict.fromkeys(form.total for form in columns.centred.values()))
     others = [statement for statement in columns.reductions if statement not in totals]
@@ -210,7 +210,7 @@ def _ahead(columns: _Columns, body: VectorBody, block: str) -> Expr:
 
 
 def _merge_kernel(columns: _Columns, group: Group, stored: Sequence[Tensor], context: Context) -> Kernel:
-    writer = LoopWriter(context)
+    writer = LoopWriter(context, group.statements)
     body = writer.body
     writer.in_memory = {tensor.name for tensor in stored}
     bounds = tile_bounds(body, columns.kept)

@@ -9,7 +9,7 @@ from ...ir.program import Scatter, Statement
 from ..access import kept, reads_of, reduced, tensors_read, window_indices, written
 from ..fusion import Group
 from ..python import python
-from ..stage import Context, size_text
+from ..stage import Context, size_text, when_of
 from .kernel import Kernel, kernel_of, lane_dtypes, tile_bounds, work_of
 from .loops import LoopWriter
 from .nests import Nest, lane_index, nest_of
@@ -90,7 +90,7 @@ def fused_stage(
         nest = nest_of(group, partial(lane_index, along_windows=along_windows))
         tiled = list(nest.loops)
 
-    writer = LoopWriter(context)
+    writer = LoopWriter(context, statements)
     stored = tuple(s.target for s in statements if context.is_needed_outside(s.target, statements))
     slices = {
         s.target.name: part for s in statements if s.target not in stored and (part := _slice(s, nest)).axes
@@ -110,7 +110,7 @@ def fused_stage(
             part = slices[statement.target.name]
             count = product(statement.target.dims[axis] for axis in part.axes)
             count = count * LANES if part.holds_vectors else count + LANES if part.is_padded else count
-            size = size_text([count], statement.when)
+            size = size_text([count], statement.when, when_of(statements))
             scratch[statement.target.name] = (
                 f"plan.scratch({context.dtypes.stored(statement.target)}, {size})"
             )

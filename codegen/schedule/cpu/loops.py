@@ -8,13 +8,14 @@ from contextlib import ExitStack, contextmanager
 from ...ir.affine import affine
 from ...ir.build import ZERO, all_of, conjuncts, is_call, product, row_major
 from ...ir.kinds import Kind
+from ...ir.logic import implies
 from ...ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, Symbol, call, substitute, walk
 from ...ir.printing import Binding, apply
 from ...ir.program import Scatter, Statement
 from ...ir.simplify import simplify
 from ..access import away_from_edges, guards_of, private_prefix, reads_of, reduced, reduction_of, written
 from ..python import python
-from ..stage import Context
+from ..stage import Context, when_of
 from .nests import Nest
 from .prefetching import Prefetch
 from .vectors import LANES, VectorBody
@@ -23,8 +24,9 @@ from .vectors import LANES, VectorBody
 class LoopWriter:
     """Writes one kernel's body. A target that is not `in_memory` lives in a register."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, statements: Sequence[Statement]) -> None:
         self.body = VectorBody(context.statements)
+        self._when = when_of(statements)
         self.in_memory: set[str] = set()
         self.prefetches: Mapping[str, Sequence[Prefetch]] = {}
         self._math = {statement.target.name: statement for statement in context.statements}
@@ -179,10 +181,10 @@ class LoopWriter:
 
     @contextmanager
     def only_when(self, condition: Expr) -> Iterator[None]:
-        if condition is TRUE or condition in self.body.facts:
+        if implies(self._when, condition):
             yield
         else:
-            with self.body.block(f"if {self.body(condition)}:"):
+            with self.body.only_when(condition):
                 yield
 
     def _test(self, guards: Sequence[Expr]) -> str:

@@ -1,7 +1,7 @@
 """Prints expressions as operations on `simt`'s tiles."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ...ir.functions import FUNCTIONS
 from ...ir.kinds import Kind
@@ -19,7 +19,16 @@ class _Sizes(Printer):
         return apply(f"simt.{_RENAMED.get(node.function, node.function)}", *args)
 
 
+def _shaping(dims: Sequence[Expr], views: Mapping[str, str]) -> Line:
+    sizes, tensors = ", ".join(map(_Sizes(), dims)), ", ".join(views.values())
+    if len(views) == 1:
+        return Line(f"{', '.join(views)} = {tensors}.shaped({sizes})")
+    return Line(f"{', '.join(views)} = simt.shaped(({tensors}), {sizes})")
+
+
 class TileBody(Body):
+    names_every_read = False  # a subscript is as short as a name
+
     def __init__(self, statements: Sequence[Statement]) -> None:
         super().__init__(statements)
         self.views: dict[Tensor, str] = {}  # the tensors loaded or stored so far
@@ -34,19 +43,18 @@ class TileBody(Body):
 
     def shapes(self) -> list[Line]:
         """The lines that give the tensors their dimensions. Print the rest first."""
-        views = sorted(self.views.items(), key=lambda view: view[0].name == view[1])
+        views = self.views.items()
         self.symbols |= {n: None for tensor, _ in views for n in walk(*tensor.dims) if isinstance(n, Symbol)}
-        return [
-            Line(f"{name} = {tensor.name}.shaped({', '.join(map(_Sizes(), tensor.dims))})")
-            for tensor, name in views
-            if tensor.dims
-        ]
+        alike: dict[tuple[Expr, ...], dict[str, str]] = {}
+        for tensor, name in views:
+            alike.setdefault(tensor.dims, {})[name] = tensor.name
+        return [_shaping(dims, names) for dims, names in alike.items() if dims]
 
-    def type_of(self, dtype: str) -> str:
+    def type_of(self, dtype: str, wish: str = "") -> str:
         """The name of the cast to a dtype that the schedule computes."""
         if dtype == 'np.dtype("int64")':
             return "simt.int64"
-        name = "REAL" if dtype == "plan.real" else self.names.of(dtype, "TYPE")
+        name = "REAL" if dtype == "plan.real" and not wish else self.names.of((dtype, wish), wish or "TYPE")
         self.types[name] = dtype
         return name
 

@@ -5,23 +5,23 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ...ir.build import any_of, product, row_major
+from ...ir.build import product, row_major
 from ...ir.kinds import Kind
+from ...ir.logic import implies
 from ...ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, call, walk
-from ...ir.printing import Binding, format_statement
+from ...ir.printing import Binding
 from ...ir.program import Assign, Scatter, Statement
 from ..access import geometry_symbols, reads_of, reduced, reduction_of, written
 from ..axes import merge_axes
 from ..code import Line
 from ..fusion import Group
 from ..python import python
-from ..stage import Context
+from ..stage import Context, when_of
 from .body import TileBody
 from .loops import loops_of
 from .reach import reach_of
 from .sweeps import after_loop
 
-_LONGEST_COMMENT = 160
 _NAME = re.compile(r"\w+")
 
 
@@ -38,7 +38,7 @@ class _Writer:
     def __init__(self, statements: Sequence[Statement], context: Context) -> None:
         self.context = context
         self.statements = merge_axes(Group(loops_of(statements).kept, list(statements))).statements
-        self.math = dict(zip(self.statements, map(format_statement, statements), strict=True))
+        self.math = dict(zip(self.statements, statements, strict=True))
         self.reductions = [statement for statement in self.statements if reduced(statement)]
         self.loops = loops_of(self.statements)
         self.body = body = TileBody(self.statements)
@@ -52,8 +52,7 @@ class _Writer:
         self.body.emit(f"{names}, {mask} = {self.team}.{method}")
 
     def comment(self, statement: Statement) -> None:
-        math = self.math[statement]
-        self.body.emit(f"# {math if len(math) <= _LONGEST_COMMENT else math[:_LONGEST_COMMENT] + ' ...'}")
+        self.body.comment(self.math[statement])
 
     def name(self, statement: Statement) -> str:
         """Of the variable that holds the statement's element."""
@@ -133,7 +132,7 @@ def _tuple(items: Iterable[str]) -> str:
 
 def sweep_kernel(statements: Sequence[Statement], context: Context) -> Kernel:
     writer = _Writer(statements, context)
-    late, reducing = after_loop(writer.statements), any_of(s.when for s in writer.reductions)
+    late, reducing = after_loop(writer.statements), when_of(writer.reductions)
     for statement in writer.statements:
         if statement.target not in late:
             writer.map(statement)
@@ -145,7 +144,7 @@ def sweep_kernel(statements: Sequence[Statement], context: Context) -> Kernel:
     writer.stores(writer.statements, writer.owns)
     if not writer.reductions:
         return writer.kernel("run")
-    is_optional = reducing is not any_of(statement.when for statement in statements)
+    is_optional = not implies(when_of(statements), reducing)
     return writer.kernel(
         "run", reductions=str(len(writer.reductions)), reducing=python(reducing) * is_optional
     )
@@ -157,8 +156,8 @@ def _write_loop(writer: _Writer, reducing: Expr) -> None:
     names = [writer.name(statement) for statement in reductions]
     for name, (statement, reduction) in zip(names, reductions.items(), strict=True):
         terms = reduction.body if reduction.op in ("argmax", "argmin") else reduction
-        arguments = [f'"{reduction.op}"', body.type_of(writer.context.dtypes.of(terms))]
-        arguments += [body(statement.when)] if statement.when is not reducing else []
+        arguments = [f'"{reduction.op}"', body.type_of(writer.context.dtypes.of(terms), "TERM")]
+        arguments += [body(statement.when)] if not implies(reducing, statement.when) else []
         body.emit(f"{name} = {team}.start({', '.join(arguments)})")
     step = body.names.new("step")
     with body.block(f"for {step} in range({team}.steps):", writer.loops.reduced):
@@ -178,11 +177,13 @@ def _write_loop(writer: _Writer, reducing: Expr) -> None:
 
 def rows_kernel(statements: Sequence[Statement], context: Context) -> Kernel:
     writer = _Writer(_with_two_pass_variance(statements), context)
-    known = any_of(statement.when for statement in statements)
+    known = when_of(statements)
     writer.unpack(writer.loops.reduced, writer.live, "row()")
     for statement in writer.statements:
         if reduction := reduction_of(statement):
-            terms = writer.terms(statement, reduction, TRUE if statement.when is known else statement.when)
+            terms = writer.terms(
+                statement, reduction, TRUE if implies(known, statement.when) else statement.when
+            )
             writer.assign(statement, f'{writer.team}.reduce("{reduction.op}", {terms})')
         else:
             writer.map(statement)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...ir.build import any_of
-from ...ir.nodes import TRUE, Role, Tensor
+from ...ir.logic import implies
+from ...ir.nodes import Role, Tensor
 from ...ir.program import Scatter, Statement
 from ..access import reads_of, window_indices, written
 from ..python import python
-from ..stage import Context, is_safe_in_place
+from ..stage import Context, is_safe_in_place, when_of
 from .kernels import Kernel, rows_kernel, scatter_kernel, sweep_kernel
 from .loops import loops_of
 
@@ -71,8 +71,8 @@ class RowsStage:
 
     def condition(self, sweep: SweepStage) -> str:
         """On which one of the sweeps runs, given that the stage does. Empty if it always does."""
-        own, shared = (any_of(s.when for s in stage.statements) for stage in (sweep, self))
-        return "" if own in (TRUE, shared) else python(own)
+        own = when_of(sweep.statements)
+        return "" if implies(when_of(self.statements), own) else python(own)
 
     def allows_in_place(self, written: Tensor, read: Tensor) -> bool:
         if not is_safe_in_place([[sweep] for sweep in self.sweeps], written, read):

@@ -5,13 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from ... import passes
-from ...ir.build import product
 from ...ir.cost import cost
 from ...ir.nodes import TRUE, Reduce, Role
 from ...ir.program import Assign, Program, Scatter, Statement
 from ..access import domain, is_read_once_per_element, main_access, reads_of, reduced, tensors_read
-from ..dtypes import DTypes
-from ..python import python
 from ..stage import Context, Option, Schedule, Stage
 from .contraction import carve
 from .nest import RowsStage, SweepStage
@@ -20,21 +17,9 @@ from .sweeps import Sweep, after_loop, chains_of, sweeps_of
 _CHEAPER_THAN_A_LAUNCH = 32  # in cost: a per-feature value that every element's thread may as well compute
 
 
-class _DTypes(DTypes):
-    @staticmethod
-    def positions(search: Reduce) -> str:
-        return f"plan.positions({python(product(index.extent for index in search.indices))})"
-
-
-class _Context(Context):
-    @property
-    def dtypes(self) -> DTypes:
-        return _DTypes(self.statements)
-
-
 def schedule(program: Program) -> Schedule:
     program = _without_needless_traffic(_with_moments(program))
-    context = _Context(program.statements)
+    context = Context(program.statements)
     stages: list[Stage] = []
     for is_statement, units in groupby(carve(program), lambda unit: isinstance(unit, Assign | Scatter)):
         listed: list[Any] = list(units)
