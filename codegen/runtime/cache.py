@@ -61,13 +61,15 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 def source_digest(folder: Path, *names: str) -> str:
-    """A hash of these modules of a package, or of all but its subpackages. They may be zipped or bytecode."""
+    """A hash of these modules of a package, or of all within it. They may be zipped or bytecode."""
     finder: Any = pkgutil.get_importer(str(folder))
-    names = names or tuple(module.name for module in pkgutil.iter_modules([str(folder)]) if not module.ispkg)
+    listed = [] if names else list(pkgutil.iter_modules([str(folder)]))
+    names = names or tuple(module.name for module in listed)
     if not names:
         raise ImportError(f"cannot read the modules in {folder}, so cannot tell whether kernels are stale")
-    specs = map(finder.find_spec, names)
-    return hashlib.sha256(b"\0".join(spec.loader.get_data(spec.origin) for spec in specs)).hexdigest()
+    sources = [spec.loader.get_data(spec.origin) for spec in map(finder.find_spec, names)]
+    sources += [source_digest(folder / module.name).encode() for module in listed if module.ispkg]
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()
 
 
 @cache
