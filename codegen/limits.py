@@ -12,8 +12,6 @@ from .runtime.cpu.vector import FLOAT32
 from .runtime.device import Buffer, Problem
 from .timing import seconds_per_call
 
-__all__ = ["copy_rate", "flop_rate", "seconds_per_call"]
-
 _LANES = target.REGISTER_BYTES // FLOAT32.itemsize
 _CHAINS = 12  # enough independent sums to hide the latency of two multipliers
 _TASKS_PER_THREAD, _STEPS = 8, 20_000
@@ -66,12 +64,8 @@ def copy_rate(footprint: int) -> float:
         tiles = Tiles(size, -(-size // (lanes * tasks)) * lanes)
         plan.run(_copy, tiles, x, y, plan.fixed(lanes), work=size if tasks > 1 else 0)
 
-    return (
-        2
-        * size
-        * FLOAT32.itemsize
-        / min(_seconds(partial(schedule, tasks), size) for tasks in {1, cpu.get_num_threads()})
-    )
+    seconds = min(_seconds(partial(schedule, tasks), size) for tasks in {1, cpu.get_num_threads()})
+    return 2 * size * FLOAT32.itemsize / seconds
 
 
 def flop_rate() -> float:

@@ -9,6 +9,7 @@ from ..ir.nodes import FALSE, Reduce
 from ..ir.program import Assign, Statement
 from ..project_files import ProjectError
 from ..testing.oracle import count_points, scalar
+from ..timing import seconds_per_call
 from .calls import Call
 
 _UNITS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -23,7 +24,7 @@ def report(call: Call, seconds: float) -> str:
     except (TypeError, ValueError, IndexError) as error:
         raise ProjectError(error) from None
     first = time.perf_counter() - start
-    elapsed = limits.seconds_per_call(run, seconds)
+    elapsed = seconds_per_call(run, seconds)
 
     arrays = {name: array for name, array in call.arrays.items() if isinstance(array, np.ndarray)}
     read, work = _needs(call)

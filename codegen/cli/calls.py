@@ -56,7 +56,7 @@ def parse_call(function: Function, words: Iterable[str], dtype: str | None = Non
     variables = {name: "float32" if "float32" in allowed else allowed[0] for name, allowed in free.items()}
     variables |= dict(zip(free, [dtype] if dtype else [], strict=False))
     types = {keyword.name: keyword.type for keyword in keywords(op)}
-    dimensions = dict.fromkeys(_stem(s) for i in op.instances for s in _input_symbols(i))
+    dimensions = dict.fromkeys(_stem(s.name) for i in op.instances for s in _input_symbols(i))
     shapes: dict[str, Shape] = {}
     sizes: dict[str, Shape] = {}
     settings, constants, bare = {}, [], []
@@ -108,9 +108,9 @@ def _value(text: str, attribute_type: str) -> Any:
         return text  # a padding's name, or else something for the op to refuse
 
 
-def _stem(symbol: Symbol) -> str:
+def _stem(name: str) -> str:
     """The name in the spec: `I` for the second axis of that group, `I1`."""
-    return symbol.name.rstrip("0123456789")
+    return name.rstrip("0123456789")
 
 
 def _input_symbols(instance: Instance) -> list[Symbol]:
@@ -134,7 +134,7 @@ def _resolve(
             return binding, {o.name: binding.shape(o) for o in instance.inputs if o.name in complete}
         except KeyError as error:
             inputs = ", ".join(f"{a.name}: {a.declaration}" for a in op.inputs)
-            problem = f"nothing gives the size {error.args[0].rstrip('0123456789')}; the inputs are {inputs}"
+            problem = f"nothing gives the size {_stem(error.args[0])}; the inputs are {inputs}"
             break
         except (ValueError, TypeError) as error:
             problem = str(error)
@@ -165,7 +165,7 @@ def _shapes_from_sizes(
 
 
 def _set_size(draft: Binding, name: str, values: Shape) -> None:
-    symbols = [symbol for symbol in _input_symbols(draft.instance) if _stem(symbol) == name]
+    symbols = [symbol for symbol in _input_symbols(draft.instance) if _stem(symbol.name) == name]
     if any(axis.group and axis.factors[0] in symbols for o in draft.instance.inputs for axis in o.axes):
         draft.groups[symbols[0]], values = values, (int(np.prod(values)),)
     if len(values) not in (1, len(symbols)):

@@ -8,15 +8,17 @@ import contextlib
 import hashlib
 import os
 import pkgutil
-import sys
 from collections.abc import Callable, Iterator
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Bytecode and the layout of objects differ between versions of Python, and between builds of one.
+_INTERPRETER = EXTENSION_SUFFIXES[0]
 
 
 def directory() -> Path | None:
@@ -32,7 +34,7 @@ def cached(name: str, key: object, build: Callable[[], bytes]) -> bytes:
     """The bytes that `build` makes. The `repr` of `key` must say everything that they depend on."""
     if (folder := directory()) is None:
         return build()
-    digest = hashlib.sha256(repr((sys.implementation.cache_tag, key)).encode())
+    digest = hashlib.sha256(repr((_INTERPRETER, key)).encode())
     path = folder / f"{name[:60]}-{digest.hexdigest()[:40]}"
 
     def checksum(payload: bytes) -> bytes:

@@ -36,6 +36,15 @@ def test_a_cache_that_cannot_be_written_only_costs_time(folder):
     assert cache.cached("kernel", 1, lambda: b"one") == b"one"
 
 
+def test_a_user_with_no_home_gets_no_cache(monkeypatch, tmp_path):
+    for variable in ("OPSMITH_CACHE_DIR", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr("os.path.expanduser", lambda path: path)  # as it does when it finds none
+    monkeypatch.chdir(tmp_path)
+    assert cache.cached("kernel", 1, lambda: b"one") == b"one"
+    assert list(tmp_path.iterdir()) == []
+
+
 def digest(source):
     namespace = {}
     exec(source, namespace)

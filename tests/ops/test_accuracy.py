@@ -1,12 +1,15 @@
 """The accuracy that ops promise by default."""
 
+import math
+
 import numpy as np
 import pytest
-import torch
 from engines import DEVICES, LAYOUTS, Engine, assert_close, normal
+from every_function import dimensions, every_function, plain, results, shapes_with, valid_call
 from numpy.testing import assert_allclose, assert_array_equal
 
 from opsmith import ops
+from opsmith.testing.packages import import_package
 
 
 @pytest.fixture(params=DEVICES)
@@ -25,6 +28,7 @@ def statistics(engine, x):
 
 
 def convolved(x, w):
+    torch = pytest.importorskip("torch")
     return torch.nn.functional.conv2d(torch.tensor(x).double(), torch.tensor(w).double(), padding=1).numpy()
 
 
@@ -121,19 +125,67 @@ def _threaded_calls():
     }
 
 
-@pytest.mark.parametrize("name", _threaded_calls())
-def test_bits_do_not_depend_on_threads(name):
-    call, before = _threaded_calls()[name], ops.get_num_threads()
+def assert_same_bits(call, thread_counts):
+    before, runs = ops.get_num_threads(), set()
     try:
-        runs = []
-        for threads in (1, 2, 2, 3, 7):
+        for threads in thread_counts:
             ops.set_num_threads(threads)
-            runs.append(call())
+            runs.add(b"".join(y.tobytes() for y in call()))
     finally:
         ops.set_num_threads(before)
-    for run in runs[1:]:
-        for got, first in zip(run, runs[0], strict=True):
-            assert_array_equal(got.view(np.uint32), first.view(np.uint32))
+    assert len(runs) == 1
+
+
+@pytest.mark.parametrize("name", _threaded_calls())
+def test_bits_do_not_depend_on_threads(name):
+    assert_same_bits(_threaded_calls()[name], (1, 2, 2, 3, 7))
+
+
+@every_function
+def test_bits_do_not_depend_on_threads_whichever_dimension_is_long(name):
+    valid = valid_call(name)
+    for dimension in dimensions(valid):
+        if (shapes := shapes_with(valid, {dimension: 1201})) and max(map(math.prod, shapes.values())) < 1e6:
+            inputs = dict(zip(shapes, map(np.abs, normal(0, *shapes.values())), strict=True))
+
+            def call(inputs=inputs):
+                arrays = {key: x.astype(valid.inputs[key].dtype) for key, x in inputs.items()}
+                return results(plain(name, {**arrays, **valid.attributes}))
+
+            assert_same_bits(call, (1, 3))
+
+
+USERS_SPEC = """
+op: moments
+devices: [cpu]
+inputs: {x: "float32[N, D]", shift: "float32[]", w: "float32[K, D]"}
+outputs:
+  overall: float32[]
+  by_column: float32[D]
+  spread: float32[D]
+  excess: float32[N]
+  projected: float32[N, K]
+math: |
+  overall = mean(x[n, d])
+  by_column[d] = mean(x[n, d])
+  spread[d] = mean((x[n, d] - by_column[d]) * (x[n, d] - by_column[d]))
+  excess[n] = sum(x[n, d] - shift)
+  projected[n, k] = sum((x[n, d] - shift) * w[k, d])
+"""
+
+
+def test_a_user_s_op_is_as_accurate(generate):
+    moments = import_package(generate(USERS_SPEC).out).moments
+    for shape in [(2**20, 16), (16, 2**20)]:
+        got = moments(np.full(shape, 0.1, np.float32), 0, np.ones((1, shape[1]), np.float32))
+        assert_allclose([got.overall, *got.by_column[-3:], got.excess[0] / shape[1]], 0.1, rtol=1e-6)
+    x, w = normal(0, (5000, 70), (9, 70))
+    x += 1e4
+    x[0, :5] = 0  # outliers
+    got, wide = moments(x, 1e4, w), x.astype(np.float64) - 1e4
+    assert_allclose(got.spread, wide.var(0), rtol=2e-6)
+    assert_close(got.excess[1:], wide.sum(1)[1:], 1e-6)
+    assert_close(got.projected[1:], wide[1:] @ w.T, 3e-5)
 
 
 def test_bits_do_not_depend_on_alignment():

@@ -159,8 +159,7 @@ def test_float32_is_not_tf32(engine):
     assert engine.conv2d(np.full((1, 64, 1, 1), f32(1 + 2**-12)), ones(1, 64, 1, 1)) == 64.015625
 
 
-@pytest.mark.full  # it needs 5 GiB
-def test_more_than_two_to_the_31_elements(engine):
+def test_more_than_two_to_the_31_elements(engine):  # it needs 3 GiB
     x = np.zeros((2049, 1, 1024, 1024), np.int8)
     x[-1, 0] = plane = np.random.default_rng(0).integers(-128, 128, (1024, 1024), np.int8)
     assert_array_equal(engine.relu(x)[-1, 0], np.maximum(plane, 0))

@@ -1,6 +1,14 @@
 """A new size or float value is no reason to compile."""
 
+import itertools
+import math
+
+import numpy as np
 import pytest
+from every_function import dimensions, every_function, plain, shapes_with, valid_call
+
+from opsmith import ops
+from opsmith.ops._runtime.cpu import compiler
 
 # Each distinct kernel is asked of the cache once in a process, whether or not the disk has it.
 COUNT_KERNELS = """
@@ -37,3 +45,16 @@ COUNT_KERNELS = """
 @pytest.mark.parametrize("name", ["leaky_relu", "softmax", "batch_norm", "max_pool", "linear", "conv"])
 def test_a_new_size_or_float_value_never_recompiles(run_python, name):
     assert run_python(COUNT_KERNELS, name).split() == []
+
+
+@every_function
+def test_no_dimension_of_any_function_is_a_reason_to_compile(name):
+    valid = valid_call(name)
+    ops.relu(np.ones(1 << 20, np.float32))  # the worker threads have a kernel of their own
+    plain(name, {**{key: x.copy() for key, x in valid.inputs.items()}, **valid.attributes})
+    compiled = set(compiler._addresses)
+    for dimension, size in itertools.product(dimensions(valid), (1, 2, 16, 70, 1500)):
+        if (shapes := shapes_with(valid, {dimension: size})) and max(map(math.prod, shapes.values())) < 1e6:
+            inputs = {key: np.ones(shape, valid.inputs[key].dtype) for key, shape in shapes.items()}
+            plain(name, {**inputs, **valid.attributes})
+            assert set(compiler._addresses) == compiled, f"at {dimension} = {size}"
