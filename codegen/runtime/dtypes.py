@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .undisturbed import undisturbed
+from .undisturbed import holding_forks
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -21,7 +21,7 @@ SYMBOLIC = ("SymInt", "SymFloat")  # the types of numbers that come from sizes w
 @cache
 def dtype_named(name: str) -> DType:
     if name == "bfloat16":
-        with undisturbed():
+        with holding_forks():
             import ml_dtypes
 
         bfloat16: DType = np.dtype(ml_dtypes.bfloat16)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 
-from .undisturbed import undisturbed
+from .undisturbed import holding_forks
 
 
 def load(name: str, package: str, function: Callable[..., object] | None = None) -> ModuleType:
@@ -14,7 +14,7 @@ def load(name: str, package: str, function: Callable[..., object] | None = None)
     Modules are imported on first use, so `opsmith generate` may have run since an op's first one was. A
     new kernel would then get the old sizes, and a new gradient would not be that of the old function.
     """
-    with undisturbed():
+    with holding_forks():
         module = import_module(name, package)
     if (edition := getattr(module, "__edition__", None)) is None:
         return module

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 from weakref import WeakSet
 
 # After this a fork lets go and starts again: one thread may need an import lock of another that it holds up.
@@ -23,9 +24,7 @@ _listing = threading.RLock()  # of those locks
 @contextmanager
 def deferring(*signals: int) -> Iterator[None]:
     """Holds these signals back until the block ends. One that comes a second time acts at once."""
-    is_main = threading.current_thread() is threading.main_thread()  # signals interrupt no other thread
-    # None stands for a handler that was not set from Python, and so could not be put back.
-    handlers = {n: handler for n in signals if is_main and (handler := signal.getsignal(n)) is not None}
+    handlers: dict[int, Any] = {}
     held: list[int] = []
 
     def hold(number: int, _: object) -> None:
@@ -33,8 +32,14 @@ def deferring(*signals: int) -> Iterator[None]:
         held.append(number)
 
     try:
-        for number in handlers:
-            signal.signal(number, hold)
+        for number in signals:
+            # None stands for a handler that was not set from Python, and so could not be put back.
+            if (handler := signal.getsignal(number)) is not None:
+                handlers[number] = handler
+                try:
+                    signal.signal(number, hold)
+                except ValueError:  # not the main thread, which is the only one that signals interrupt
+                    del handlers[number]
         yield
     finally:
         for number, handler in handlers.items():
@@ -58,7 +63,7 @@ def holding_forks() -> AbstractContextManager[object]:
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """For importing and compiling. Ctrl+C waits too, as Numba does not recover from an interruption."""
+    """For compiling. Ctrl+C waits too, as Numba does not recover from an interruption."""
     with deferring(signal.SIGINT), holding_forks():
         yield
 
