@@ -57,7 +57,8 @@ def _permissions(schedule: Schedule) -> list[Line]:
     sources: dict[str, list[str]] = {}
     for target, source in schedule.in_place:
         sources.setdefault(target.name, []).append(source.name)
-    return [Line(f"plan.allow_in_place({', '.join([name, *read])})") for name, read in sources.items()]
+    in_place = (f"plan.allow_in_place({', '.join([name, *read])})" for name, read in sources.items())
+    return [Line(text) for text in (*in_place, *schedule.allowances)]
 
 
 def _first_taken(choices: Sequence[tuple[Option | Schedule, list[Step]]]) -> list[Step]:

@@ -85,6 +85,7 @@ class Schedule:
     is_taken: str = ""
     is_possible: str = ""
     label: str = ""
+    allowances: Sequence[str] = ()  # further lines that tell the plan what it may do
 
     @property
     def in_place(self) -> list[tuple[Tensor, Tensor]]:

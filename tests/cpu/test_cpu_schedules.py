@@ -95,3 +95,40 @@ def test_a_window_over_whole_axes_runs_the_lanes_along_them():
     math = "y[n, o] = sum(x[n, o * stride + r])"
     found = stages(tensors(x="N, I"), tensors(y="N, O"), math, POOL)
     assert "for r in vectors" in found[0]
+
+
+def test_short_rows_are_turned_into_lanes():
+    math = "m[a] = max(x[a, b]); y[a, b] = x[a, b] - m[a]"
+    (stage,) = stages(tensors(x="A, B"), tensors(y="A, B"), math, turned=True)
+    assert "for a in vectors (for b (m" in stage
+
+
+def test_a_transposition_goes_through_tiles():
+    (stage,) = stages(tensors(x="A, B"), tensors(y="B, A"), "y[b, a] = x[a, b]")
+    assert stage.endswith("with rows of x turned into lanes")
+
+
+def test_a_window_reduces_whole_rows_first():
+    math = "y[h, w] = max(x[h + r, w + s])"
+    found = stages(
+        tensors(x="I, J"), tensors(y="H, W"), math, "shapes: |\n  R = 3\n  S = 3\n  H = I - 2\n  W = J - 2"
+    )
+    assert "_rows" in found[-1]
+
+
+def test_a_weighted_sum_about_the_mean_shares_its_pass():
+    math = "m[b] = mean(x[a, b]); y[b] = sum(w[a, b] * (x[a, b] - m[b]))"
+    assert len(stages(tensors(x="A, B", w="A, B"), tensors(y="B"), math)) == 1
+
+
+def test_the_gradient_of_a_nearest_neighbour_visits_only_the_winner():
+    math = "d[n, k] = sum((x[n, e] - c[k, e]) ** 2); y[n] = min(d[n, k])"
+    found = stages(tensors(x="N, E", c="K, E"), tensors(y="N"), math, "grad: {wrt: [x, c]}", gradient=True)
+    assert any(stage.startswith("scatter: for n, e in vectors") for stage in found)
+    assert not any("for k (dx" in stage for stage in found)
+
+
+def test_the_gradient_of_resampling_does_not_search():
+    shapes = "attrs: {size: int}\nshapes: |\n  assert I > 0\n  O = size\ngrad: {wrt: [x]}"
+    found = stages(tensors(x="N, I"), tensors(y="N, O"), "y[n, o] = x[n, o * I // O]", shapes, gradient=True)
+    assert found[-1].startswith("scatter: for n (for o (")

@@ -128,7 +128,17 @@ def repeat(tensor: Pointer, base: Operand, numerator: Operand, divisor: Operand,
     def several() -> Vector:
         if not isinstance(divisor, int) or divisor < 1:
             return uneven()
-        return branch((phase == 0).ir, lambda: spread(tensor, base, numerator, divisor, of), uneven)
+        return from_phase(0, divisor)
+
+    def from_phase(lowest: int, count: int) -> Vector:
+        picks = [(lowest + lane) // count for lane in range(of.width)]
+
+        def shuffled() -> Any:
+            return peek(tensor, first + base, 1 << picks[-1].bit_length()).shuffle(picks)
+
+        if lowest == count - 1:
+            return shuffled()
+        return branch((phase == lowest).ir, shuffled, lambda: from_phase(lowest + 1, count))
 
     is_one_element = (phase >= 0) & (phase + of.count <= divisor)
     return branch((~is_one_element).ir, several, lambda: peek(tensor, first + base).broadcast(of.width))
@@ -313,6 +323,10 @@ def _scatter(tensor: Pointer, offset: Operand, bits: Vector, of: Lanes, stride: 
 def _complex(
     access: Callable[..., Vector], tensor: Pointer, offset: Operand, of: Lanes | int, stride: Operand
 ) -> Complex:
+    if access is load and isinstance(of, Lanes) and of.width > 1 and isinstance(stride, int) and stride == 1:
+        # In this form LLVM sees that the shuffles around a sum cancel.
+        both = load(tensor.parts(), offset * 2, Lanes(2 * of.width, of.count * 2, of.whole))
+        return Complex(*(both.shuffle(range(part, both.lanes, 2)) for part in (0, 1)))
     real, imaginary = (access(tensor.parts(), offset * 2 + part, of, stride * 2) for part in (0, 1))
     return Complex(real, imaginary)
 

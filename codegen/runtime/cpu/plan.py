@@ -1,5 +1,7 @@
 """What a generated schedule talks to: it asks for memory and tiles, and lists the kernels to run."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -13,6 +15,7 @@ from . import script, target, tiling, turning
 from .allocation import aligned_empty
 from .reductions import STATE_WORDS
 from .script import Frame, Launch
+from .slabs import Batch
 from .stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
 from .vector import DType
 
@@ -37,6 +40,7 @@ class Plan:
         self._real_count = sum(isinstance(argument, Real) for argument in arguments)
         self._next_slot = len(self._buffers) + self._real_count
         self._in_place: set[tuple[int, int]] = set()
+        self._batch: Batch | None = None
         self._is_taken = self._is_possible = self._was_taken = True
         # What is known before any call, by slot: the array, and a key that says how it came from
         # a prepared op's constants, if it did.
@@ -86,10 +90,12 @@ class Plan:
         return Fixed(value) if abs(value) <= _MAX_FIXED else value
 
     @staticmethod
-    def lanes(*dtypes: DType) -> int:
-        """The width of a kernel's vectors: two registers or a cache line, so that sums overlap."""
+    def lanes(*dtypes: DType, registers: int = 2) -> int:
+        """The width of a kernel's vectors: some registers or a cache line, so that chains overlap."""
         element_bytes = max(np.finfo(d).bits // 8 if d.kind == "c" else d.itemsize for d in dtypes)
-        return min(max(2 * target.REGISTER_BYTES, target.CACHE_LINE_BYTES) // element_bytes, _MAX_LANES)
+        return min(
+            max(registers * target.REGISTER_BYTES, target.CACHE_LINE_BYTES) // element_bytes, _MAX_LANES
+        )
 
     @contextmanager
     def alternative(self, is_taken: bool, is_possible: bool = True) -> Iterator[None]:
@@ -137,6 +143,31 @@ class Plan:
         else:
             self.launches.append(launch)
 
+    def allow_slabs(self, size: str, *buffers: Buffer) -> None:
+        """Says that these buffers have `size` rows, and that nothing passes from one row to another."""
+        rows = self._problem.arguments[size]
+        assert isinstance(rows, int)
+        batch = Batch(size, rows, buffers)
+        if self._is_possible:
+            batch.step(self._problem, 1).compile()
+        if self._is_taken and rows > 1 and not any(map(self.is_constant, batch.arguments)):
+            self._batch = batch
+
+    def in_slabs(self, schedule: Schedule) -> Plan:
+        """This plan, or one that takes its batch a slab at a time if the temporaries are large."""
+        batch, problem = self._batch, self._problem
+        used = list(dict.fromkeys(buffer for launch in self.launches for buffer in launch.stage.buffers))
+        if batch is None or (rows := batch.slab_rows(used)) == batch.rows:
+            return self
+        plan = Plan(problem)
+        schedule(plan, **batch.narrowed(problem, rows))
+        plan.launches = [*plan.launches, Launch(batch.step(problem, rows), False)] * (batch.rows // rows)
+        if rest := batch.rows % rows:
+            in_place, plan._in_place = plan._in_place, set()
+            schedule(plan, **batch.narrowed(problem, rest))
+            plan._in_place &= in_place
+        return plan
+
     def executable(self) -> Executable:
         owned = {slot: array for slot, (array, _) in self._known.items() if slot >= len(self._buffers)}
         return script.executable(self.launches, Frame(self._buffers, self._real_count, owned, self._in_place))
@@ -170,4 +201,4 @@ class Plan:
 def build(schedule: Schedule, problem: Problem) -> Executable:
     plan = Plan(problem)
     schedule(plan, **problem.arguments)
-    return plan.executable()
+    return plan.in_slabs(schedule).executable()

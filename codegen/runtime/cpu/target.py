@@ -35,6 +35,7 @@ REGISTER_COUNT = 32 if IS_ARM or has("avx512bw") else 16
 HAS_FMA = IS_ARM or has("fma")
 HAS_HALF_CONVERSION = IS_ARM or has("f16c")
 HAS_STREAMING_STORES = has({64: "avx512f"}.get(REGISTER_BYTES, "avx2"))  # of a whole register
+CORES = os.cpu_count() or 1  # plans go by this and never by the number of threads, so no result does
 CACHE_LINE_BYTES, PAGE_BYTES = 64, 4096
 
 

@@ -19,7 +19,7 @@ from ..python import python
 from ..stage import Context, when_of
 from .centring import Centred, centred
 from .fused import allows_in_place
-from .kernel import Kernel, kernel_of, lane_dtypes, tile_bounds, work_of
+from .kernel import Kernel, kernel_of, lanes_call, tile_bounds, work_of
 from .loops import LoopWriter
 from .nests import Nest, lane_index
 from .prefetching import bulk_reads, prefetch
@@ -36,7 +36,7 @@ class ColumnStage:
     row_step: str
     columns: list[str]  # the kept extents; vectors run along the last
     states: dict[str, str]  # the op of each buffer of suspended accumulators
-    lane_dtypes: list[str]
+    lanes: str
     work: str
     when: str  # the flags under which there is anything to reduce, unless that is always
     template = "cpu/columns.py.j2"
@@ -129,7 +129,7 @@ def column_stage(group: Group, context: Context) -> ColumnStage:
         row_step="LANES" if rows[0] is along else "1",
         columns=[python(index.extent) for index in kept],
         states={buffer: columns.op(statement) for buffer, statement in columns.states.items()},
-        lane_dtypes=lane_dtypes(reductions),
+        lanes=lanes_call(reductions),
         work=work_of(reductions, merges_lanes=False),
         when="" if implies(when_of(group.statements), when) else python(when),
     )

@@ -10,7 +10,7 @@ from ..access import kept, reads_of, reduced, tensors_read, window_indices, writ
 from ..fusion import Group
 from ..python import python
 from ..stage import Context, size_text, when_of
-from .kernel import Kernel, kernel_of, lane_dtypes, tile_bounds, work_of
+from .kernel import Kernel, kernel_of, lanes_call, tile_bounds, work_of
 from .loops import LoopWriter
 from .nests import Nest, lane_index, nest_of
 from .prefetching import prefetches
@@ -28,7 +28,7 @@ class FusedStage:
     extents: list[str]  # of the loops that are cut into tiles
     steps: list[str]  # what each one's tiles are a multiple of
     scratch: dict[str, str]  # how to allocate each temporary that is private to a thread
-    lane_dtypes: list[str]
+    lanes: str
     work: str
     gathered: list[str]
     turned: list[str]
@@ -124,7 +124,7 @@ def fused_stage(
         [python(index.extent) for index in tiled],
         ["LANES" if index in (nest.along, turning and turning.chunked) else "1" for index in tiled],
         scratch,
-        lane_dtypes(statements),
+        lanes_call(statements),
         work_of(statements, merges_lanes=nest.along is None),
         list(writer.body.gathered),
         [tile.access.tensor.name for tile in turning.tiles] if turning else [],

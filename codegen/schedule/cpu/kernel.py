@@ -15,6 +15,7 @@ from ..python import python
 from .vectors import VectorBody
 
 _STORE_COST = 2
+_LONG_CHAIN = 30  # in cost: with only two registers under way, the processor would wait on it
 _MERGE_COST = 400  # of bringing a row's lanes together and waiting for the result
 
 
@@ -47,7 +48,7 @@ def kernel_of(
     )
 
 
-def lane_dtypes(statements: Sequence[Statement]) -> list[str]:
+def _lane_dtypes(statements: Sequence[Statement]) -> list[str]:
     """The dtypes whose size decides how many lanes a vector has."""
     kinds = {node.kind for statement in statements for node in walk(*statement.exprs, written(statement))}
     accesses = [*reads_of(statements), *map(written, statements)]
@@ -56,6 +57,13 @@ def lane_dtypes(statements: Sequence[Statement]) -> list[str]:
     return list(
         dict.fromkeys(f"{a.tensor.name}.dtype" for a in accesses if a.tensor.role is not Role.TEMPORARY)
     ) or ["plan.real"]
+
+
+def lanes_call(statements: Sequence[Statement]) -> str:
+    """What gives the width of the vectors."""
+    is_flat = all(len(domain(statement)) == 1 and not reduced(statement) for statement in statements)
+    is_long = is_flat and sum(cost(expr) for s in statements for expr in s.exprs) >= _LONG_CHAIN
+    return f"plan.lanes({', '.join([*_lane_dtypes(statements), *['registers=4'] * is_long])})"
 
 
 def work_of(statements: Sequence[Statement], merges_lanes: bool) -> str:

@@ -24,7 +24,6 @@ from ..axes import merge_axes
 from ..code import Names
 from ..fusion import Group, fuse
 from ..python import python
-from ..rounding import rounded_once
 from ..stage import Context, Option, Schedule
 from ..windows import rows_first
 from .centring import joined, split_by_flags
@@ -32,6 +31,8 @@ from .columns import column_stage
 from .contract import carve
 from .fused import fused_stage
 from .nests import lane_index
+from .rounding import rounded_once
+from .slabs import slab_line
 from .turning import across_rows, transposition
 from .variants import WIDE_WINDOW, Variant, variants
 
@@ -57,7 +58,8 @@ def _schedule(variant: Variant) -> Schedule:
         steps += [[Option(unit)] for unit in units if not isinstance(unit, Statement)]
         for group in joined(fuse([unit for unit in units if isinstance(unit, Statement)], is_top=True)):
             steps += _steps(group, context, variant)
-    return Schedule(context, steps)
+    stored = [tensor for step in steps for tensor in step[0].stage.stored]
+    return Schedule(context, steps, allowances=slab_line(program.statements, stored))
 
 
 def _without_needless_traffic(program: Program) -> Program:

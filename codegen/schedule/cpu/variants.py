@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ...ir.kinds import Kind
-from ...ir.nodes import Const, Expr, Read, Role, Symbol, Tensor, call
-from ...ir.program import Assign, Program, Scatter, Statement
+from ...ir.nodes import Const, Expr, Symbol, Tensor, call
+from ...ir.program import Program, Scatter, Statement
 from ...ir.simplify import simplify
-from ..access import domain, reads_of, tensors_read, written
+from ..access import domain, reads_of, written
 from ..axes import merge_axes, without_axis
 from ..code import Names
 from ..fusion import fuse
@@ -16,6 +15,7 @@ from ..selections import by_selection
 from ..stage import Context
 from ..windows import as_one_window, as_scatter, by_phases, by_taps, transposed_axes
 from .contract import carve
+from .rounding import into_outputs
 from .turning import across_rows
 
 # From this width on, a window fills enough of a vector to be worth running the lanes along it.
@@ -95,7 +95,8 @@ def _by_taps(program: Program) -> Variant | None:
     changed = _replaced(program, {s.target: [scatter] for s, scatter in scatters.items()})
     if not scatters or len(_uncarved(changed)) < len(changed.statements):
         return None
-    changed = _without_copies(changed)
+    # A turned scatter sums in its tile, and rounds on the way out.
+    changed, _ = into_outputs(changed, list(scatters.values()))
     groups = [merge_axes(group) for group in fuse(changed.statements, is_top=True)]
     context = Context(changed.statements)
     turnings = [across_rows(g, context) for g in groups if any(isinstance(s, Scatter) for s in g.statements)]
@@ -109,18 +110,6 @@ def _by_taps(program: Program) -> Variant | None:
         return None
     is_taken = _both(is_possible, *(pays for _, pays in filter(None, turnings)))
     return Variant(changed, "by_taps", is_taken, is_possible, is_turned=True)
-
-
-def _without_copies(program: Program) -> Program:
-    """A turned scatter sums in its tile and rounds on the way out, so it can be the output's own."""
-    statements = list(program.statements)
-    for scatter in (statement for statement in program.statements if type(statement) is Scatter):
-        match [statement for statement in statements if scatter.target in tensors_read([statement])]:
-            case [Assign(output, indices, value) as copy] if value is Read(scatter.target, indices):
-                if output.role is Role.OUTPUT and output.kind is scatter.target.kind is Kind.FLOAT:
-                    statements[statements.index(scatter)] = replace(scatter, target=output, when=copy.when)
-                    statements.remove(copy)
-    return replace(program, statements=tuple(statements))
 
 
 def _by_phase(program: Program) -> Variant | None:

@@ -1,0 +1,73 @@
+op: centred_rows
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, C]", scale: "T[C]"}
+outputs: {y: "T[N, C]", peak: "int32[N]"}
+math: |
+  middle[n] = mean(x[n, c])
+  y[n, c] = (x[n, c] - middle[n]) * scale[c] + n
+  peak[n] = argmax(x[n, c])
+cases:
+  - shapes: {x: [64, 1], scale: [1]}
+  - shapes: {x: [45, 2], scale: [2]}
+  - shapes: {x: [45, 3], scale: [3]}
+  - shapes: {x: [31, 4], scale: [4]}
+  - shapes: {x: [63, 7], scale: [7]}
+  - shapes: {x: [3001, 33], scale: [33]}
+---
+op: window_peak
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, H, W]"}
+attrs: {stride: int = 2, low: int = 1}
+shapes: |
+  assert stride >= 1
+  R = 3
+  S = 3
+  P = H // stride
+  Q = W // stride
+outputs: {y: "T[N, P, Q]"}
+math: |
+  y[n, p, q] = max(x[n, p * stride + r - low, q * stride + s - low])
+grad: {wrt: [x]}
+cases:
+  - shapes: {x: [16, 7, 7]}
+  - shapes: {x: [45, 13, 14]}
+  - {shapes: {x: [30, 6, 9]}, attrs: {low: 0}}
+  - shapes: {x: [2, 5, 32]}
+  - shapes: {x: [2, 4, 131]}
+---
+op: segment_sum
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, D]", segment: "int32[N]"}
+attrs: {segments: int = 3}
+shapes: K = segments
+outputs: {y: "T[K, D]"}
+math: |
+  y[k, d] = sum(x[n, d], where=segment[n] == k)
+cases:
+  - shapes: {x: [50, 37], segment: [50]}
+---
+op: covariance
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, C]", w: "T[N, C]"}
+outputs: {y: "T[C]"}
+math: |
+  middle[c] = mean(x[n, c])
+  y[c] = sum(w[n, c] * (x[n, c] - middle[c]))
+cases:
+  - shapes: {x: [0, 5], w: [0, 5]}
+  - shapes: {x: [33, 17], w: [33, 17]}
+  - shapes: {x: [2000, 40], w: [2000, 40]}
+---
+op: smoothed_twice
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, L, C]", weight: "T[C]"}
+shapes: R = 3
+outputs: {y: "T[N, L, C]"}
+math: |
+  once[n, l, c] = max(x[n, l + r - 1, c])
+  y[n, l, c] = min(once[n, l + r - 1, c]) * weight[c]

@@ -1,0 +1,104 @@
+"""Sizes that take each of the CPU's schedules, against the oracle."""
+
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opsmith import ops
+from opsmith.project import Project
+from opsmith.project_files import apply, find_changes
+from opsmith.testing import Suite
+from opsmith.testing.packages import import_package, load_ops
+
+SPECS = Path(__file__).resolve().parent / "specs"
+CASES = [(name, number) for name, op in load_ops(SPECS).items() for number in range(len(op.cases))]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cpu") / "cpu_forms"
+    apply(find_changes(Project(SPECS, folder, None, None).render()))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def forms(folder):
+    return import_package(folder)
+
+
+def normal(*shape):
+    return np.random.default_rng(len(shape)).standard_normal(shape, dtype=np.float32)
+
+
+def peak_bytes(call):
+    call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("name", "number"), CASES)
+def test_against_the_oracle(folder, name, number):
+    Suite(name, SPECS, folder).check_case(number)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", pytest.param("float64", marks=pytest.mark.full)])
+def test_transposition_at_every_edge_of_its_tiles(dtype):
+    for channels in (1, 2, 3, 4, 5, 8, 15, 16, 17, 40):
+        for pixels in (2, 3, 4, 7, 16, 33, 128, 131):
+            x = normal(2, channels, pixels).astype(dtype)
+            np.testing.assert_array_equal(ops.to_channels_last(x), x.transpose(0, 2, 1))
+
+
+def test_turned_rows_may_be_overwritten_in_place():
+    x = normal(45, 7)
+    expected = ops.softmax(x)
+    np.testing.assert_array_equal(ops.softmax(x, out=x), expected)
+
+
+def test_a_segment_sum_keeps_the_accuracy_of_a_long_sum(forms):
+    count = 2**20
+    y = forms.segment_sum(np.full((count, 1), 0.1, np.float32), np.ones(count, np.int32))
+    np.testing.assert_allclose(y[:, 0], [0, count * np.float32(0.1), 0], rtol=1e-6)
+
+
+def test_a_segment_sum_leaves_out_ids_that_name_no_segment(forms):
+    x = np.array([[1], [np.nan], [4], [np.inf]], np.float32)
+    assert forms.segment_sum(x, np.array([2, -1, 2, 3], np.int32)).tolist() == [[0], [0], [5]]
+
+
+def test_a_sum_about_the_mean_does_not_cancel(forms):
+    x = np.tile(np.array([[10000], [10001]], np.float32), (5000, 1))
+    assert forms.covariance(x, x - 10000).tolist() == [2500]
+
+
+def test_a_sum_about_the_mean_keeps_the_sign_of_an_infinity(forms):
+    x, w = np.arange(200, dtype=np.float32).reshape(100, 2), np.ones((100, 2), np.float32)
+    w[40, 0] = w[70, 1] = np.inf
+    assert forms.covariance(x, w).tolist() == [-np.inf, np.inf]
+
+
+@pytest.mark.parametrize("batch", [8, 9, 11])
+def test_slabs_give_what_each_row_gives_alone(forms, monkeypatch, batch):
+    monkeypatch.setattr(f"{forms.__name__}._runtime.cpu.slabs._SLAB_BYTES", 8000)
+    x, weight = normal(batch, 50, 20), normal(20)
+    expected = np.concatenate([forms.smoothed_twice(row[None], weight) for row in x])
+    np.testing.assert_array_equal(forms.smoothed_twice(x, weight), expected)
+    np.testing.assert_array_equal(forms.smoothed_twice(x, weight, out=x), expected)
+
+
+def test_slabs_keep_temporaries_from_growing_with_the_batch(forms, monkeypatch):
+    monkeypatch.setattr(f"{forms.__name__}._runtime.cpu.slabs._SLAB_BYTES", 64_000)
+    x, weight, out = normal(64, 500, 32), normal(32), normal(64, 500, 32)
+    assert peak_bytes(lambda: forms.smoothed_twice(x, weight, out=out)) < x.nbytes / 8
+
+
+def test_a_long_window_needs_no_memory_of_its_own():
+    x, out = normal(1, 1, 20_000), normal(1, 1, 20_000)
+    assert peak_bytes(lambda: ops.max_pool1d(x, window=501, stride=1, padding="same", out=out)) < x.nbytes
+    np.testing.assert_array_equal(out[0, 0, [0, 10_000]], [x[0, 0, :251].max(), x[0, 0, 9750:10_251].max()])
