@@ -7,6 +7,7 @@ from opsmith.runtime.cpu.contraction import (
     ahead,
     costs,
     direct,
+    direct_costs,
     machine,
     methods,
     mover,
@@ -53,6 +54,7 @@ def randomise(patch, rng):
 
     patch.setattr(winograd, "likeliest", any_forms)
     patch.setattr(mover.Mover, "allocate", poisoned)
+    patch.setattr(direct_costs, "least_cycles", lambda method: 0)
     patch.setattr(costs, "cheapest", any_cut)
     patch.setattr(costs, "blocks", lambda sizes, units, _, largest: blocks(sizes, units, 1, largest))
     patch.setattr(methods, "TERMS", int(rng.choice([10, 40, 640])))

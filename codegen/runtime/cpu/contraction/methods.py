@@ -14,9 +14,16 @@ from ...contraction.views import Piece, View, Window
 from ..target import CACHE_LINE_BYTES, REGISTER_BYTES
 from .boxes import Sizes, block_count, fit, volume
 from .library import Library, same
-from .machine import BAND_BYTES, CROWDED_BYTES, NEAREST_BYTES, comes_from_memory, is_far_constant
+from .machine import (
+    BAND_BYTES,
+    CACHED_BYTES,
+    CROWDED_BYTES,
+    NEAREST_BYTES,
+    comes_from_memory,
+    is_far_constant,
+)
 from .mover import Layout
-from .pieces import split
+from .pieces import share_of_terms, split
 from .products import WIDE_BAND
 from .routines import sliding
 from .routines.tiles import Form, add, tile_widths
@@ -74,7 +81,7 @@ class Method:
     @cached_property
     def density(self) -> float:
         """The share of all terms that the pieces hold."""
-        return sum(math.prod(along.length / i.extent for i, along in piece.items()) for piece in self.pieces)
+        return sum(map(share_of_terms, self.pieces))
 
     @cached_property
     def covers_outputs(self) -> bool:
@@ -230,9 +237,15 @@ class Method:
     def overlaps(self) -> bool:
         """Whether a short row's last vector is moved back to end with it, and so sums some outputs twice."""
         lanes, extent = self.library.lanes, self.lane.extent
-        is_ragged = lanes < extent <= 16 * lanes and extent % lanes != 0
-        is_in_window = self.form is Form.OUTER and self.lane in self.problem.window_indices
-        return is_ragged and is_in_window and self.passes == 1 and not self.cuts_lanes
+        if self.form is Form.LANEWISE:  # it may then read and write in place
+            are_adjacent = self.problem.left.reach(self.lane) == self.problem.result.reach(self.lane) == 1
+            is_small = volume(self.depth) <= _MOST_CLIPPED_TAPS[self.form] and extent <= 128 * lanes
+            pays = are_adjacent and is_small and not self.correlates_along
+        else:
+            pays = (
+                self.form is Form.OUTER and self.lane in self.problem.window_indices and extent <= 16 * lanes
+            )
+        return pays and extent > lanes and extent % lanes != 0 and self.passes == 1 and not self.cuts_lanes
 
     @cached_property
     def sums_in_result(self) -> bool:
@@ -273,10 +286,21 @@ class Method:
             # A tile's rows should stay in the first-level cache, if more columns will need them.
             is_reused = volume(self.groups[2]) > self.widths[0]
             return TERMS * self.library.lanes // (2 if is_reused else 1)
-        if self.is_scattered:
-            return TERMS // 5
+        limit = TERMS // 5 if self.is_scattered else TERMS
+        if self._is_thin:
+            row_bytes = volume(self.groups[2]) * self.library.real.itemsize
+            return min(max(CACHED_BYTES // 4 // row_bytes, TERMS // 10), limit)
         # If both operands are copied for each block, shallow and wide blocks copy the least.
-        return TERMS * 2 // 5 if self.left_lane and Access.SHARED not in self.accesses else TERMS
+        return TERMS * 2 // 5 if self.left_lane and Access.SHARED not in self.accesses else limit
+
+    @property
+    def _is_thin(self) -> bool:
+        """Whether few rows cross a deep operand, which is then best read in the order of its memory."""
+        right = self.problem.right
+        is_deep = volume(self.depth) > TERMS and right.reach(self.lane) == 1 and not right.is_constant
+        return (
+            self.form is Form.OUTER and is_deep and not right.windows and volume(self.groups[1]) <= _FEW_ROWS
+        )
 
     @cached_property
     def _left_pitch(self) -> int:
@@ -287,6 +311,7 @@ class Method:
     def _has_vectors(self, view: View) -> bool:
         """Whether the lanes are adjacent, and whole vectors of them stay inside the tensor."""
         is_whole = self.form is Form.INNER or self.lane.extent % self.library.lanes == 0
+        is_whole |= self.form is Form.LANEWISE and self.overlaps
         return is_whole and not self.cuts_lanes and view.dense().strides.get(self.lane) == 1
 
     def _access(self, view: View, may_stay: bool) -> Access:

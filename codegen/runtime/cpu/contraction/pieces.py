@@ -34,6 +34,10 @@ def split(windows: tuple[Window, ...], clips: bool) -> list[Piece]:
     ]
 
 
+def share_of_terms(piece: Piece) -> float:
+    return math.prod(along.length / index.extent for index, along in piece.items())
+
+
 def split_depth(windows: tuple[Window, ...]) -> list[Piece]:
     """Clips the other way: terms that reach the same outputs form a piece, so pieces share outputs."""
     turned = (

@@ -6,5 +6,6 @@ they are kept, and the pixels are reduced. Results that the last transform doubt
 
 from . import estimates, outputs, taps
 from .estimates import likeliest
+from .form import Winograd
 
-__all__ = ["estimates", "likeliest", "outputs", "taps"]
+__all__ = ["Winograd", "estimates", "likeliest", "outputs", "taps"]
