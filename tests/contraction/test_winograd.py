@@ -7,6 +7,9 @@ import pytest
 from convolutions import Axis, Convolution, assert_close
 from planners import is_winograd, prefer
 
+from opsmith.runtime.cpu.contraction import winograd
+from opsmith.runtime.cpu.contraction.winograd.form import forms
+
 SAME = Axis(13, 3, low=1, high=1)
 
 
@@ -76,3 +79,47 @@ def test_ordinary_data_is_not_computed_again(monkeypatch, layer, unknown):
     found = convolution(first, second)
     monkeypatch.setattr("opsmith.runtime.cpu.contraction.winograd.form.Winograd.redo", lambda *_: None)
     np.testing.assert_array_equal(convolution(first, second), found)
+
+
+WINDOWS = {
+    "3x3": (Axis(30, 3, low=1, high=1),) * 2,
+    "5x5": (Axis(20, 5, low=2, high=2),) * 2,
+    "7x7, stride 2": (Axis(40, 7, 2, 3, 3),) * 2,
+    "3x3, stride 2": (Axis(42, 3, 2, 1, 1),) * 2,
+    "3x3, dilation 2": (Axis(24, 3, low=2, high=2, dilation=2),) * 2,
+    "31 taps": (Axis(600, 31, low=15, high=15),),
+    "3x3x3": (Axis(12, 3, low=1, high=1),) * 3,
+}
+
+
+def noisiest(method):
+    """The form whose rounding errors are the largest that any may have."""
+    return sorted(forms(method), key=lambda form: form.most_terms)[:1]
+
+
+@pytest.mark.parametrize("unknown", "yxw")
+@pytest.mark.parametrize("axes", WINDOWS.values(), ids=WINDOWS)
+def test_every_kind_of_window_takes_fewer_multiplications(monkeypatch, axes, unknown):
+    listed = prefer(monkeypatch, lambda option: True)
+    Convolution(unknown, True, 16, 1, 64, 64, axes).build(np.float32)
+    assert is_winograd(min(listed, key=lambda option: option.cycles))
+
+
+@pytest.mark.parametrize("unknown", "yxw")
+@pytest.mark.parametrize("axes", WINDOWS.values(), ids=WINDOWS)
+def test_the_largest_tiles_are_accurate_and_keep_a_spike_in_its_windows(monkeypatch, axes, unknown):
+    prefer(monkeypatch, is_winograd)
+    monkeypatch.setattr(winograd, "likeliest", noisiest)
+    convolution = Convolution(unknown, True, 1, 1, 48, 32, axes)
+    first, second = convolution.random_inputs(np.random.default_rng(0), np.float32)
+    run, found = convolution.build(np.float32), np.empty(convolution.shapes[unknown], np.float32)
+    clean = convolution.reference(first, second)
+    run(first, second, found, None)
+    assert_close(found, clean)
+    place = (0, *[5] * len(axes), 0, 7)
+    first[place] = 1e3
+    untouched = convolution.reference(first, second) == clean
+    for spike in (30, 100, 300, 1e3, 1e4, 1e7, np.nan):
+        first[place] = spike
+        run(first, second, found, None)
+        assert_close(found[untouched], clean[untouched], 3e-5)

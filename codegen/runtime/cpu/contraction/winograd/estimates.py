@@ -27,7 +27,7 @@ _TILE, _MOVING = 2.2, 0.7  # times the usual estimates: to start and store tiles
 _FAR = 1.0  # to read or write a vector that the second cache level cannot hold
 # For each vector of a transformed filter: to write it for one task, or for all, and to read it from memory.
 _OWN_WRITE, _SHARED_WRITE, _MEMORY_READ = 1.5, 18.0, 6.4
-_HIDDEN = 0.5  # how much of the shorter of computing and fetching the longer hides
+_HIDDEN = 0.6  # how much of the shorter of computing and fetching the longer hides
 
 _DEEP_TILES = 64  # in a block of a filter gradient's depth
 _LIKELY_FORMS = 3
@@ -105,7 +105,7 @@ class _Costs:
         patches = (self.patch_cycles + self.patch_points * _FAR) * self._vectors(channels)
         moving = tiles * (patches + (self.tile_cycles + self.tile_points * _FAR / 2) * vectors)
         if form.problem.right.is_constant:
-            return float(_overlapped(multiplying, weights * _MEMORY_READ * is_remote(form)) + moving)
+            return float(self._overlapped(multiplying, weights * _MEMORY_READ * is_remote(form)) + moving)
         return float(
             multiplying + moving + (self.tap_cycles + self.tap_points * _OWN_WRITE) * channels * vectors
         )
@@ -176,7 +176,7 @@ class _Costs:
             turns = block_count(sizes_of(form.tiles), {index: kept[index] for index in form.tiles})
             share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(CORES / turns, 1)
             fetching = (weights if is_shared else taps * channels * vectors) * _MEMORY_READ
-            computing = computing + share * (_overlapped(computing, fetching) - computing)
+            computing = computing + share * (self._overlapped(computing, fetching) - computing)
         limit = overflow(held, MOST_TRANSFORMED_BYTES, 0, MOST_TRANSFORMED_BYTES)
         return costs.makespan(tasks, (moving + steps * computing) * limit) + once
 
@@ -219,6 +219,10 @@ class _Costs:
     @property
     def _calls(self) -> int:
         return math.prod(len(axis.live) for axis in self.form.axes)
+
+    def _overlapped(self, computing: Any, fetching: Any) -> Any:
+        """Each point fetches the next, so nothing hides the first."""
+        return computing + fetching * (1 + 1 / self.points) - _HIDDEN * np.minimum(computing, fetching)
 
     def _squares(self, walks: list[Walk], repeats: int) -> tuple[float, int]:
         counts, cycles = [walk.length for walk in walks], 0.0
@@ -264,7 +268,3 @@ class _Costs:
             + results * _JUDGE
             + finishing
         )
-
-
-def _overlapped(computing: Any, fetching: Any) -> Any:
-    return computing + fetching - _HIDDEN * np.minimum(computing, fetching)

@@ -29,8 +29,8 @@ _MOST_TAPS = 64  # that the products still sum over, or keep
 # Rounding errors grow as the transforms' amplification times the root of the terms that a register adds. At
 # this bound they are a few millionths of the largest result. Factors of 16 bits have lost far more already.
 _MOST_NOISE, _HALF_NOISE_ALLOWANCE, _TRANSFORM_TERMS = 240, 8, 16
-# How far a result may fall below what the size of its square's products promises, before it is in doubt.
-_TRUSTED_SHORTFALL = 7
+# A result that is small beside its square's products has that much more noise. Past these it is in doubt.
+_MOST_TRUSTED_NOISE, _MOST_SHORTFALL = 900, 8
 _REDONE_PIXELS = 12  # along an axis that has no tiles
 
 
@@ -122,13 +122,20 @@ class Winograd:
         return volume(indices) * self.method.library.real.itemsize
 
     @cached_property
+    def amplification(self) -> float:
+        """Of rounding errors, as they weigh on the result."""
+        is_half = self.problem.result.dtype.itemsize == 2 and self.problem.left.dtype.itemsize == 2
+        return math.prod(axis.amplification for axis in self.axes) / (_HALF_NOISE_ALLOWANCE if is_half else 1)
+
+    @cached_property
     def most_terms(self) -> int:
         """That a register may add."""
-        is_half = any(view.dtype.itemsize == 2 for view in self.problem.operands) and (
-            self.problem.result.dtype.itemsize == 2
-        )
-        noise = _MOST_NOISE * (_HALF_NOISE_ALLOWANCE if is_half else 1)
-        return int((noise / math.prod(axis.amplification for axis in self.axes)) ** 2) - _TRANSFORM_TERMS
+        return int((_MOST_NOISE / self.amplification) ** 2) - _TRANSFORM_TERMS
+
+    def shortfall(self, terms: int) -> float:
+        """How far a result may fall below what the size of its square's products promises, and be trusted."""
+        noise = self.amplification * math.sqrt(terms + _TRANSFORM_TERMS)
+        return min(_MOST_TRUSTED_NOISE / noise, _MOST_SHORTFALL)
 
     @cached_property
     def has_flat_patches(self) -> bool:
@@ -236,15 +243,15 @@ class Winograd:
             groups = (self.points, rows, [self.filters], depth)
             Product(mover, some, self.filters, *views).multiply(routine, groups, earlier)
 
-    def conclude(self, mover: Mover, products: View, box: Box) -> None:
-        """Transforms the products back, computes directly whatever is in doubt, and finishes the sums."""
+    def conclude(self, mover: Mover, products: View, box: Box, terms: int) -> None:
+        """Transforms back products summed `terms` at a time, redoes what is in doubt, and finishes the sums."""
         box, kept = self.padded(box), self.problem.kept
         self._clear_unwritten(mover, products, box)
         sums = mover.allocate(box, self.method.sums_layout)
         verdicts = mover.allocate(box, Layout([index for index in kept if index is not self.filters]))
         walks = self.tap_walks if self.roles.keeps_taps else self.pixel_walks
         sides = _squares(sums, walks), self.as_points(products), _squares(verdicts, walks)
-        from_points(mover, self._lines(walks), sides, box, self.filters, _TRUSTED_SHORTFALL)
+        from_points(mover, self._lines(walks), sides, box, self.filters, self.shortfall(terms))
         self.redo(mover, sums, verdicts, box)
         mover.finish(self.problem, sums, self.exact(box))
 

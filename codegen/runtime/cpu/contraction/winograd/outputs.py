@@ -112,7 +112,7 @@ class _Task:
             foresee = None if self.source.is_transformed else partial(self._foresee, mover)
             Accumulation(mover, step, block, layout, add, foresee).record(products)
             with each_block(mover.tape, step, images) as some:
-                form.conclude(mover, products, some)
+                form.conclude(mover, products, some, block[form.channel] * volume(form.taps))
 
     def _add(self, mover: Mover, patches: View, products: View, box: Box, earlier: Int) -> None:
         form, points = self.form, self.source.points(mover, box)

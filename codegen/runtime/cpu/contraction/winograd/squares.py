@@ -16,7 +16,7 @@ from ..boxes import Box, Span
 from ..machine import NEAREST_BYTES
 from ..mover import Loop, Mover, loops_over
 from ..routines.polynomials import Line, product_sizes
-from ..routines.transforms import LINES
+from ..routines.transforms import LINE_WORDS, LINES
 from ..tape import Word, ceil_divide
 
 _MOST_VECTORS = 8  # that a pass takes of each element at once
@@ -93,23 +93,29 @@ class _Passes:
         self._halfway_size = 0
 
     def tables(self, is_back: bool, share: float = 0) -> list[Word]:
-        tape, real = self._mover.tape, self._mover.library.real
+        tape, real, width = self._mover.tape, self._mover.library.real, self._mover.library.lanes
         counts = [line.points if is_back else line.length for line in self._lines]
+        self._halfway_size = math.prod(counts[1:]) * width * is_back
         given, passes, entries = self._source, [], list[Any]()
         for axis, line in enumerate(self._lines):
             others = [*counts[:axis], 1, *counts[axis + 1 :]]
             counts[axis] = line.length if is_back else line.points
             taken = self._result if axis == len(counts) - 1 else self._halfway(counts)
             starts = [np.add.outer(side.units, _offsets(others, side.steps)) for side in (given, taken)]
-            weights = np.zeros((*starts[0].shape, INT64.itemsize // real.itemsize), real)
+            sizes, weights = (
+                np.zeros_like(starts[0]),
+                np.zeros((*starts[0].shape, INT64.itemsize // real.itemsize), real),
+            )
             if is_back and axis == 0:
-                # With these, the products add up to the size of one result if the operands are white noise.
+                # With these, each line's products come to the size of a result if the operands are white noise.
                 rest = (1 / product_sizes(other) for other in self._lines[1:])
-                points = math.prod(each.points for each in self._lines)
-                weights[..., 0] = reduce(np.multiply.outer, rest, np.array(share / points)).ravel()
+                weights[..., 0] = reduce(np.multiply.outer, rest, np.array(share / line.points)).ravel()
+                sizes[:] = np.arange(math.prod(others)) * width
             first, steps = sum(map(len, entries)), (given.steps[axis], taken.steps[axis])
             passes.append([LINES[is_back].index(line), math.prod(others), first, *steps])
-            entries.append(np.stack([*starts, weights.view(INT64)[..., 0]], axis=-1).reshape(-1, 3))
+            entries.append(
+                np.stack([*starts, sizes, weights.view(INT64)[..., 0]], axis=-1).reshape(-1, LINE_WORDS)
+            )
             given = taken
         with tape.scope():
             halfway = tape.scratch(real, self._halfway_size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,7 +26,7 @@ def schedule(stages: Stages, form: Winograd, cut: Cut) -> None:
     cut = replace(cut, block={index: cut.block.get(index, index.extent) for index in task.layout.order})
     if cut.parts > 1:
         merged_block = cut.block | fit(sizes_of([form.channel]), _CONCLUDED_CHANNELS)
-        stages.add_in_parts(cut, task.layout, task.sum_part, form.conclude, merged_block)
+        stages.add_in_parts(cut, task.layout, task.sum_part, task.conclude, merged_block)
     else:
         stages.add(cut.block, task.record, cut.cycles)
 
@@ -48,7 +49,11 @@ class _Task:
             self.sum_part(mover, products, box, 0)
         block = fit(sizes_of([self.form.channel], box), _CONCLUDED_CHANNELS)
         with each_block(mover.tape, box, block) as some:
-            self.form.conclude(mover, products, some)
+            self.conclude(mover, products, some)
+
+    def conclude(self, mover: Mover, products: View, box: Box) -> None:
+        form = self.form
+        form.conclude(mover, products, box, math.prod(tile_block(form).values()) * volume(form.lattices))
 
     def sum_part(self, mover: Mover, products: View, box: Box, part: Int) -> None:
         form, add = self.form, partial(self._add, mover)
