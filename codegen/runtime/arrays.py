@@ -103,11 +103,21 @@ class TorchTensors(NumPyArrays):
         bits = view.view(np.int16) if view.dtype.kind == "V" else view  # which a user's kernel has made
         return torch.from_numpy(bits).view(getattr(torch, view.dtype.name)).detach()
 
-    def copy(self, target: Any, source: Any) -> None:
-        if is_torch(source):  # PyTorch has threads for this
-            self.close(target).copy_(source.detach())
-        else:
-            np.copyto(target, source)
+    def copier(self, copy_view: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """As `copy_view`, which makes a dense copy in some order, but for tensors too."""
+        allocate = None
+
+        def copy(source: Any) -> Any:
+            nonlocal allocate
+            if isinstance(source, np.ndarray):
+                return copy_view(source)
+            if allocate is None:
+                first = self.close(copy_view(self.open(source, False)))
+                allocate = import_module(".pytorch.tensors", __package__).allocator_like(first)
+                return first
+            return allocate().copy_(source.detach())
+
+        return copy
 
 
 class AlignedArrays(NumPyArrays):

@@ -1,9 +1,11 @@
 """What a framework must keep of a call to differentiate it, and what it cannot differentiate."""
 
 from collections.abc import Sequence
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from .arrays import Outlined
+from .prepared import snapshot
 from .signature import VARIABLE_KEYWORDS
 
 if TYPE_CHECKING:
@@ -31,6 +33,12 @@ class Pullback:
         self._keywords = [(i, name) for i, name in enumerate(op.keywords) if name not in VARIABLE_KEYWORDS]
         # The gradient's arguments: those kept, by their place among the inputs and outputs, and the others.
         self._kept: dict[str, int] = {}
+        # Nothing would notice a change to an array of another kind, so these are copied.
+        self._foreign = [
+            (index, name)
+            for index, (name, value) in enumerate(zip(names, inputs, strict=True))
+            if not (isinstance(value, Outlined | NoneType | int | float) or name in op.constants.views)
+        ]
         self._fixed: dict[str, Any] = {"wrt": self.wrt[0] if len(self.wrt) == 1 else self.wrt}
         if self.wrt:
             self._gradient = op.gradient()
@@ -63,7 +71,9 @@ class Pullback:
 
     def keep(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """Only those that the gradient reads."""
-        values = (*inputs, *outputs)
+        values = [*inputs, *outputs]
+        for index, name in self._foreign:
+            values[index] = snapshot(self.name, name, values[index])
         return [values[place] for place in self._kept.values()]
 
     def gradients(self, dy: Any, kept: Sequence[Any], settings: Sequence[Any]) -> list[Any]:

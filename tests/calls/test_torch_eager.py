@@ -129,6 +129,21 @@ def test_only_needed_gradients_are_computed_from_only_what_they_read(own, monkey
     assert (calls[0]["wrt"], calls[0]["x"]) == ("x", (3,))
 
 
+def test_an_ndarray_among_the_inputs_may_change_before_the_backward_pass(own):
+    for _ in TURNS:
+        table, ids = leaf(3, 2), np.array([2, 2])
+        y = own.lookup(table, ids)
+        ids[:] = 0
+        assert torch.autograd.grad(y.sum(), table)[0][:, 0].tolist() == [0, 0, 2]
+
+
+def test_strided_inputs_are_read_afresh_whatever_the_default_device():
+    with torch.device("meta"):
+        for turn in range(5):
+            x = torch.arange(6.0, device="cpu") - turn
+            assert torch.equal(ops.relu(x[::2]), x[::2].relu())
+
+
 def test_a_saved_output_serves_the_gradient():
     x = leaf(5)
     y = ops.tanh(x)

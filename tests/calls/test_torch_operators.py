@@ -208,7 +208,7 @@ def test_subclasses_modes_and_the_profiler_see_an_operator():
     for _ in range(2):
         ops.relu(x)
     assert type(ops.relu(x.as_subclass(Tagged))) is Tagged
-    with torch.device("meta"):
+    with torch.overrides.BaseTorchFunctionMode():
         assert ops.relu(x).tolist() == [0, 2]
     with torch.autograd.profiler.profile() as profile:
         ops.relu(x)

@@ -10,6 +10,7 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad, profiler
+from torch.utils._device import DeviceContext
 
 from .. import keys
 from ..cpu import pool
@@ -21,7 +22,7 @@ def mode() -> bool | None:
     """Whether autograd is recording; or None if something else is, which must see each op as an operator."""
     if (
         _len_torch_dispatch_stack()
-        or _is_torch_function_mode_enabled()
+        or (_is_torch_function_mode_enabled() and not _is_default_device_alone())
         or _are_functorch_transforms_active()
         or _is_tracing()
         or forward_ad._current_level >= 0
@@ -29,6 +30,14 @@ def mode() -> bool | None:
     ):
         return None
     return torch.is_grad_enabled()  # type: ignore[no-any-return]
+
+
+def _is_default_device_alone() -> bool:
+    """`torch.set_default_device` is a mode too, but one that only concerns PyTorch's own factories."""
+    return (
+        torch._C._len_torch_function_stack() == 1
+        and type(torch._C._get_function_stack_at(0)) is DeviceContext
+    )
 
 
 def _tensor_reader() -> int | None:

@@ -67,7 +67,7 @@ def shortcut(
             torch._C._increment_version([arguments[slot] for slot in written])
         return is_done
 
-    return (run_and_note if written else run, *map(_allocator, outputs))
+    return (run_and_note if written else run, *map(allocator_like, outputs))
 
 
 def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, place: str) -> Callable[[], Any]:
@@ -79,7 +79,7 @@ def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, plac
     return partial(torch.empty(0, dtype=dtype, device=place).new_empty_strided, shape, strides)
 
 
-def _allocator(like: Any) -> Callable[[], Any]:
+def allocator_like(like: Any) -> Callable[[], Any]:
     if not is_tensor(like):
         return NoneType
     return allocator(tuple(like.shape), like.stride(), like.dtype, str(like.device))
