@@ -1,7 +1,7 @@
 """Renders the files of a generated package, by their paths inside it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -61,11 +61,10 @@ def shared_files(ops: Sequence[Op]) -> dict[str, str]:
     return files | _runtime_files(devices)
 
 
-def _runtime_files(devices: Iterable[str]) -> dict[str, str]:
+def _runtime_files(devices: Sequence[str]) -> dict[str, str]:
     root = Path(runtime.__file__).parent
-    # The CPU's part holds the thread settings, which every package exports.
-    folders = {"contraction", "cpu", "pytorch", "xla", *devices}
-    paths = [*root.glob("*.py"), *(path for folder in folders for path in (root / folder).rglob("*.py"))]
+    # The CPU's part is always there: it holds the quick look-up, and the thread settings.
+    paths = [path for path in root.rglob("*.py") if "cuda" in devices or root / "cuda" not in path.parents]
     return {
         f"_runtime/{path.relative_to(root).as_posix()}": path.read_text("utf-8") for path in sorted(paths)
     }

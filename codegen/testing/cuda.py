@@ -54,9 +54,9 @@ def check(level: str, suite: Suite, variant: Variant) -> None:
             suite.check_gradient(variant, target)
 
 
-def _runtime(package: ModuleType, module: str) -> ModuleType:
+def _simulator(package: ModuleType) -> ModuleType:
     """Each generated package has a runtime of its own."""
-    return import_module(f"{package.__name__}._runtime.cuda.{module}")
+    return import_module(f"{package.__name__}._runtime.cuda.simulator")
 
 
 def _numba(module: str) -> ModuleType:
@@ -77,13 +77,13 @@ def _download(array: Any) -> np.ndarray[Any, Any]:
 
 @cache
 def simulator_target(package: ModuleType, chip: str = "toy") -> Target:
-    simulator = _runtime(package, "simulator")
+    simulator = _simulator(package)
     return _arrays_on(simulator.SimulatedGpu(dataclasses.replace(simulator.TOY_CHIP, **CHIPS[chip])))
 
 
 def recording_target(package: ModuleType, chip: str = "large") -> tuple[Target, list[Any]]:
     """A target whose calls compute nothing, and the list to which they add their launches."""
-    simulator, launches = _runtime(package, "simulator"), []
+    simulator, launches = _simulator(package), []
     gpu = simulator.SimulatedGpu(dataclasses.replace(simulator.TOY_CHIP, **CHIPS[chip]))
 
     def record(planned: list[Any], *_: Any) -> Any:

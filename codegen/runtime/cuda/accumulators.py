@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Self, TypeVar
 
-import numpy as np
-
+from ..common import numbers
 from .machine import DType, is_constant
 from .tiles import (
     LANES,
@@ -19,12 +18,13 @@ from .tiles import (
     Tile,
     apply,
     as_tile,
-    literal,
     promote,
     variable,
     where,
 )
 
+MERGES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}  # each reduction's operation
+_REDUCTIONS = {operation: reduction for reduction, operation in MERGES.items()}
 Partial = TypeVar("Partial")
 
 
@@ -209,12 +209,4 @@ def _two_sum(a: Tile, b: Tile) -> tuple[Tile, Tile]:
 
 
 def identity(operation: str, dtype: DType) -> Tile:
-    if operation in ("add", "mul"):
-        return literal(int(operation == "mul")).astype(dtype)
-    lowest: float
-    highest: float
-    if dtype.kind in "iu":
-        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    else:
-        lowest, highest = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-    return Tile(dtype, SCALAR, (dtype.type(lowest if operation == "maximum" else highest),))
+    return Tile(dtype, SCALAR, (dtype.type(numbers.identity(_REDUCTIONS[operation], dtype)),))

@@ -65,6 +65,5 @@ class Specialisation:
 @cache
 def _sources() -> tuple[str, ...]:
     """All that compiles a kernel. The bindings' version stands for CUDA's."""
-    folder = Path(__file__).parent
-    folders = folder, folder / "contraction", folder.parent / "contraction"
+    folders = [Path(__file__).parents[1] / name for name in ("common", "contraction", "cuda")]
     return *map(disk.source_digest, folders), *map(disk.installed_version, ("numba_cuda", "cuda.bindings"))

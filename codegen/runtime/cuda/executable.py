@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..common.numbers import round_up
 from ..device import Buffer, Problem, Real, Schedule
 from .machine import VECTOR_BYTES
 from .parameters import Temporary
@@ -30,7 +31,7 @@ class _Loaded:
         temporaries = [source for source in used if isinstance(source, Temporary)]
         self._start = adapter.gpu.load(plan.launches, [*buffers, *temporaries], reals, plan.real)
         # All the temporaries are one allocation.
-        sizes = (_bytes(temporary) + -_bytes(temporary) % _TEMPORARY_ALIGNMENT for temporary in temporaries)
+        sizes = (round_up(_bytes(temporary), _TEMPORARY_ALIGNMENT) for temporary in temporaries)
         *self._offsets, total = accumulate(sizes, initial=0)
         self._allocate = adapter.allocator((total,), np.dtype(np.uint8))
         self.pairs = [

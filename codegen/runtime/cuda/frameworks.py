@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from importlib import import_module
 from operator import attrgetter
 from types import NoneType
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import is_torch
+from ..dtypes import dtype_named, name_of
 from ..frameworks import bridge
 from ..keys import accept_outlined
 from .adapters import Adapter
@@ -34,9 +34,8 @@ def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=4096)
 def _torch_form(dtype: Any, strides: tuple[int, ...]) -> tuple[DType, tuple[int, ...]]:
-    name = str(dtype).removeprefix("torch.")
     try:
-        numpy_dtype = np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+        numpy_dtype = dtype_named(name_of(dtype))
     except TypeError:
         raise TypeError(f"has the dtype {dtype}, which no kernel takes") from None
     return numpy_dtype, tuple(stride * numpy_dtype.itemsize for stride in strides)

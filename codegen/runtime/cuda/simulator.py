@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..common.numbers import ceil_divide
 from ..device import Real
 from .machine import running_on
 from .parameters import Array
@@ -62,7 +63,7 @@ def _run(launch: Launch, parameters: Sequence[tuple[Any, Any]]) -> None:
     specialisation, blocks = launch.specialisation, range(launch.grid[0] * launch.grid[1])
     arguments = put_together(specialisation.forms, items)
     # A GPU runs blocks in any order. Two batches, the later first, show a block that depends on another.
-    batch = max(1, min(_THREADS_AT_ONCE // specialisation.threads, -(-len(blocks) // 2)))
+    batch = max(1, min(_THREADS_AT_ONCE // specialisation.threads, ceil_divide(len(blocks), 2)))
     for first in reversed(blocks[::batch]):
         threads = Lockstep(
             blocks[first : first + batch], launch.grid[0], specialisation.threads, launch.shared_bytes

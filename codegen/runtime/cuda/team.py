@@ -14,7 +14,7 @@ from itertools import count
 
 import numpy as np
 
-from .accumulators import Accumulator, Folding, LongSum, Spread, Winner, tree
+from .accumulators import MERGES, Accumulator, Folding, LongSum, Spread, Winner, tree
 from .machine import WARP, DType, machine
 from .tensors import Index, Tensor, index, shared
 from .tiles import (
@@ -41,10 +41,7 @@ from .tiles import (
 
 # A reduction's accumulator, and the operation that it merges with.
 _REDUCTIONS: dict[str, tuple[type[Accumulator], str]] = {
-    "sum": (Accumulator, "add"),
-    "prod": (Accumulator, "mul"),
-    "max": (Accumulator, "maximum"),
-    "min": (Accumulator, "minimum"),
+    **{reduction: (Accumulator, operation) for reduction, operation in MERGES.items()},
     "argmax": (Winner, "maximum"),
     "argmin": (Winner, "minimum"),
     "deviation": (Spread, "add"),

@@ -1,0 +1,1 @@
+"""What the kernels and plans of both devices are made with."""
