@@ -78,7 +78,7 @@ def _named_stages(
         for stage, labels in labelled_stages(alternatives):
             own = [*function.split("_")[1:], *labels]
             alike.setdefault(_macro(stage, "kernels", ""), []).append((stage, own))
-    named = {}
+    named: dict[int, tuple[Stage, str]] = {}
     for group in alike.values():
         first, labels = group[0]
         shared = [label for label in labels if all(label in others for _, others in group)]

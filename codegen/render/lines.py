@@ -54,7 +54,8 @@ def _rows(text: str, width: int) -> list[str]:
     cuts = max(_lists(text), key=lambda cuts: cuts[-1] - cuts[0], default=None) if len(text) > width else None
     if cuts is None or 2 * (cuts[-1] - cuts[0]) < len(text):
         return [text]
-    rows, is_open = [], False
+    rows: list[str] = []
+    is_open = False
     for start, end in zip(cuts, cuts[1:], strict=False):
         parts = _rows(f"{text[start + 1 : end].strip()},", width - len(INDENT))
         if is_open and len(parts) == 1 and len(rows[-1]) + len(parts[0]) < width:

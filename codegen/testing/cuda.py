@@ -56,7 +56,7 @@ def check(level: str, suite: Suite, variant: Variant) -> None:
 
 def _simulator(package: ModuleType) -> ModuleType:
     """Each generated package has a runtime of its own."""
-    return import_module(f"{package.__name__}._runtime.cuda.simulator")
+    return import_module(f"{package.__name__}._runtime.cuda.launching.simulator")
 
 
 def _numba(module: str) -> ModuleType:

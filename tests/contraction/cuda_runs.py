@@ -12,9 +12,9 @@ from opsmith.runtime import cuda
 from opsmith.runtime.cuda import contraction
 from opsmith.runtime.cuda.contraction import boxes, choosing, tiling
 from opsmith.runtime.cuda.contraction.arranging import Product
+from opsmith.runtime.cuda.launching.simulator import SimulatedGpu
 from opsmith.runtime.cuda.plan import Plan
 from opsmith.runtime.cuda.sharing import Chip
-from opsmith.runtime.cuda.simulator import SimulatedGpu
 from opsmith.runtime.device import Buffer, Problem
 from opsmith.testing import cuda as cuda_testing
 

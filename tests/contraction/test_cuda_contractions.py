@@ -19,9 +19,11 @@ from cuda_runs import (
     target_at,
 )
 
-from opsmith.runtime.cuda import compiler, simt, twins
+from opsmith.runtime.cuda import simt
+from opsmith.runtime.cuda.compiling import compiler
 from opsmith.runtime.cuda.contraction import choosing
 from opsmith.runtime.cuda.contraction.cores import TensorCore
+from opsmith.runtime.cuda.threads import twins
 from opsmith.testing import cuda, cuda_ptx
 from opsmith.testing.packages import import_package
 
@@ -147,7 +149,9 @@ def test_long_sums_are_blocked(place):
 def test_inserted_zeros_are_not_multiplied(monkeypatch):
     counted, fma = [], twins.OPERATIONS["fma"]
     monkeypatch.setitem(twins.OPERATIONS, "fma", lambda *items: counted.append(1) or fma(*items))
-    monkeypatch.setattr("opsmith.runtime.cuda.simulator._THREADS_AT_ONCE", 1)  # so each block counts alone
+    monkeypatch.setattr(
+        "opsmith.runtime.cuda.launching.simulator._THREADS_AT_ONCE", 1
+    )  # so each block counts alone
     size, channels = 16, SMALL_CORE.rows
     convolution = layer("x", True, channels, SMALL_CORE.depth, size, stride=2, batch=1)
     check(target_at("simulator"), convolution, DTYPES[0], in_tiles_of(SMALL_CORE))

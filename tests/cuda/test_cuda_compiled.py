@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from opsmith import ops
-from opsmith.ops._runtime.cuda import compiler
+from opsmith.ops._runtime.cuda.compiling import compiler
 from opsmith.testing import cuda, cuda_ptx
 
 IMAGES, PIXELS = (16, 64, 56, 56), (16, 56, 56, 64)

@@ -11,7 +11,8 @@ import pytest
 
 from opsmith import ops
 from opsmith.ops._runtime import arrays
-from opsmith.ops._runtime.cuda import CuPyAdapter, TorchAdapter, driver, executable, simulator
+from opsmith.ops._runtime.cuda import CuPyAdapter, TorchAdapter
+from opsmith.ops._runtime.cuda.launching import driver, executable, simulator
 from opsmith.testing import cuda
 
 

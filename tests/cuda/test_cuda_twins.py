@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from opsmith.runtime.cuda import parameters, tensors, tiles, twins
-from opsmith.runtime.cuda.machine import Machine, machine, running_on
-from opsmith.runtime.cuda.primitives import Emitter
-from opsmith.runtime.cuda.staging import put_together, take_apart
-from opsmith.runtime.cuda.team import register
+from opsmith.runtime.cuda import parameters
+from opsmith.runtime.cuda.compiling.primitives import Emitter
+from opsmith.runtime.cuda.threads import tensors, tiles, twins
+from opsmith.runtime.cuda.threads.machine import Machine, machine, running_on
+from opsmith.runtime.cuda.threads.staging import put_together, take_apart
+from opsmith.runtime.cuda.threads.team import register
 
 F32 = np.dtype(np.float32)
 

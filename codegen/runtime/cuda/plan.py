@@ -12,14 +12,14 @@ import numpy as np
 from ..common.numbers import LARGEST_FIXED, ceil_divide
 from ..device import Buffer, Problem, Real
 from . import kernels
-from .compiler import Specialisation
-from .machine import WARP, DType, is_float
+from .compiling.compiler import Specialisation
 from .parameters import Array, Fixed, Source, Temporary, divisor, integer, parameter, size
 from .sharing import MOST_LANES, Chip, Data, Loop, Sharing, merging, share, share_rows
-from .staging import take_apart
-from .team import MOST_FIELDS, Axis, Phase, Team
-from .tensors import Tensor
-from .tiles import BOOL, CHUNKS, INT32, INT64, LANES, SCALAR, Cast, Count, Tile
+from .threads.machine import WARP, DType, is_float
+from .threads.staging import take_apart
+from .threads.team import MOST_FIELDS, Axis, Phase, Team
+from .threads.tensors import Tensor
+from .threads.tiles import BOOL, CHUNKS, INT32, INT64, LANES, SCALAR, Cast, Count, Tile
 
 Kernel = Callable[..., None]
 _FEW_STEPS = 8  # that a sum may take without making up for its rounding

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..common.numbers import ceil_divide
-from .machine import VECTOR_BYTES, WARP
+from .threads.machine import VECTOR_BYTES, WARP
 
 _SECTOR_BYTES, _LINE_BYTES = 32, 128
 MOST_LANES = 8

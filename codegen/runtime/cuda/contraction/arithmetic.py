@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ... import cache as disk
-from ..accumulators import MERGES, identity
-from ..machine import DType, machine
-from ..tiles import Cast, Nature, Operand, Shape, Tile, apply, as_tile, literal, where
+from ..threads.accumulators import MERGES, identity
+from ..threads.machine import DType, machine
+from ..threads.tiles import Cast, Nature, Operand, Shape, Tile, apply, as_tile, literal, where
 
 # A chain of this many additions of one sign loses under 3e-5 of its sum in float32.
 _LONGEST_CHAIN = 1280

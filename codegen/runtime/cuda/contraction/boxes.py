@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from ...common.numbers import ceil_divide
 from ...contraction.notation import Index
-from ..machine import WARP
 from ..plan import Plan
 from ..sharing import power_of_two
+from ..threads.machine import WARP
 from .direct import Direct, Gather, direct_contraction
 from .lowering import Lowering
 from .tasks import Access, Task, volume

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 
 from ...common.numbers import ceil_divide
-from ..machine import is_half
 from ..sharing import Chip
+from ..threads.machine import is_half
 from .arranging import Product
 from .cores import Core, TensorCore
 from .costs import Choice, cycles, shared_room, tile_count

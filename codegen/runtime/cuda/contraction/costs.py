@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...common.numbers import ceil_divide
-from ..machine import WARP
 from ..sharing import Chip
+from ..threads.machine import WARP
 from .arranging import Product, Reading
 from .cores import Core, TensorCore
 from .tasks import Access, volume

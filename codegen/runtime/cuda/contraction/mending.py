@@ -7,8 +7,8 @@ math leaves that term out. Looking for such totals costs an addition each, and f
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..accumulators import tree
-from ..tiles import INT32, SCALAR, Tile, apply, where
+from ..threads.accumulators import tree
+from ..threads.tiles import INT32, SCALAR, Tile, apply, where
 from .arithmetic import Arithmetic, repeat
 from .walks import Coordinates, Port
 

@@ -12,8 +12,8 @@ from ...common.numbers import ceil_divide
 from ...contraction import views
 from ...contraction.notation import Index, Position, Subscript, as_subscript
 from ...contraction.problem import Problem
-from ..machine import VECTOR_BYTES, DType
 from ..parameters import Array, Temporary
+from ..threads.machine import VECTOR_BYTES, DType
 from .arithmetic import Arithmetic
 
 
@@ -255,7 +255,7 @@ def task_of(problem: Problem, arithmetic: Arithmetic, extras: Sequence[Any]) -> 
 
 def _access(view: views.View) -> Access:
     assert isinstance(view.base, int)
-    access = Access(view.memory, _linear(view.strides, view.base))  # type: ignore[arg-type]
+    access = Access(view.memory, _linear(view.strides, view.base))
     # The windows move as far as their axes reach.
     moves = _linear(access.bare.steps | {Index(w.size): w.stride for w in view.windows}, view.base)
     axes = {

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ...common.numbers import ceil_divide
 from ...contraction.notation import Index
-from ..machine import VECTOR_BYTES, WARP, DType
 from ..parameters import integer
 from ..plan import Plan
+from ..threads.machine import VECTOR_BYTES, WARP, DType
 from .arranging import Product
 from .boxes import run_direct
 from .cores import Core, TensorCore

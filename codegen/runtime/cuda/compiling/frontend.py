@@ -24,11 +24,11 @@ from numba.cuda.core.imputils import lower_constant
 from numba.cuda.datamodel.models import DataModel
 from numba.cuda.typing.templates import AbstractTemplate, AttributeTemplate, Signature, infer_global
 
-from .machine import running_on
+from ..threads.machine import running_on
+from ..threads.staging import put_together, take_apart
+from ..threads.tiles import SCALAR, Count, Nature, Tile
 from .primitives import Emitter
 from .scalars import as_value, llvm_type
-from .staging import put_together, take_apart
-from .tiles import SCALAR, Count, Nature, Tile
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and_ or_ rshift lt le gt ge eq ne neg invert getitem"
 capability: ContextVar[tuple[int, int]] = ContextVar("capability")  # of the code being compiled

@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from ..dtypes import DType as DType
+from ...dtypes import DType as DType
 
 # A NumPy scalar is a constant, known when the kernel is compiled. Anything else is the machine's own.
 Item: TypeAlias = Any

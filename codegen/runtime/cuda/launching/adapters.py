@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..device import Problem, Schedule
+from ...device import Problem, Schedule
+from ..threads.machine import DType
 from .copying import Copy
 from .executable import Executable
-from .machine import DType
 from .views import View
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from .machine import DType, Item, LoopBody, Space, is_constant
+from ..threads.machine import DType, Item, LoopBody, Space, is_constant
 from .scalars import Scalars, as_value, llvm_type, part_dtype
 
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))

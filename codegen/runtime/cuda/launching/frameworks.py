@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import is_torch
-from ..dtypes import dtype_named, name_of
-from ..frameworks import bridge
-from ..keys import accept_outlined
+from ...arrays import is_torch
+from ...dtypes import dtype_named, name_of
+from ...frameworks import bridge
+from ...keys import accept_outlined
+from ..compiling.toolchain import numba_cuda
+from ..threads.machine import DType
+from ..threads.twins import POISON
 from .adapters import Adapter
 from .executable import Executable
-from .machine import DType
-from .toolchain import numba_cuda
-from .twins import POISON
 from .views import View
 
 _LEGACY_DEFAULT_STREAM = 1  # another name for stream 0

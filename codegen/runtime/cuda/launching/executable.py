@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..common.numbers import round_up
-from ..device import Buffer, Problem, Real, Schedule
-from .machine import VECTOR_BYTES
-from .parameters import Temporary
-from .plan import Plan
+from ...common.numbers import round_up
+from ...device import Buffer, Problem, Real, Schedule
+from ..parameters import Temporary
+from ..plan import Plan
+from ..threads.machine import VECTOR_BYTES
 
 if TYPE_CHECKING:
     from .adapters import Adapter

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..device import Buffer, Problem
-from . import kernels
-from .parameters import integer
-from .plan import Plan
-from .sharing import Loop
+from ...device import Buffer, Problem
+from .. import kernels
+from ..parameters import integer
+from ..plan import Plan
+from ..sharing import Loop
 
 Axes = tuple[int, ...]
 

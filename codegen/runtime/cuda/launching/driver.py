@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ..device import Real
-from .compiler import OLDEST, Specialisation
-from .errors import NEEDS_EXTRA, DriverError
-from .parameters import Array, Source
-from .plan import Launch
-from .sharing import Chip
+from ...device import Real
+from ..compiling.compiler import OLDEST, Specialisation
+from ..errors import NEEDS_EXTRA, DriverError
+from ..parameters import Array, Source
+from ..plan import Launch
+from ..sharing import Chip
 
 try:
     from cuda.bindings import driver as cu

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..common.trees import map_tree
+from ...common.trees import map_tree
 from .machine import DType, Item, is_constant
 from .tiles import Tile
 

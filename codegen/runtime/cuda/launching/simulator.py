@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..common.numbers import ceil_divide
-from ..device import Real
-from .machine import running_on
-from .parameters import Array
-from .plan import Launch
-from .sharing import Chip
-from .staging import put_together
-from .twins import Lockstep, Memory
+from ...common.numbers import ceil_divide
+from ...device import Real
+from ..parameters import Array
+from ..plan import Launch
+from ..sharing import Chip
+from ..threads.machine import running_on
+from ..threads.staging import put_together
+from ..threads.twins import Lockstep, Memory
 
 # So small that small problems fill it, and take the paths that large ones take on a real chip.
 TOY_CHIP = Chip(processors=1, capability=(8, 0), threads=64, most_threads=256)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import itemgetter
 from typing import Any
 
-from .machine import DType
+from ..threads.machine import DType
 
 
 class View:

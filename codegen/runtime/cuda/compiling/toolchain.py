@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..undisturbed import undisturbed
-from .errors import NEEDS_EXTRA
+from ...undisturbed import undisturbed
+from ..errors import NEEDS_EXTRA
 
 Capability = tuple[int, int]
 _PTX_BEHIND_CUDA = 4  # CUDA 13.1 knows PTX 9.1

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import cache as disk
-from ..undisturbed import undisturbed
+from ... import cache as disk
+from ...undisturbed import undisturbed
 from .toolchain import Capability, assemble, numba_cuda
 
 OLDEST: Capability = (7, 5)
@@ -65,5 +65,5 @@ class Specialisation:
 @cache
 def _sources() -> tuple[str, ...]:
     """All that compiles a kernel. The bindings' version stands for CUDA's."""
-    folders = [Path(__file__).parents[1] / name for name in ("common", "contraction", "cuda")]
+    folders = [Path(__file__).parents[2] / name for name in ("common", "contraction", "cuda")]
     return *map(disk.source_digest, folders), *map(disk.installed_version, ("numba_cuda", "cuda.bindings"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Self, TypeVar
 
-from ..common import numbers
+from ...common import numbers
 from .machine import DType, is_constant
 from .tiles import (
     LANES,

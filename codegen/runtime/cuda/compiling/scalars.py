@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from .machine import DType, Item, is_constant, is_float, is_half
+from ..threads.machine import DType, Item, is_constant, is_float, is_half
 
 _FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
