@@ -144,6 +144,8 @@ def geometry_symbols(statements: Iterable[Statement]) -> list[Symbol]:
     found: list[Expr] = []
     for statement in statements:
         found += [index.extent for index in window_indices(statement)]
+        steps = [index.extent for index in reduced(statement) if is_call(index.extent, "floordiv")]
+        found += walk(*steps)
         accesses = [written(statement), *reads_of([statement])]
         sizes = [index.extent for index in domain(statement)] + [d for a in accesses for d in a.tensor.dims]
         for node in walk(*statement.exprs):

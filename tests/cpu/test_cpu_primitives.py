@@ -112,6 +112,16 @@ def test_floored_division_is_numpy_s(values):
     np.testing.assert_array_equal(run(divide, [a, b], [np.empty_like(a), np.empty_like(a)], a.size), expected)
 
 
+def test_vectors_of_indices_divide_exactly_on_both_sides_of_32_bits():
+    edges = np.int64([0, 1, 2, 3, 7, 2**15, 2**30 - 1, 2**30, 2**30 + 1, 2**31, 2**62])
+    tops = np.concatenate([edges, -edges, np.random.default_rng(0).integers(-(2**30), 2**30, 42)])
+    b, a = (
+        grid.ravel() for grid in np.meshgrid(edges[1:], np.sort(abs(tops)) * np.sign(tops), indexing="ij")
+    )
+    results = run(divide, [a, b], [np.empty_like(a), np.empty_like(a)], a.size)
+    np.testing.assert_array_equal(results, np.divmod(a, b))
+
+
 def extremes(x, y, count, REAL, POSITION, LANES):
     top = simd.reduction("max", REAL, LANES)
     place = simd.search("argmax", REAL, LANES, POSITION, True)

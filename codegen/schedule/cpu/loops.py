@@ -9,7 +9,7 @@ from ...ir.affine import affine
 from ...ir.build import ZERO, all_of, conjuncts, is_call, product, row_major
 from ...ir.kinds import Kind
 from ...ir.logic import implies
-from ...ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, Symbol, call, substitute, walk
+from ...ir.nodes import TRUE, Const, Expr, Index, Read, Reduce, Role, Symbol, call, substitute, walk
 from ...ir.printing import Binding, apply
 from ...ir.program import Scatter, Statement
 from ...ir.simplify import simplify
@@ -106,7 +106,7 @@ class LoopWriter:
                 self._extent(index) for index in nest.loops if reduction.op == "sum" and not is_resumed
             ]
             function = "simd.one_block" if is_one_block else "simd.reduction"
-            empty = apply(function, f'"{op or reduction.op}"', self._dtype(reduction), width, *extents)
+            empty = apply(function, f'"{op or reduction.op}"', self._total_dtype(reduction), width, *extents)
         name = self._accumulators[statement.target.name] = body.let(
             f"{statement.target.name}_so_far", empty.text
         )
@@ -120,7 +120,10 @@ class LoopWriter:
             "simd.across_lanes" if is_across_lanes else "simd.per_lane",
             self.accumulator(statement),
         )
-        self.conclude(statement, result.text)
+        self.conclude(
+            statement,
+            apply("simd.to_index", result).text if _is_small_count(_reduce(statement)) else result.text,
+        )
 
     def conclude(self, statement: Statement, result: str) -> None:
         self._store([(statement, self._hold(statement, result))])
@@ -158,6 +161,13 @@ class LoopWriter:
 
     def _dtype(self, value: Expr) -> str:
         return self.body.constant("TERM", self._dtypes.of(value))
+
+    def _total_dtype(self, reduction: Reduce) -> str:
+        return (
+            self.body.constant("COUNT", 'np.dtype("int8")')
+            if _is_small_count(reduction)
+            else self._dtype(reduction)
+        )
 
     def _typed(self, value: Expr) -> str:
         is_number = value.kind is Kind.FLOAT and not value.children and not isinstance(value, Read | Symbol)
@@ -245,6 +255,13 @@ def _reduce(statement: Statement) -> Reduce:
     reduction = reduction_of(statement)
     assert reduction is not None
     return reduction
+
+
+def _is_small_count(reduction: Reduce) -> bool:
+    """Whether it counts so few truths that a byte holds the result."""
+    size, term = simplify(product(index.extent for index in reduction.indices)), reduction.body
+    is_count = reduction.op == "sum" and is_call(term, "to_index") and term.children[0].kind is Kind.BOOL
+    return is_count and isinstance(size, Const) and size.value < 128
 
 
 def _common_guards(nest: Nest) -> list[Expr]:

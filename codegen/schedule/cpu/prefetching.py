@@ -14,7 +14,7 @@ from ...ir.logic import either, reach
 from ...ir.nodes import FALSE, Const, Expr, Index, Read, Role, call
 from ...ir.program import Statement
 from ...ir.simplify import simplify
-from ..access import reads_of
+from ..access import reads_of, window_indices
 from .nests import Nest
 from .vectors import LANES
 
@@ -63,7 +63,23 @@ def prefetches(nest: Nest) -> dict[str, list[Prefetch]]:
         if is_open(read.subscripts):
             distance = _STREAM_AHEAD if len(around) == 1 else _next_turn(read, nest)
             found.append(prefetch(read, distance, nest.statements))
-    return {busiest.statements[0].target.name: found}
+    fetched = {busiest.statements[0].target.name: found}
+    for path, leaf in leaves:
+        for read in _window_rows(leaf, next((outer.along for outer in path[1:] if outer.along), None)):
+            ahead = prefetch(read, _next_turn(read, nest), nest.statements)
+            fetched.setdefault(leaf.statements[0].target.name, []).append(ahead)
+    return fetched
+
+
+def _window_rows(leaf: Nest, along: Index | None) -> list[Read]:
+    """Neighbouring rows that are read side by side, which the processor does not take for one stream."""
+    return [
+        read
+        for statement in leaf.statements
+        for read in reads_of([statement])
+        if read.tensor.role is Role.INPUT and read.subscripts[-1:] == (along,)
+        if not set(window_indices(statement)).isdisjoint(read.free_indices)
+    ]
 
 
 def _cost(leaf: Nest) -> int:

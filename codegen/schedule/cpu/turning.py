@@ -129,7 +129,12 @@ def _turning(group: Group, context: Context, outer: tuple[Index, ...], along: In
         first = tiles.setdefault(access.tensor.name, tile) if tile else None
         if not tile or not first or _place(tile) != _place(first):
             return None
-    direct = [a for a in (*moving, *writes) if along in a.subscripts[-1].free_indices]
+    # A tile stands in for its tensor everywhere, so it must serve every access.
+    direct = [
+        access
+        for access in (*reads_of(statements), *writes)
+        if not any(along in subscript.free_indices for subscript in access.subscripts[:-1])
+    ]
     is_worthwhile = any(
         not t.is_written or t.access.tensor.role is not Role.TEMPORARY for t in tiles.values()
     )

@@ -43,7 +43,8 @@ def variants(program: Program, groups: Collection[str]) -> list[Variant]:
     program = _replaced(program, {s.target: as_scatter(s, names) for s in _uncarved(program)})
     if flat := _without_trailing_group(program, groups):
         return flat
-    return list(filter(None, [_one_window(program), tapped, _by_phase(program), Variant(program)]))
+    others = [replace(v, may_turn=tapped is None) for v in (_by_phase(program), Variant(program)) if v]
+    return [*filter(None, [_one_window(program), tapped]), *others]
 
 
 def _both(*conditions: str) -> str:

@@ -15,6 +15,16 @@ cases:
   - shapes: {x: [63, 7], scale: [7]}
   - shapes: {x: [3001, 33], scale: [33]}
 ---
+op: from_first_row
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, C]"}
+outputs: {y: "T[N, C]"}
+math: |
+  y[n, c] = x[n, c] - fill(x[0, c], 0)
+cases:
+  - shapes: {x: [65, 3]}
+---
 op: window_peak
 dtypes: {T: [float32]}
 devices: [cpu]
