@@ -92,10 +92,9 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
     group = merge_axes(group)
     if is_column_reduction(first):
         return [[Option(column_stage(group, context))]]
-    turned = [
-        Option(fused_stage(group, context, turning=turning), pays, label="turned")
-        for turning, pays in filter(None, [variant.may_turn and across_rows(group, context)])
-    ]
+    turned = []
+    if variant.may_turn and (rows := across_rows(group, context)):
+        turned = [Option(fused_stage(group, context, turning=rows[0]), rows[1], label="turned")]
     if variant.is_turned and turned and any(isinstance(statement, Scatter) for statement in group.statements):
         return [[Option(turned[0].stage)]]
     if turning := transposition(group, context):

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from ...ir.affine import flat_offset
 from ...ir.build import ONE, ZERO, product, row_major
-from ...ir.nodes import Index, Read, substitute
+from ...ir.nodes import Expr, Index, Read, substitute
 from ...ir.simplify import simplify
 from ..access import reads_of
 from ..fusion import Group
@@ -27,13 +27,14 @@ def write_turned(
     writer: LoopWriter, nest: Nest, turning: Turning, bounds: Mapping[Index, tuple[str, str]]
 ) -> dict[str, str]:
     """Gives how the schedule allocates each tile."""
-    body, ranges, origin, length = writer.body, dict(bounds), ZERO, None
+    body, ranges, length = writer.body, dict(bounds), ""
+    origin: Expr = ZERO
     with ExitStack() as stack:
         stack.enter_context(writer.loops(Nest(turning.outer, [], None), ranges))
         if chunked := turning.chunked:
-            origin = Index(f"{chunked.name}_block", ONE)
+            origin = chunk = Index(f"{chunked.name}_block", ONE)
             (start, stop), block = ranges[chunked], body(origin)
-            stack.enter_context(body.block(f"for {block} in range({start}, {stop}, {_CHUNK}):", [origin]))
+            stack.enter_context(body.block(f"for {block} in range({start}, {stop}, {_CHUNK}):", [chunk]))
             length = body.let("columns", f"min({_CHUNK}, {stop} - {block})")
             ranges[chunked] = block, f"{block} + {length}"
         allocations = {}
@@ -56,7 +57,7 @@ def write_turned(
     return allocations
 
 
-def _turn(writer: LoopWriter, nest: Nest, turning: Turning, tile: Tile, length: str | None) -> None:
+def _turn(writer: LoopWriter, nest: Nest, turning: Turning, tile: Tile, length: str) -> None:
     body, tensor = writer.body, tile.access.tensor
     part = body.slices[tensor.name]
     if tile.is_written:

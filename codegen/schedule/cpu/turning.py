@@ -76,10 +76,12 @@ def across_rows(group: Group, context: Context) -> tuple[Turning, str] | None:
     loops = [index for index in group.loops if index is not usual]
     for place in list(reversed(range(len(loops))))[: None if is_window else 1]:
         if turning := _turning(group, context, tuple(loops[:place]), loops[place]):
-            longest = _longest(group, usual)
+            # A window's rows are measured where it reads, since a stride leaves fewer results than work.
+            read = next((tile for tile in turning.tiles if not tile.is_written), None)
+            length = read.access.tensor.dims[-1] if is_window and read else usual.extent
             held = ONE if turning.chunked else total(tile.size(tile.axes) for tile in turning.tiles)
-            sizes = ", ".join(map(python, (turning.along.extent, usual.extent, held)))
-            return turning, f"plan.suits_turning({sizes}, longest={longest})"
+            sizes = ", ".join(map(python, (turning.along.extent, length, held)))
+            return turning, f"plan.suits_turning({sizes}, longest={_longest(group, usual)})"
     return None
 
 
