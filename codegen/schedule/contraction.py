@@ -14,9 +14,10 @@ from ..ir.affine import Affine, affine
 from ..ir.build import ONE, conjuncts, is_call
 from ..ir.cost import is_flag
 from ..ir.kinds import Kind
-from ..ir.nodes import Expr, Index, Read, Reduce, Role, Symbol, call, reads, substitute, walk
+from ..ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, Symbol, call, reads, substitute, walk
 from ..ir.printing import Printer
 from ..ir.program import Assign, Program, Statement
+from ..ir.simplify import simplify
 
 _REDUCTIONS = ("sum", "min", "max")
 
@@ -179,8 +180,11 @@ def _operands(reduction: Reduce) -> list[Operand] | None:
             linear = affine(numerator)
             if linear is None or divisor.free_indices or reads(divisor):
                 return None
-            own = {call("inside", position, size), call("divisible", numerator, divisor)}.intersection(guards)
-            subscripts.append(Subscript(linear, divisor, size, bool(own) or divisor is not ONE))
+            inside = call("inside", position, size)
+            own = {inside, call("divisible", numerator, divisor)}.intersection(guards)
+            # A later statement may hold the guard. The read must not fault meanwhile.
+            is_guarded = bool(own) or divisor is not ONE or simplify(inside) is not TRUE
+            subscripts.append(Subscript(linear, divisor, size, is_guarded))
             explained |= own
         operands.append(Operand(value, tuple(subscripts)))
     windows = [s.numerator.terms for operand in operands for s in operand.subscripts if s.is_guarded]

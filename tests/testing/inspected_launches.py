@@ -27,24 +27,24 @@ class Fenced(Guarded):
     Its other side has a poisoned margin, and then such pages too. Windows gets the margins alone.
     """
 
-    def __init__(self, values, at_end, slack=0):
-        """`slack` bytes after the array may be read."""
-        size = -(-(values.nbytes + slack + MARGIN) // mmap.PAGESIZE) * mmap.PAGESIZE
+    def __init__(self, values, at_end, lead=0, slack=0):
+        """`lead` bytes before the array may be read, and `slack` bytes after it."""
+        size = -(-(lead + values.nbytes + slack + MARGIN) // mmap.PAGESIZE) * mmap.PAGESIZE
         memory = np.frombuffer(mmap.mmap(-1, size + 2 * _FENCE), np.uint8)
         if sys.platform != "win32":
             protect = ctypes.CDLL(None, use_errno=True).mprotect
             for fence in (memory[:_FENCE], memory[-_FENCE:]):
                 if protect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(_FENCE), 0):
                     raise OSError(ctypes.get_errno(), "cannot protect a page")
-        self._place(values, memory[_FENCE:-_FENCE], size - values.nbytes - slack if at_end else 0)
+        self._place(values, memory[_FENCE:-_FENCE], size - values.nbytes - slack if at_end else lead)
 
 
 class Inspector:
     """Hooks into a generated package before its first call. Calls run as usual, except in `inspecting`."""
 
-    def __init__(self, package):
+    def __init__(self, package, journal):
         script, self._stages = (import_module(f"{package}._runtime.cpu.{m}") for m in ("script", "stage"))
-        self._at_end, self.stages_run = None, 0
+        self._at_end, self._journal = None, journal
         usual = script.executable
 
         def executable(launches, frame):
@@ -64,7 +64,9 @@ class Inspector:
 
     def _fenced(self, tensor):
         size = self._stages.lay_out([tensor])[1]
-        return Fenced(np.full(size, 0xFF, np.uint8), self._at_end, self._stages.SLACK_BYTES)
+        slack = self._stages.SLACK_BYTES
+        lead = slack * isinstance(tensor, self._stages.Scratch)
+        return Fenced(np.full(size, 0xFF, np.uint8), self._at_end, lead, slack)
 
     def _run(self, launches, frame, args):
         count = frame.buffer_count
@@ -98,11 +100,10 @@ class Inspector:
         placed = object.__new__(Placed)
         vars(placed).update(vars(stage))
         table = np.array(placed.encode()[1] + [0] * self._stages.SLACK_BYTES, np.int64)
-        entry = _ENTRY(stage.compile())
+        entry, name = _ENTRY(stage.compile()), stage.kernel.__name__
+        print(f"`{name}`, fenced at the {'end' if self._at_end else 'start'}", file=self._journal, flush=True)
         for task in reversed(range(stage.task_count)):
             for fenced in scratch.values():
                 fenced.array[:] = 0xFF
             entry(slots.ctypes.data, table.ctypes.data, task, base)
-        self.stages_run += 1
-        name = stage.kernel.__name__
         assert all(fenced.intact for fenced in scratch.values()), f"`{name}` wrote outside its scratch"

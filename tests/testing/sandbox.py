@@ -88,7 +88,7 @@ class _Worker:
             del sys.modules[name]
         importlib.invalidate_caches()
         ops = importlib.import_module(_PACKAGE)
-        self.inspector = self.inspector or Inspector(_PACKAGE)
+        self.inspector = self.inspector or Inspector(_PACKAGE, self.journal)
         runners = [Runner(getattr(ops, function.name), function, CPU) for function in functions]
         variant = chosen_variant(op, text, next(iter(op.devices)))
         # Integers have no gradient.
