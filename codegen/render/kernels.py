@@ -36,7 +36,7 @@ def render_kernels(
         )
         twin = next((function.name for function in functions if function.lines == lines), "")
         declared = Names(statements[name]).declared
-        inputs = [used for used in _free_names(source(lines)) if used in declared]
+        inputs = sorted(_free_names(source(lines)) & declared)
         parameters = ["plan", *(["*", *inputs] if inputs else []), "**_"]
         functions.append(_Function(name, same_as=twin) if twin else _Function(name, parameters, lines))
     used = _free_names("\n".join([*kernels.values(), *(source(each.lines) for each in functions)]))
@@ -87,9 +87,7 @@ def _named_stages(
     return named
 
 
-def _free_names(text: str) -> list[str]:
-    """The names that the code reads and never assigns, in order of appearance."""
+def _free_names(text: str) -> set[str]:
+    """The names that the code reads and never assigns."""
     names = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)]
-    assigned = {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    names.sort(key=lambda node: (node.lineno, node.col_offset))
-    return [name for name in dict.fromkeys(node.id for node in names) if name not in assigned]
+    return {node.id for node in names} - {node.id for node in names if isinstance(node.ctx, ast.Store)}

@@ -163,6 +163,11 @@ class Body(Printer):
         lines = self._scopes[-1].lines
         lines[:] = joined(lines[:-1], lines[-1])
 
+    def symbol_arguments(self, small: Collection[Expr]) -> dict[str, str]:
+        """What a schedule passes for each symbol so far, sizes first. The `small` may be compiled in."""
+        ordered = sorted(self.symbols, key=lambda symbol: (symbol.kind is not Kind.INDEX, symbol.name))
+        return {s.name: f"plan.small({s.name})" if s in small else s.name for s in ordered}
+
     def share_among(self, *roots: Expr) -> None:
         """Announces what is about to be printed, so that a value used twice is computed once."""
         uses = Counter([*roots, *(child for node in walk(*roots) for child in node.children)])

@@ -36,9 +36,8 @@ def tile_bounds(body: VectorBody, indices: Sequence[Index]) -> dict[Index, tuple
 def kernel_of(
     body: VectorBody, bounds: Mapping[Index, tuple[str, str]], statements: Sequence[Statement]
 ) -> Kernel:
-    geometry = geometry_symbols(statements)
     bindings = {name: name for name in body.tensors}
-    bindings |= {s.name: f"plan.small({s.name})" if s in geometry else s.name for s in body.symbols}
+    bindings |= body.symbol_arguments(geometry_symbols(statements))
     bindings |= body.constants
     if "LANES" in bindings:
         del bindings["LANES"]

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ...ir.build import product, row_major
-from ...ir.kinds import Kind
 from ...ir.logic import implies
 from ...ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, call, walk
 from ...ir.printing import Binding
@@ -100,9 +99,7 @@ class _Writer:
         _blank_unused(lines)
         small = [*geometry_symbols(self.statements), *walk(*(p.rest for p in self.loops.phases.values()))]
         bindings = {tensor.name: tensor.name for tensor in body.views}
-        for symbol in sorted(body.symbols, key=lambda symbol: (symbol.kind is not Kind.INDEX, symbol.name)):
-            bindings[symbol.name] = f"plan.small({symbol.name})" if symbol in small else symbol.name
-        bindings |= body.types
+        bindings |= body.symbol_arguments(small) | body.types
         options["reach"] = reach_of(self.statements, self.context.statements)
         keywords = [f"{name}={value}" for name, value in options.items() if value]
         return Kernel(
