@@ -14,7 +14,7 @@ from pathlib import Path
 from . import gallery
 from .case import Case
 from .cases import chosen_cases
-from .libraries import LIBRARIES, OURS, REFERENCE
+from .libraries import LIBRARIES, OURS
 from .machine import describe_machine, measure_limits
 from .measure import Bench, batches
 from .publish import publish
@@ -50,12 +50,7 @@ def parse_options() -> argparse.Namespace:
     add("--report", type=Path, metavar="JSON", help="print a saved run")
     add("--publish", type=Path, metavar="JSON", help="write a saved run's tables and chart into docs/")
     add = parser.add_argument_group("how to time them").add_argument
-    add(
-        "--libraries",
-        nargs="+",
-        choices=LIBRARIES,
-        help=f"default: all; {REFERENCE} or --against checks results",
-    )
+    add("--libraries", nargs="+", choices=LIBRARIES, help="default: all")
     add("--against", type=Path, metavar="JSON", help="for tuning: time only Opsmith, against saved figures")
     add("--rounds", type=int, default=2, help="turns that each library gets (default: 2)")
     add("--seconds", type=float, default=0.02, help="the length of a turn (default: 0.02)")
@@ -107,6 +102,9 @@ def run_cases(cases: list[Case], options: argparse.Namespace) -> Run:
     cases = [case for case in cases if not (options.resume and case.name in kept.results)]
     if OURS in options.libraries and (users_ops := [case.op for case in cases if case.is_gallery]):
         gallery.generate(users_ops)
+    is_whole = options.families == ["*"] and not options.pattern.pattern and OURS in options.libraries
+    if rounds and is_whole and not (options.resume and kept.tables):
+        run.tables = targets()
     with closing(Bench(options.libraries)) as bench:
         for batch in batches(cases):
             if time.monotonic() > deadline:
@@ -116,9 +114,6 @@ def run_cases(cases: list[Case], options: argparse.Namespace) -> Run:
                 print(f"\r\x1b[K{len(run.results)}/{len(cases)} {batch[0].name}", end="\r", file=sys.stderr)
             run.results |= bench.measure(batch, rounds, options.seconds, saved.results)
             save()
-    if rounds and options.families == ["*"] and not options.pattern.pattern and time.monotonic() < deadline:
-        run.tables = targets()
-        save()
     return run
 
 

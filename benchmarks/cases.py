@@ -157,14 +157,9 @@ def chosen_cases(extended: bool = False) -> list[Case]:
     activations, norms, pools = (list(family(extended)) for family in (_activations, _batch_norms, _pools))
     layers = list(_convolutions(4 if extended else 1))
     cases = [
-        *activations,
-        *norms,
-        *pools,
-        *_rows(),
-        *_assigns(),
-        *_convolutions(4 if extended else 2),
-        *(replace(case, family="conv_plain", constants=()) for case in _sample(layers, 3, extended)),
-        *_linears(),
+        *_models(),
+        *_small_calls(),
+        *_strided(),
         *map(gradient, [*_sample(activations, 2, extended), *norms]),
         *map(gradient, [*_sample(pools, 2, extended), *layers]),
         *(
@@ -172,8 +167,13 @@ def chosen_cases(extended: bool = False) -> list[Case]:
             for case in pools
             if (case.op, case.attrs) == POOLS[0] and (case.shapes["x"], case.dtype) == (CACHED, "float32")
         ),
-        *_small_calls(),
-        *_strided(),
-        *_models(),
+        *layers,
+        *activations,
+        *norms,
+        *pools,
+        *_rows(),
+        *_assigns(),
+        *_linears(),
+        *(replace(case, family="conv_plain", constants=()) for case in _sample(layers, 3, extended)),
     ]
     return list({case.name: case for case in cases}.values())

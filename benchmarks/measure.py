@@ -4,12 +4,12 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 from .case import WAYS, Case
 from .draws import size_of
 from .fingerprint import Fingerprint, agree
-from .libraries import OURS, modules
+from .libraries import LIBRARIES, OURS, REFERENCE, modules
 from .results import Result
 from .worker import Worker, WorkerError, load, time_loaded, unload
 
@@ -40,6 +40,19 @@ def _blank(case: Case) -> Result:
         "size": size_of(case),
     }
     return Result(case.family, bytes=case.bytes, flops=case.flops, factors=factors)
+
+
+def _check(case: Case, result: Result, found: Mapping[str, Fingerprint | None]) -> None:
+    """Fails a library that agrees with no other. In 16 bits the reference itself may be the odd one out."""
+    known = {library: got for library in LIBRARIES if (got := found.get(library))}
+    saved = [result.expected] if result.expected else []
+    for library, got in known.items():
+        others = [*saved, *(theirs for other, theirs in known.items() if other != library)]
+        is_confirmed = not others or any(agree(got, theirs, case.dtype) for theirs in others)
+        if not is_confirmed and library != REFERENCE:
+            result.failures[library] = "its result differs from every other library's"
+        elif is_confirmed and library != OURS:
+            result.expected = result.expected or got
 
 
 class Bench:
@@ -84,27 +97,25 @@ class Bench:
             for library, module in modules(case).items()
             if library in self._libraries
         ]
-        found: dict[tuple[str, str], Fingerprint | None] = {}
+        found: dict[str, dict[str, Fingerprint | None]] = {case.name: {} for case in cases}
 
         def load_all(worker: Worker) -> None:
             for case, library, module, _ in (job for job in jobs if job[-1] is worker):
                 try:
-                    found[case.name, library] = worker.ask(load, module, case)
+                    found[case.name][library] = worker.ask(load, module, case)
                 except WorkerError as error:
                     results[case.name].failures[library] = str(error)
 
-        with ThreadPoolExecutor(len(self._workers) + 1) as threads:
-            list(threads.map(load_all, self._workers.values()))
-        loaded = []
-        for case, library, _, worker in jobs:
-            result, got = results[case.name], found.get((case.name, library))
-            if got and library != OURS:
-                result.expected = result.expected or got
-            if got and result.expected and not agree(got, result.expected, case.dtype):
-                result.failures[library] = "its result differs from the first peer's"
-            elif got:
-                loaded.append((case.name, library, worker))
-        return loaded
+        # Its threads are not waited for on Ctrl+C, as an executor's would be.
+        with ThreadPool(len(self._workers) + 1) as threads:
+            threads.map(load_all, self._workers.values(), chunksize=1)
+        for case in cases:
+            _check(case, results[case.name], found[case.name])
+        return [
+            (case.name, library, worker)
+            for case, library, _, worker in jobs
+            if found[case.name].get(library) and library not in results[case.name].failures
+        ]
 
     def _time(
         self, turns: Sequence[tuple[str, str, Worker]], results: Mapping[str, Result], budget: float

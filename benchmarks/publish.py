@@ -1,5 +1,6 @@
 """Writes a run's figures into the docs: marked tables, the page of every case, and the chart."""
 
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -83,8 +84,8 @@ def _every_library(results: dict[str, Result]) -> str:
 def _strided(run: Run) -> str:
     forwards, backwards = (_chosen(run, lambda r, f=f: r.family == f) for f in ("strided", "strided_grad"))
     rows = []
-    for (name, forward), backward in zip(forwards.items(), backwards.values(), strict=True):
-        there, back = forward.seconds[OURS], backward.seconds[OURS]
+    for (name, forward), backward in zip(forwards.items(), backwards.values(), strict=False):
+        there, back = (result.seconds.get(OURS, math.nan) for result in (forward, backward))
         rows.append([name, duration(there), duration(back), f"{back / there:.2f}"])
     return table(["Strided convolution", "Forward", "Input gradient", "Times as long"], rows)
 

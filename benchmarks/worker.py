@@ -69,6 +69,7 @@ def _serve(connection: Connection) -> None:
 
 class Worker:
     def __init__(self) -> None:
+        self._is_closed = False
         self._start()
 
     def _start(self) -> None:
@@ -84,7 +85,9 @@ class Worker:
             self._connection.send((function, args))
             answer = self._connection.recv()
         except (EOFError, ConnectionError):
-            self.close()
+            if self._is_closed:  # by another thread
+                raise
+            self._stop()
             answer = WorkerError(f"the process died with status {self._process.exitcode}")
             self._start()
         self._signal("SIGSTOP")
@@ -93,6 +96,10 @@ class Worker:
         return answer
 
     def close(self) -> None:
+        self._is_closed = True
+        self._stop()
+
+    def _stop(self) -> None:
         self._process.kill()
         self._process.join()
 

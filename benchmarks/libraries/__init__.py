@@ -10,7 +10,7 @@ from typing import Any
 from ..case import Array, Case
 
 OURS = "opsmith"
-REFERENCE = "torch"  # results are compared with this library's, or else with the next that has one
+REFERENCE = "torch"  # is timed even where its result is the odd one out
 PEERS = {
     REFERENCE: "torch_eager",
     "torch.compile": "torch_compiled",
