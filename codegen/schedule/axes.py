@@ -5,13 +5,30 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
+from ..ir.affine import split
 from ..ir.build import ONE, ZERO, is_call, product, row_major
 from ..ir.kinds import Kind
-from ..ir.nodes import Expr, Index, Read, Reduce, Symbol, Tensor, rewrite, substitute, walk
+from ..ir.nodes import (
+    Const,
+    Expr,
+    Index,
+    Read,
+    Reduce,
+    Symbol,
+    Tensor,
+    call,
+    reads,
+    rewrite,
+    substitute,
+    walk,
+)
 from ..ir.program import Assign, Scatter, Statement
 from ..ir.simplify import simplify
+from ..passes.statements import simplified
 from .access import kept, reads_of, reduced, written
 from .fusion import Group
+
+_MODEST = 1 << 12
 
 
 def _rewritten(
@@ -55,6 +72,20 @@ def without_axis(statements: Sequence[Statement], size: Symbol) -> list[Statemen
         return tuple(index for index in indices if index.extent is not size)
 
     return [_rewritten(statement, rule, loops) for statement in statements]
+
+
+def assuming(statements: Sequence[Statement], values: Mapping[Expr, Expr]) -> list[Statement]:
+    """The statements for the case that some symbols, none of them a loop's extent, have these values."""
+
+    def rule(node: Expr) -> Expr | None:
+        if isinstance(node, Read):
+            return Read(
+                replace_dims(node.tensor, tuple(substitute(d, values) for d in node.tensor.dims)),
+                node.subscripts,
+            )
+        return values.get(node)
+
+    return [simplified(_rewritten(statement, rule, lambda indices: indices)) for statement in statements]
 
 
 def replace_dims(tensor: Tensor, dims: tuple[Expr, ...]) -> Tensor:
@@ -109,9 +140,44 @@ class _Merge:
             self.both if index is self.outer else index for index in indices if index is not self.inner
         )
 
+    def _shifted(self, position: Expr, size: Expr) -> Expr | None:
+        """A position some way from the outer index, counted in steps of the inner one."""
+        slope, shift = split(position, self.outer) or (ZERO, ZERO)
+        if slope is not ONE or self.inner in shift.free_indices or reads(shift):
+            return None
+        # The product must not wrap. A shift is harmless if some loop has to walk that far.
+        walked = {node for index in shift.free_indices for node in walk(index.extent)}
+        is_modest = all(
+            abs(node.value) < _MODEST if isinstance(node, Const) else node in walked
+            for node in walk(shift)
+            if isinstance(node, Const | Symbol)
+        )
+        if not is_modest and shift.free_indices:
+            return None
+        if not is_modest:
+            shift = call("minimum", call("maximum", shift, -self.outer.extent), size)
+        return simplify(self.both + shift * self.inner.extent)
+
+    def _shifted_read(self, read: Read, place: int) -> Read | None:
+        """A neighbouring pixel's channels are a fixed distance along the row, as in a stencil on an image."""
+        dims, subscripts = read.tensor.dims, read.subscripts
+        if (
+            dims[place + 1] is not self.inner.extent
+            or (shifted := self._shifted(subscripts[place], dims[place])) is None
+        ):
+            return None
+        tensor = replace_dims(
+            read.tensor, (*dims[:place], product(dims[place : place + 2]), *dims[place + 2 :])
+        )
+        return Read(tensor, (*subscripts[:place], shifted, *subscripts[place + 2 :]))
+
     def _access(self, places: Mapping[Tensor, int | None], node: Expr) -> Expr | None:
+        if is_call(node, "inside") and (shifted := self._shifted(*node.children)):
+            return call("inside", shifted, product([node.children[1], self.inner.extent]))
         if not isinstance(node, Read):
             return None
+        if self.inner in node.subscripts[1:] and self._place(node.subscripts) is None:
+            return self._shifted_read(node, node.subscripts.index(self.inner, 1) - 1)
         own = self._place(node.subscripts)
         place = places.get(node.tensor) if own is None else own
         dims, subscripts = node.tensor.dims, node.subscripts

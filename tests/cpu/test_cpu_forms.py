@@ -55,6 +55,18 @@ def test_transposition_at_every_edge_of_its_tiles(dtype):
             np.testing.assert_array_equal(ops.to_channels_last(x), x.transpose(0, 2, 1))
 
 
+@pytest.mark.parametrize("low", [(2, 0), (2, 1), (-1, 0)])
+def test_padding_pixels_with_and_without_their_channels(low):
+    x = normal(21, 3)
+    expected = np.pad(x[max(-low[0], 0) :], [(max(low[0], 0), 1), (low[1], 0)], constant_values=7)
+    np.testing.assert_array_equal(ops.pad(x, low=low, high=(1, 0), value=7), expected)
+
+
+def test_pixels_shifted_far_away_stay_outside():
+    y = ops.pad(normal(3, 32), low=(2**59, 0), high=(-(2**59), 0), value=7)
+    np.testing.assert_array_equal(y, np.full((3, 32), 7))
+
+
 def test_turned_rows_may_be_overwritten_in_place():
     x = normal(45, 7)
     expected = ops.softmax(x)

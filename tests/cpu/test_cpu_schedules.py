@@ -25,6 +25,12 @@ def test_neighbouring_axes_become_one_loop():
     ]
 
 
+def test_a_stencil_runs_along_pixels_and_channels_together():
+    math = "y[h, w, c] = fill(x[h, w + 1, c], 0) - x[h, w, c]"
+    found = stages(tensors(x="H, W, C"), tensors(y="H, W, C"), math)
+    assert found[-1] == "map: for h, wc in vectors (y)"
+
+
 def test_a_row_is_finished_before_the_next_is_begun():
     math = "m[a] = max(x[a, b]); y[a, b] = x[a, b] - m[a]"
     (stage,) = stages(tensors(x="A, B"), tensors(y="A, B"), math)

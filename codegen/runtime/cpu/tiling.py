@@ -17,7 +17,8 @@ _TASKS = 16
 _MAX_PARTS, _MIN_PART_ROWS = 64, 128
 _LONG_TILE_BYTES, _MAX_TILE_BYTES = 64 << 10, 1100 << 10
 _GOOD_FILL = 0.7  # of a vector's lanes
-_MAX_AHEAD = 16_384  # elements; what is fetched further ahead may be gone again when it is needed
+_WIDE_BLOCK_ROWS = 8  # wide rows often fall into the same sets of the cache, which have about this many ways
+_MAX_AHEAD = 12_288  # elements; what is fetched further ahead may be gone again when it is needed
 
 
 def _task_count(work: float) -> int:
@@ -92,5 +93,5 @@ def parts(rows: int, step: int, columns: Sequence[int], lanes: int, work: float)
         ahead=4 * lanes,
     )
     if block > _MAX_AHEAD:
-        return cut
+        return replace(cut, block_rows=_WIDE_BLOCK_ROWS)
     return replace(cut, ahead=block, ahead_by_row=lanes - columns[-1], ahead_by_column=BLOCK_TERMS - 1)

@@ -78,7 +78,8 @@ def across_rows(group: Group, context: Context) -> tuple[Turning, str] | None:
         if turning := _turning(group, context, tuple(loops[:place]), loops[place]):
             # A window's rows are measured where it reads, since a stride leaves fewer results than work.
             read = next((tile for tile in turning.tiles if not tile.is_written), None)
-            length = read.access.tensor.dims[-1] if is_window and read else usual.extent
+            is_gather = is_window and not any(isinstance(s, Scatter) for s in group.statements)
+            length = read.access.tensor.dims[-1] if is_gather and read else usual.extent
             held = ONE if turning.chunked else total(tile.size(tile.axes) for tile in turning.tiles)
             sizes = ", ".join(map(python, (turning.along.extent, length, held)))
             return turning, f"plan.suits_turning({sizes}, longest={_longest(group, usual)})"

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ...ir.affine import split
+from ...ir.build import ONE, ZERO, is_call
 from ...ir.nodes import Const, Expr, Symbol, Tensor, call
-from ...ir.program import Program, Scatter, Statement
+from ...ir.program import Assign, Program, Scatter, Statement
 from ...ir.simplify import simplify
-from ..access import domain, reads_of, written
-from ..axes import merge_axes, without_axis
+from ..access import domain, reads_of, reduced, written
+from ..axes import assuming, merge_axes, without_axis
 from ..code import Names
-from ..fusion import fuse
+from ..fusion import Group, fuse
 from ..python import python
 from ..selections import by_selection
 from ..stage import Context
@@ -44,7 +46,7 @@ def variants(program: Program, groups: Collection[str]) -> list[Variant]:
     if flat := _without_trailing_group(program, groups):
         return flat
     others = [replace(v, may_turn=tapped is None) for v in (_by_phase(program), Variant(program)) if v]
-    return [*filter(None, [_one_window(program), tapped]), *others]
+    return [*filter(None, [_whole_pixels(program), _one_window(program), tapped]), *others]
 
 
 def _both(*conditions: str) -> str:
@@ -66,6 +68,32 @@ def _uncarved(program: Program) -> list[Statement]:
 def _replaced(program: Program, changes: Mapping[Tensor, Sequence[Statement]]) -> Program:
     statements = (new for old in program.statements for new in changes.get(old.target) or [old])
     return replace(program, statements=tuple(statements))
+
+
+def _whole_pixels(program: Program) -> Variant | None:
+    """For a map whose attributes may leave its last axis alone, so that it joins the one before."""
+    match program.statements:
+        case [Assign(indices=[*_, row, last]) as statement] if not reduced(statement):
+            pass
+        case _:
+            return None
+    values: dict[Expr, Expr] = {}
+    for read in (read for read in reads_of([statement]) if len(read.subscripts) > 1):
+        for index, subscript in zip((row, last), read.subscripts[-2:], strict=True):
+            position, divisor = subscript.children if is_call(subscript, "exact_div") else (subscript, ONE)
+            slope, shift = split(position, index) or (ONE, ZERO)
+            values |= {slope: ONE, divisor: ONE}
+        values |= {simplify(-shift): ZERO, shift: ZERO, read.tensor.dims[-1]: last.extent}
+    extents = [index.extent for index in statement.indices]
+    values = {s: value for s, value in values.items() if isinstance(s, Symbol) and s not in extents}
+    changed = assuming([statement], values)
+    merged = merge_axes(Group(statement.indices, changed))
+    if not values or len(merged.loops) >= len(merge_axes(Group(statement.indices, [statement])).loops):
+        return None
+    is_possible = _text(call("eq", symbol, ONE) for symbol, value in values.items() if value is ONE)
+    is_taken = _text(call("eq", *pair) for pair in values.items())
+    changed_program = replace(program, statements=tuple(changed))
+    return Variant(changed_program, "whole_pixels", is_taken or "", is_possible or "", may_turn=False)
 
 
 def _one_window(program: Program) -> Variant | None:
