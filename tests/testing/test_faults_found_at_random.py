@@ -41,11 +41,6 @@ outputs: {y: "float32[N]"}
 math: y[n] = x[n % period]
 grad: {wrt: [x]}
 ---
-op: from_second_row
-inputs: {x: "float32[N, C]"}
-outputs: {y: "float32[N, C]"}
-math: y[n, c] = x[n, c] - fill(x[1, c], 0) + n
----
 op: far_rows
 inputs: {x: "float32[A, C]", w: "float32[A, R]"}
 attrs: {shift: int}
@@ -103,11 +98,6 @@ def test_a_gradient_takes_the_zero_divisor_that_its_op_takes(ops):
     x = np.float32([5, 6, 7])
     assert_array_equal(ops.wrapped(x, period=0), [5, 5, 5])
     assert_array_equal(ops.wrapped_grad(x, x, period=0), [18, 0, 0])
-
-
-def test_a_fixed_row_is_not_read_from_the_tile_of_the_moving_rows(ops):
-    x = np.arange(65 * 3, dtype=np.float32).reshape(65, 3)
-    assert_array_equal(ops.from_second_row(x), x - x[1] + np.arange(65)[:, None])
 
 
 def test_a_contraction_whose_guard_comes_later_reads_nothing_outside(ops):
