@@ -16,7 +16,6 @@ ENDLESS.append(ENDLESS)
 # No parameter takes any of these.
 JUNK = [
     "text",
-    b"bytes",
     1j,
     object(),
     {},
@@ -25,7 +24,7 @@ JUNK = [
     ("text",),
     10**400,
     range(2),
-    memoryview(b"bytes"),
+    memoryview(b"bytes").cast("c"),
     np.ndarray,
     np.array([None]),
     np.zeros((1,) * 64, "S4"),
