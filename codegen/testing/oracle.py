@@ -276,7 +276,7 @@ class _Scope:
         if node.function in ("and", "or"):
             # As in Python, the second operand reads nothing once the first has decided.
             reached = values[0].estimate.value == (node.function == "and")
-            values[1] = _masked(values[1], reached)
+            values[1] = _chosen_by(values[0], values[1], reached)
         outside = _either(*(value.outside for value in values))
         if node.function == "exact_div" and not self.machine.explicit_guards:
             dividend, divisor = (value.estimate.value for value in values)
@@ -296,7 +296,8 @@ class _Scope:
         args = node.args[1:] if node.function == "where" else node.args[::-1]
         arms = self._operands(node, args, [if_true, if_false])
         chosen = condition.estimate.value
-        parts = [condition, _masked(if_true, chosen), _masked(if_false, np.logical_not(chosen))]
+        parts = [condition, _chosen_by(condition, if_true, chosen)]
+        parts.append(_chosen_by(condition, if_false, np.logical_not(chosen)))
         return _Value(
             self.machine.arithmetic.apply("where", [condition.estimate, *arms]),
             _either(*(part.outside for part in parts)),
@@ -362,6 +363,11 @@ class _Scope:
         return _Value(
             result, _NOWHERE, bad_index if bad_index is _NOWHERE else np.any(flat(bad_index), axis=-1)
         )
+
+
+def _chosen_by(test: _Value, value: _Value, live: Array) -> _Value:
+    """A test with a bad subscript has no outcome, so it leads to no read that could leave its term out."""
+    return _masked(value, live & ~test.bad_index)
 
 
 def _masked(value: _Value, live: Array) -> _Value:

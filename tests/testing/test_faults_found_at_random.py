@@ -48,6 +48,11 @@ outputs: {y: "float32[C]"}
 math: y[c] = sum(x[a + r + shift, c] * w[a, r])
 grad: {wrt: [w]}
 ---
+op: gated
+inputs: {x: "float32[N]", gate: "bool[V]", ids: "int64[N]"}
+outputs: {y: "float32[]"}
+math: y = sum(x[n + 1] if gate[ids[n]] else 0)
+---
 op: halved_index
 inputs: {x: "float32[N]"}
 outputs: {y: "float32[N]"}
@@ -104,3 +109,9 @@ def test_a_contraction_whose_guard_comes_later_reads_nothing_outside(ops):
     x, w, dy = np.ones((3, 40), np.float32), np.ones((3, 2), np.float32), np.ones(40, np.float32)
     assert_array_equal(ops.far_rows_grad(dy, x, w, shift=1), [[40, 40], [40, 0], [0, 0]])
     assert_array_equal(ops.far_rows_grad(dy, x, w, shift=1 << 40), np.zeros((3, 2)))
+
+
+@pytest.mark.parametrize("gate", [True, False])
+def test_a_bad_index_is_an_error_whatever_lies_in_its_table(ops, gate):
+    with pytest.raises(IndexError, match="but is 7"):
+        ops.gated(np.ones(2, np.float32), np.full(3, gate), np.int64([0, 7]))
