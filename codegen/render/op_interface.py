@@ -113,7 +113,9 @@ def input_notes(op: Op, argument: Argument) -> str:
     notes += ["optional"] * argument.optional + ["updated in place"] * (argument.name in op.updates)
     if isinstance(op, GradientOp):
         notes += ["saved from the forward call"] * (argument.name in op.saved)
-        notes += ["or its shape where that will do"] * may_be_a_shape(op, argument.name)
+        notes += ["or its shape where that will do"] * (
+            may_be_a_shape(op, argument.name) and argument.name not in op.saved
+        )
     return ", ".join(notes)
 
 

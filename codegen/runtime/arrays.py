@@ -91,15 +91,11 @@ class TorchTensors(NumPyArrays):
         torch, owner = sys.modules["torch"], view
         while isinstance(owner, np.ndarray):
             owner = owner.base
-        tensor = getattr(owner, "tensor", None)
-        if (
-            is_torch(tensor)
-            and tensor.data_ptr() in (0, view.ctypes.data)
-            and dtype_of_tensor(tensor) == view.dtype
-        ):
-            return tensor.as_strided(
-                view.shape, [stride // view.itemsize for stride in view.strides]
-            ).detach()
+        tensor: Any = getattr(owner, "tensor", None)
+        is_ours = is_torch(tensor) and tensor.data_ptr() in (0, view.ctypes.data)
+        if is_ours and dtype_of_tensor(tensor) == view.dtype:
+            strides = [stride // view.itemsize for stride in view.strides]
+            return tensor.as_strided(view.shape, strides).detach()
         bits = view.view(np.int16) if view.dtype.kind == "V" else view  # which a user's kernel has made
         return torch.from_numpy(bits).view(getattr(torch, view.dtype.name)).detach()
 

@@ -1,7 +1,6 @@
 """What a framework must keep of a call to differentiate it, and what it cannot differentiate."""
 
-from collections.abc import Sequence
-from types import NoneType
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .arrays import Outlined
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 class Pullback:
     """It serves all the calls that differ only in their arrays' contents and their floats.
 
-    `inputs` are outlines, and `needs` says of each whether its gradient is asked for.
+    Among `inputs` the framework's own arrays are outlines. `needs` says of each whether it wants a gradient.
     """
 
     def __init__(
@@ -28,18 +27,14 @@ class Pullback:
         self.needed = [index for index, is_needed in enumerate(needs) if is_needed]
         asked = [names[index] for index in self.needed]
         self.wrt = tuple(name for name in asked if name in signature.wrt and name not in op.constants.views)
+        # The outputs whose gradients cannot be carried to all those inputs, and why.
+        self.refusals = _refusals(op, [name for name in asked if name not in self.wrt])
         self._positions = [names.index(name) for name in self.wrt]
-        self._refusals = _refusals(op, [name for name in asked if name not in self.wrt])
         self._keywords = [(i, name) for i, name in enumerate(op.keywords) if name not in VARIABLE_KEYWORDS]
-        # The gradient's arguments: those kept, by their place among the inputs and outputs, and the others.
-        self._kept: dict[str, int] = {}
-        # Nothing would notice a change to an array of another kind, so these are copied.
-        self._foreign = [
-            (index, name)
-            for index, (name, value) in enumerate(zip(names, inputs, strict=True))
-            if not (isinstance(value, Outlined | NoneType | int | float) or name in op.constants.views)
-        ]
+        # The gradient's arguments. Those that vary are found by their place among the inputs and outputs.
         self._fixed: dict[str, Any] = {"wrt": self.wrt[0] if len(self.wrt) == 1 else self.wrt}
+        self._arrays: dict[str, int] = {}
+        self._others: dict[str, int] = {}
         if self.wrt:
             self._gradient = op.gradient()
             self._choose_arguments(op, inputs, settings)
@@ -51,47 +46,48 @@ class Pullback:
         outputs = [Outlined.of(binding, argument.name, place) for argument in signature.outputs]
         places = {argument.name: i for i, argument in enumerate((*signature.inputs, *signature.outputs))}
         dy, *arguments = gradient.signature.inputs
-        given: list[Any] = [
-            outputs[0],
-            *((*inputs, *outputs)[places[argument.name]] for argument in arguments),
-        ]
+        given: list[Any] = [(*inputs, *outputs)[places[argument.name]] for argument in arguments]
         keywords = dict(zip(op.keywords, settings, strict=True)) | self._fixed
-        sizes = gradient.predict(given, [keywords.get(name) for name in gradient.keywords])[0].sizes
+        sizes = gradient.predict([outputs[0], *given], list(map(keywords.get, gradient.keywords)))[0].sizes
 
-        unread = [argument for argument in arguments if argument.is_read and not argument.is_read(sizes)]
-        arrays = [a for a, value in zip((dy, *arguments), given, strict=True) if isinstance(value, Outlined)]
+        arrays = [a for a, value in zip(arguments, given, strict=True) if isinstance(value, Outlined)]
+        read = [dy, *(a for a in arrays if a.is_read is None or a.is_read(sizes))]
         # A shape tells no dtype, so another array has to.
-        untold = set(gradient.signature.dtypes).difference(a.dtype for a in arrays if a not in unread)
-        for argument, value in zip(arguments, given[1:], strict=True):
-            variable = gradient.signature.wide.get(argument.dtype, argument.dtype)
-            if argument not in unread or argument not in arrays or variable in untold:
-                self._kept[argument.name] = places[argument.name]
-            elif argument.name not in signature.saved:
-                self._fixed[argument.name] = value.shape
+        untold = set(gradient.signature.dtypes).difference(argument.dtype for argument in read)
+        for argument, value in zip(arguments, given, strict=True):
+            name, variable = argument.name, gradient.signature.wide.get(argument.dtype, argument.dtype)
+            if argument in arrays and (argument in read or variable in untold):
+                self._arrays[name] = places[name]
+            elif argument in arrays:
+                self._fixed[name] = value.shape
+            elif value is None or name in op.constants.views:
+                self._fixed[name] = value
+            else:
+                self._others[name] = places[name]
 
-    def keep(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
-        """Only those that the gradient reads."""
-        values = [*inputs, *outputs]
-        for index, name in self._foreign:
-            values[index] = snapshot(self.name, name, values[index])
-        return [values[place] for place in self._kept.values()]
-
-    def gradients(self, dy: Any, kept: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
-        """For each input, its gradient or None."""
-        arguments = dict(zip(self._kept, kept, strict=True), **self._fixed)
+    def keep(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], settings: Sequence[Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Those of the framework's arrays that the gradient reads, and its other arguments."""
+        values, others = (*inputs, *outputs), self._fixed.copy()
         for index, name in self._keywords:
-            arguments[name] = settings[index]
-        gradients = [None] * len(self.shapes)
-        result = self._gradient.function(dy, **arguments)
-        for position, gradient in zip(
-            self._positions, [result] if len(self.wrt) == 1 else result, strict=True
-        ):
-            gradients[position] = gradient
-        return gradients
+            others[name] = settings[index]
+        for name, place in self._others.items():  # nothing would notice a change to an array of another kind
+            others[name] = snapshot(self.name, name, values[place])
+        return list(map(values.__getitem__, self._arrays.values())), others
 
-    def lost(self, cotangents: Sequence[Any]) -> list[tuple[Any, str]]:
-        """Those of the outputs' gradients that cannot be carried to all the inputs, each with the reason."""
-        return [(cotangents[i], reason) for i, reason in self._refusals if cotangents[i] is not None]
+    def gradients(self, dy: Any, arrays: Sequence[Any], others: Mapping[str, Any]) -> list[Any]:
+        """For each input, its gradient or None."""
+        gradients = [None] * len(self.shapes)
+        if dy is None or not self.wrt:
+            return gradients
+        result = self._gradient.function(dy, **dict(zip(self._arrays, arrays, strict=True), **others))
+        if len(self.wrt) == 1:
+            gradients[self._positions[0]] = result
+        else:
+            for index, position in enumerate(self._positions):
+                gradients[position] = result[index]
+        return gradients
 
 
 def _refusals(op: "Dispatcher", underived: Sequence[str]) -> list[tuple[int, str]]:

@@ -151,6 +151,13 @@ def test_a_saved_output_serves_the_gradient():
     assert_close(*(torch.autograd.grad(y.sum(), x) for y in (y, x.tanh())))
 
 
+@pytest.mark.full
+def test_a_saved_output_that_the_gradient_does_not_read_may_be_overwritten():
+    x, w = leaf(1, 2, 3, 3), torch.ones(2, 2, 1, 1)
+    ops.fused_conv2d(x, w).add_(1).sum().backward()
+    assert x.grad.unique().tolist() == [2]
+
+
 def test_checkpointing_recomputes_a_call():
     x = leaf(5)
     y = torch.utils.checkpoint.checkpoint(lambda x: ops.tanh(ops.relu(x)), x, use_reentrant=False)

@@ -58,7 +58,7 @@ def gradient_op(op: Op) -> GradientOp:
     signature = _signature(op, grad)
     instances = tuple(_instance(instance, signature) for instance in real.instances)
     arguments = {argument.name: argument for argument in (*op.inputs, *op.outputs)}
-    saved = (replace(arguments[name], optional=True) for name in grad.saved)
+    saved = [replace(arguments[name], optional=True) for name in grad.saved]
     results = (
         replace(arguments[name], name=result, optional=True) for name, result in signature.results.items()
     )
@@ -79,7 +79,7 @@ def gradient_op(op: Op) -> GradientOp:
         forward=op,
         wrt=grad.wrt,
         saved=grad.saved,
-        values_needed=_values_needed(op.inputs, instances),
+        values_needed=_values_needed([*op.inputs, *saved], instances),
     )
 
 

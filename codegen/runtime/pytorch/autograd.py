@@ -4,13 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import torch
-from torch.autograd import forward_ad
-
 from ..arrays import first_array
 from ..pullbacks import Pullback
 from ..results import Results
 from . import refusal
+from .framework import forward_ad, torch
 from .tensors import is_tensor, outlined
 
 if TYPE_CHECKING:
@@ -77,24 +75,22 @@ def forward(
     context: Any, pullback: Pullback, compute: Callable[..., Any], settings: Sequence[Any], *inputs: Any
 ) -> tuple[Any, ...]:
     outputs = tuple(compute(inputs, settings))
-    kept = pullback.keep(inputs, outputs)
-    context.save_for_backward(*[value if isinstance(value, torch.Tensor) else None for value in kept])
-    context.call = pullback, settings, [None if isinstance(value, torch.Tensor) else value for value in kept]
+    tensors, others = pullback.keep(inputs, outputs, settings)
+    context.save_for_backward(*tensors)
+    context.call = pullback, others
     context.set_materialize_grads(False)
     return outputs
 
 
 def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
-    pullback, settings, others = context.call
-    gradients = [None] * len(pullback.shapes)
-    zeros = [refusal.zero(cotangent, message) for cotangent, message in pullback.lost(cotangents)]
-    if cotangents[0] is not None and pullback.wrt:
-        kept = [a if b is None else b for a, b in zip(others, context.saved_tensors, strict=True)]
-        gradients = pullback.gradients(cotangents[0], kept, settings)
-    for zero in zeros:  # a compiler would drop a test that no result depends on
-        for index in pullback.needed:
-            gradient = gradients[index]
-            gradients[index] = zero.expand(pullback.shapes[index]) if gradient is None else gradient + zero
+    pullback, others = context.call
+    gradients = pullback.gradients(cotangents[0], context.saved_tensors, others)
+    for position, reason in pullback.refusals:
+        if cotangents[position] is not None:
+            zero = refusal.zero(cotangents[position], reason)
+            for index in pullback.needed:  # a compiler would drop a test that no result depends on
+                gradient, shape = gradients[index], pullback.shapes[index]
+                gradients[index] = zero.expand(shape) if gradient is None else gradient + zero
     return (None, None, None, *gradients)
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from ..arrays import first_array
 from ..results import Results
 from . import autograd, native, operators
+from .framework import torch
 from .tensors import is_opaque, is_tensor
 
 if TYPE_CHECKING:

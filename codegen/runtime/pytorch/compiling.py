@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from ..arrays import first_array
 from ..dispatch import Dispatcher
 from ..results import Results
 from . import autograd, library, operators, schemas
+from .framework import torch
 
 
 def call(op: Dispatcher, inputs: Sequence[Any], keywords: Sequence[Any], out: Any) -> Any:

@@ -6,10 +6,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ..native import immortalise
 from ..undisturbed import holding_forks
+from .framework import torch
 
 NAMESPACE = re.sub(r"\W", "_", __name__.partition("._runtime")[0], flags=re.ASCII)
 if NAMESPACE != "opsmith_ops":  # PyTorch has namespaces of its own, such as `prim` and `quantized`

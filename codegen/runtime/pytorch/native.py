@@ -2,34 +2,32 @@
 
 import ctypes
 
-import torch
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad, profiler
-from torch.utils._device import DeviceContext
-
 from .. import keys
 from ..cpu import pool
+from .framework import DeviceContext, forward_ad, profiler, torch
 
 _READ_TENSOR = 5  # the word of `DLPackExchangeAPI` that holds `dltensor_from_py_object_no_sync`
+# Looked up once, as `mode` is part of every call.
+_count_dispatch_modes, _has_function_mode = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_torch_function_mode_enabled,
+)
+_has_transform, _is_tracing = torch._C._are_functorch_transforms_active, torch._C._is_tracing
+_is_grad_enabled = torch.is_grad_enabled
 
 
 def mode() -> bool | None:
     """Whether autograd is recording; or None if something else is, which must see each op as an operator."""
     if (
-        _len_torch_dispatch_stack()
-        or (_is_torch_function_mode_enabled() and not _is_default_device_alone())
-        or _are_functorch_transforms_active()
+        _count_dispatch_modes()
+        or (_has_function_mode() and not _is_default_device_alone())
+        or _has_transform()
         or _is_tracing()
         or forward_ad._current_level >= 0
         or profiler._is_profiler_enabled
     ):
         return None
-    return torch.is_grad_enabled()  # type: ignore[no-any-return]
+    return _is_grad_enabled()  # type: ignore[no-any-return]
 
 
 def _is_default_device_alone() -> bool:

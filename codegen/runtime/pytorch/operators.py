@@ -8,16 +8,13 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-import torch
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import forward_ad
-
 from ..arrays import Outlined
 from ..batching import fold
 from ..cache import function_digest, source_digest
 from ..dispatch import Dispatcher
 from ..undisturbed import undisturbed
 from . import autograd, library, schemas
+from .framework import forward_ad, single_level_functions, torch
 from .tensors import is_tensor, outlined
 
 _operators: dict[Dispatcher, Any] = {}
@@ -153,7 +150,7 @@ def _differentiable(op: Dispatcher, keys: Any, *arguments: Any) -> Any:
 
         if not op.signature.updates:
             pullback = autograd.pullback_of(op, inputs, settings)
-            with enable_single_level_autograd_function():
+            with single_level_functions():
                 return _as_returned(
                     autograd.node(op.signature.name).apply(pullback, compute, settings, *inputs)
                 )

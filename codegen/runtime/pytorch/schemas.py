@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..signature import Argument, Attribute, Signature
+from .framework import torch
 
 _TYPES = {"float": "float", "int": "SymInt", "axis": "int", "bool": "bool", "choice": "str", "wrt": "bool[]"}
 _SIZES = (int, torch.SymInt)

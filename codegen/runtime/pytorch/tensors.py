@@ -5,11 +5,10 @@ from functools import partial
 from types import NoneType
 from typing import Any
 
-import torch
-
 from ..arrays import Outlined, dtype_of_tensor
 from ..plans import Plan
 from ..wording import reworded
+from .framework import torch
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 # What Inductor's own code allocates with. It takes a third of the time of `torch.empty`.

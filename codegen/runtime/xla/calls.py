@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 
 from ..arrays import JAX, Outlined, adapter_of, first_array, is_jax, is_traced
 from ..dtypes import dtype_named, kind_of_number
 from ..pullbacks import Pullback
 from ..results import Results
+from .framework import SymbolicZero, jax, jnp
 from .primitive import Call, beside, on_views, primitive
 
 if TYPE_CHECKING:
@@ -100,33 +98,31 @@ def _varying_alike(operands: Sequence[Any]) -> list[Any]:
 def _differentiable(call: Call) -> Any:
     """A function of the operands that gives every output, or None for one that is not wanted."""
 
-    @jax.custom_vjp
-    def function(*operands: Any) -> list[Any]:
+    def bind(*operands: Any) -> list[Any]:
         outputs = [None] * len(call.op.signature.outputs)
         for position, result in zip(call.results(), primitive.bind(*operands, call=call), strict=True):
             outputs[position] = result
         return outputs
+
+    function = jax.custom_vjp(bind)
 
     def forward(*primals: Any) -> tuple[list[Any], Any]:
         operands = [primal.value for primal in primals]
         perturbed = [index for index, primal in zip(call.operands, primals, strict=True) if primal.perturbed]
         needs = [index in perturbed for index in range(len(call.inputs))]
         pullback, outputs = Pullback(call.op, call.inputs, call.settings, needs), function(*operands)
-        kept = pullback.keep(call.filled(operands), outputs)
+        kept, others = pullback.keep(call.filled(operands), outputs, call.settings)
         shardings = [jax.typeof(operand).sharding for operand in operands]
-        others = [None if is_jax(value) else value for value in kept]
 
         def pull_back(arrays: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
-            cotangents = [None if _is_zero(cotangent) else cotangent for cotangent in cotangents]
-            for _, message in pullback.lost(cotangents):
-                raise TypeError(f"{message}. Use jax.lax.stop_gradient on what needs no gradient.")
-            if cotangents[0] is None:
-                return (None,) * len(call.operands)
-            kept = [other if array is None else array for array, other in zip(arrays, others, strict=True)]
-            gradients = pullback.gradients(jnp.asarray(cotangents[0]), kept, call.settings)
+            for position, reason in pullback.refusals:
+                if not _is_zero(cotangents[position]):
+                    raise TypeError(f"{reason}. Use jax.lax.stop_gradient on what needs no gradient.")
+            dy = None if _is_zero(cotangents[0]) else jnp.asarray(cotangents[0])
+            gradients = pullback.gradients(dy, arrays, others)
             return tuple(map(_sharded, (gradients[index] for index in call.operands), shardings))
 
-        return outputs, jax.tree_util.Partial(pull_back, [value if is_jax(value) else None for value in kept])
+        return outputs, jax.tree_util.Partial(pull_back, kept)
 
     function.defvjp(forward, lambda pull_back, cotangents: pull_back(cotangents), symbolic_zeros=True)
     return function

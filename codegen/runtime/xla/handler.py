@@ -15,7 +15,7 @@ from llvmlite import ir
 from ..cache import source_digest
 from ..cpu import compiler, launcher
 from ..cpu.emit import I32, I64, builder
-from ..cpu.vector import INT64, Vector
+from ..cpu.vector import INT64, Operand, Vector
 from ..cpu.words import address_of, get, put, stack_words
 
 _VERSION = 0, 3  # of the interface
@@ -65,9 +65,8 @@ def _out_of_memory(call: Vector) -> ir.Value:
     message = ir.GlobalVariable(build.module, text.type, "message")
     message.initializer, message.global_constant = text, True
     arguments = stack_words(4)
-    for index, word in enumerate(
-        [28, 0, Vector(INT64, 1, build.ptrtoint(message, I64)), _RESOURCE_EXHAUSTED]
-    ):
+    words: list[Operand] = [28, 0, Vector(INT64, 1, build.ptrtoint(message, I64)), _RESOURCE_EXHAUSTED]
+    for index, word in enumerate(words):  # XLA_FFI_Error_Create_Args, which starts with its size
         put(arguments, index, word)
     create = build.inttoptr(get(get(call, API), CREATE_ERROR).ir, ir.FunctionType(I64, [I64]).as_pointer())
     return build.call(create, [arguments.ir])

@@ -7,11 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
 from ..arrays import ALIGNED, JAX, Outlined
 from ..batching import fold
@@ -20,6 +16,7 @@ from ..dtypes import dtype_named, kind_of_number
 from ..plans import Plan
 from ..undisturbed import undisturbed
 from . import handler
+from .framework import Primitive, ad, batching, jax, jnp, mlir
 
 if TYPE_CHECKING:
     from ..dispatch import Dispatcher
@@ -83,12 +80,10 @@ primitive = Primitive("opsmith")
 primitive.multiple_results = True
 
 
-@primitive.def_impl
 def _evaluate(*operands: Any, call: Call) -> list[Any]:
     return [beside(operands[0], result) for result in call.on_host(*operands)]
 
 
-@primitive.def_abstract_eval
 def _types(*operands: Any, call: Call) -> list[Any]:
     first, types = operands[0], []
     for result in call.results().values():
@@ -176,6 +171,8 @@ def _target() -> str:
     return name
 
 
+primitive.def_impl(_evaluate)
+primitive.def_abstract_eval(_types)
 ad.primitive_jvps[primitive] = _refuse_tangents
 batching.primitive_batchers[primitive] = _batched
 mlir.register_lowering(primitive, _lower, platform="cpu")
