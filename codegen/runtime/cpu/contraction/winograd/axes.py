@@ -14,11 +14,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from ....common.numbers import ceil_divide
 from ....contraction.notation import Index
 from ....contraction.views import View, Window
 from ..boxes import Box, Span, whole
 from ..routines.polynomials import POINT_COUNTS, Line, amplification, has_zero
-from ..tape import Int, ceil_divide
+from ..tape import Int
 
 _MOST_STEP = 64
 

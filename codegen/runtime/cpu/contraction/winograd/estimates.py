@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ....common.numbers import ceil_divide
 from ....contraction.notation import Index
 from ....contraction.views import View
 from .. import costs
@@ -16,20 +18,22 @@ from ..boxes import block_count, fit, sizes_of, volume
 from ..costs import CALLS, STAGE, Cut, Grid, overflow
 from ..machine import CACHED_BYTES, CORES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES, is_far_constant
 from ..methods import Method
-from ..tape import ceil_divide
 from .axes import Walk
 from .form import FEWEST_FILTERS, Winograd, forms
 
 # Cycles, fitted to the timings of a thousand cuts of a hundred layers.
-_LINE, _COEFFICIENT = 3.4, 0.3  # for a vector of each line of a transform, and each entry of its matrix
+_LINE, _COEFFICIENT = 2.8, 0.35  # for a vector of each line of a transform, and each entry of its matrix
 _JUDGE = 16.0  # for each result, whatever its lanes
-_TILE, _MOVING = 2.2, 0.7  # times the usual estimates: to start and store tiles, and to copy and finish
-_FAR = 1.0  # to read or write a vector that the second cache level cannot hold
+_TILE, _MOVING = 2.1, 0.65  # times the usual estimates: to start and store tiles, and to copy and finish
+_COLD = 1.4  # times what concluding takes, where it writes a filter's gradient
+# For a vector that the second cache level cannot hold: to read it, to broadcast its elements, and to write it.
+_FAR_READ, _FAR_BROADCAST, _FAR_WRITE = 1.3, 1.6, 1.0
 # For each vector of a transformed filter: to write it for one task, or for all, and to read it from memory.
-_OWN_WRITE, _SHARED_WRITE, _MEMORY_READ = 1.5, 18.0, 6.4
-_HIDDEN = 0.6  # how much of the shorter of computing and fetching the longer hides
+_OWN_WRITE, _SHARED_WRITE, _MEMORY_READ = 1.5, 11.0, 8.0
+_HIDDEN = 0.8  # how much of the shorter of computing and fetching the longer hides
 
-_DEEP_TILES = 64  # in a block of a filter gradient's depth
+_DEEP_TILES, _SHALLOW_TILES = 64, 160  # in each block of a filter gradient's depth, and in its only one
+CHANNEL_STEP = 32
 _LIKELY_FORMS = 3
 _MOST_SHARED_BYTES = 10 << 20  # of a filter that each call transforms anew
 
@@ -50,14 +54,25 @@ def is_remote(form: Winograd) -> bool:
 
 
 def channel_block(form: Winograd, step: int, is_shared: bool) -> dict[Index, int]:
-    row_bytes = step * form.method.library.real.itemsize * (1 if is_shared else volume(form.points))
-    terms = min(max(CACHED_BYTES // row_bytes, 32), 512, form.most_terms)
-    return fit(sizes_of([form.channel]), terms // volume(form.taps))
+    """The blocks are even if they can be, as a short one upsets the order in which tiles take their terms."""
+    row_bytes = step * form.method.library.real.itemsize * (1 if is_shared else volume(form.points) * 3 // 2)
+    most = max(min(max(CACHED_BYTES // row_bytes, 32), 512, form.most_terms) // volume(form.taps), 1)
+    even = (size for size in range(most, most // 2, -1) if form.channel.extent % size == 0)
+    return fit(sizes_of([form.channel]), next(even, most) if most < form.channel.extent else most)
+
+
+def is_shallow(form: Winograd) -> bool:
+    """Whether the depth of a filter's gradient is one block. A task then takes its channels in steps."""
+    return volume([*form.tiles, *form.lattices]) <= min(_SHALLOW_TILES, form.most_terms)
 
 
 def tile_block(form: Winograd) -> dict[Index, int]:
     depth = min(_DEEP_TILES * (8 if form.has_flat_patches else 1), form.most_terms)
-    return fit(sizes_of(form.tiles), depth // volume(form.lattices))
+    return (
+        sizes_of(form.tiles)
+        if is_shallow(form)
+        else fit(sizes_of(form.tiles), depth // volume(form.lattices))
+    )
 
 
 def likeliest(method: Method) -> list[Winograd]:
@@ -99,16 +114,14 @@ class _Costs:
         """The cycles of all cores together, however it is cut."""
         form, channels = self.form, self.form.channel.extent
         tiles, vectors = volume(form.tiles), ceil_divide(form.filters.extent, self.lanes)
-        terms = min(self.taps * channels, form.most_terms)
-        weights = self.live * channels * vectors
-        multiplying = weights * (tiles * self.lattices * (1 / 2 + 2 * _TILE / terms) + 2 * _FAR)
-        patches = (self.patch_cycles + self.patch_points * _FAR) * self._vectors(channels)
-        moving = tiles * (patches + (self.tile_cycles + self.tile_points * _FAR / 2) * vectors)
+        weights, terms = self.live * channels * vectors, min(self.taps * channels, form.most_terms)
+        multiplying = weights * (tiles * self.lattices * (1 / 2 + 2 * _TILE / terms) + 2 * _FAR_READ)
+        spreading = (self.patch_cycles + self.patch_points * _FAR_WRITE) * self._vectors(channels)
+        moving = tiles * (spreading + (self.tile_cycles + self.tile_points * _FAR_WRITE / 2) * vectors)
         if form.problem.right.is_constant:
-            return float(self._overlapped(multiplying, weights * _MEMORY_READ * is_remote(form)) + moving)
-        return float(
-            multiplying + moving + (self.tap_cycles + self.tap_points * _OWN_WRITE) * channels * vectors
-        )
+            return float(moving + self._overlapped(multiplying, weights * _MEMORY_READ * is_remote(form)))
+        transforming = (self.tap_cycles + self.tap_points * (_OWN_WRITE + _FAR_WRITE)) * channels * vectors
+        return float(moving + multiplying + transforming)
 
     # Where the taps are reduced
 
@@ -136,9 +149,9 @@ class _Costs:
         return self._spreading({**kept, **sizes_of([form.channel])}) + steps * concluding
 
     def of_outputs(self, kept: Grid, step: int, is_shared: bool, moving: Any) -> Any:
-        form, channels, right = self.form, self.form.channel.extent, self.form.problem.right
-        tiles, steps = math.prod(kept[index] for index in form.tiles), ceil_divide(kept[form.filters], step)
-        vectors, block = ceil_divide(step, self.lanes), channel_block(form, step, is_shared)[form.channel]
+        form, channels = self.form, self.form.channel.extent
+        tiles, vectors = math.prod(kept[index] for index in form.tiles), ceil_divide(step, self.lanes)
+        block = channel_block(form, step, is_shared)[form.channel]
         passes, weights = ceil_divide(channels, block), self.live * channels * vectors
         patches, products = (
             self.patch_points * tiles * self._vectors(channels),
@@ -148,44 +161,60 @@ class _Costs:
         far = _spilled(held + is_shared * weights * self.vector_bytes)
 
         per_term, per_pass = costs.tile_cycles(form.method, tiles * self.lattices, vectors)
-        computing = per_term * channels * self.live + _TILE * per_pass * self.points * passes
-        computing = computing + CALLS * (4 + passes * self._calls)
-        computing = computing + far * (patches + products * passes) * _FAR
-        moving = moving + _spilled(held) * patches * _FAR
-        taps = volume(map(form.roles.tap, form.problem.windows))
-        copying = (
-            0 if right.is_constant else taps * costs.copy_rate(right, form.filters, self.lanes) * self.lanes
-        )
-        once, tasks = 0.0, block_count(sizes_of(list(kept)), kept)
-        if not is_shared:
-            computing = computing + channels * vectors * (
-                self.tap_cycles + copying + self.tap_points * _OWN_WRITE
-            )
-            computing = computing + far * weights * _FAR
-        elif not right.is_constant:
-            squares = volume([*form.batch, form.channel]) * ceil_divide(form.filters.extent, self.lanes)
-            once = STAGE + squares * (self.tap_cycles + copying + self.tap_points * _SHARED_WRITE) / CORES
+        multiplying = per_term * channels * self.live + _TILE * per_pass * self.points * passes
+        # A block of few channels uses only part of each cache line of the patches.
+        line_reads = min(max(2 * self.lanes / block, 1), passes)
+        waiting = far * (patches * line_reads * _FAR_BROADCAST + products * passes * _FAR_WRITE)
         if is_shared:
-            computing = (
-                computing
-                + _spilled(form.points_bytes * kept[form.filters] / form.filters.extent) * weights * _FAR
-            )
+            share = form.points_bytes * kept[form.filters] / form.filters.extent
+            filtering = _spilled(share) * weights * _FAR_READ
+        else:
+            own = _spilled(2 * weights / passes * self.vector_bytes) + far / 2
+            filtering = channels * vectors * self._transforming(block, step, _OWN_WRITE + own * _FAR_WRITE)
+        per_step = multiplying + waiting + filtering + CALLS * (4 + passes * self._calls)
+        per_step = self._with_fetching(per_step, kept, channels * vectors, is_shared)
+
+        cycles = (
+            moving + _spilled(held) * patches * _FAR_WRITE + ceil_divide(kept[form.filters], step) * per_step
+        )
+        return self._makespan(kept, 1, cycles, held) + is_shared * self._sharing
+
+    def _transforming(self, channels: int, filters: int, writing: Any) -> Any:
+        """For one vector of a channel's taps, in blocks of this size."""
+        form, cycles = self.form, self.tap_cycles + self.tap_points * writing
+        if form.problem.right.is_constant:
+            return cycles
+        block = dict.fromkeys(form.batch, 1) | {form.channel: channels, form.filters: filters}
+        return cycles + self._copying(form.problem.right, form.filters, block) * self.lanes / (
+            channels * filters
+        )
+
+    @cached_property
+    def _sharing(self) -> Any:
+        """For the stage that transforms the whole filter. A prepared op has run it already."""
+        form = self.form
+        vectors = volume([*form.batch, form.channel]) * ceil_divide(form.filters.extent, self.lanes)
+        cycles = self._transforming(form.channel.extent, 2 * form.method.panel_width, _SHARED_WRITE)
+        return 0 if form.problem.right.is_constant else STAGE + vectors * cycles / CORES
+
+    def _with_fetching(self, computing: Any, kept: Grid, squares: int, is_shared: bool) -> Any:
+        """A prepared filter comes from memory. It then stays in the last cache, if it fits."""
+        form, right = self.form, self.form.problem.right
         size = form.points_bytes if is_shared else right.bytes
-        if is_far_constant(right, size):
-            # Once a thread has fetched the filter it stays in the last cache, if it fits.
-            turns = block_count(sizes_of(form.tiles), {index: kept[index] for index in form.tiles})
-            share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(CORES / turns, 1)
-            fetching = (weights if is_shared else taps * channels * vectors) * _MEMORY_READ
-            computing = computing + share * (self._overlapped(computing, fetching) - computing)
-        limit = overflow(held, MOST_TRANSFORMED_BYTES, 0, MOST_TRANSFORMED_BYTES)
-        return costs.makespan(tasks, (moving + steps * computing) * limit) + once
+        if not is_far_constant(right, size):
+            return computing
+        turns = block_count(sizes_of(form.tiles), {index: kept[index] for index in form.tiles})
+        share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(CORES / turns, 1)
+        vectors = squares * (self.live if is_shared else volume(map(form.roles.tap, form.problem.windows)))
+        return computing + share * (self._overlapped(computing, vectors * _MEMORY_READ) - computing)
 
     # Where they are kept
 
     def taps_grid(self) -> tuple[Grid, Any]:
         form, width = self.form, self.form.method.panel_width
         rows, columns = (
-            costs.blocks(sizes_of([i]), {i: width}, 16, 256) for i in (form.channel, form.filters)
+            costs.blocks(sizes_of([i]), {i: width}, 16, 1024 if is_shallow(form) else 256)
+            for i in (form.channel, form.filters)
         )
         steady = [sizes for sizes in columns if self._is_steady(sizes[form.filters])] or [
             sizes_of([form.filters])
@@ -198,27 +227,44 @@ class _Costs:
         form, block, channels = self.form, tile_block(self.form), kept[self.form.channel]
         tiles, passes = math.prod(block.values()), block_count(sizes_of(form.tiles), block)
         vectors, sizes = ceil_divide(kept[form.filters], self.lanes), {**kept, **block}
-        spread = tiles * (self.patch_points * self._vectors(channels) + self.tile_points * vectors)
-        products = self.tap_points * channels * vectors
-        held = (spread + products) * self.vector_bytes
-
-        per_term, per_pass = costs.tile_cycles(form.method, channels * self.taps, vectors)
-        cycles = form.products / self.taps * (per_term * tiles + _TILE * per_pass / self.lattices)
-        cycles = cycles + self._spreading(sizes) + self._copying(form.problem.right, form.filters, sizes)
-        cycles = cycles + tiles * vectors * self.tile_cycles + (4 + self._calls) * CALLS
-        cycles = cycles + _spilled(held) * (2 * spread + products) * _FAR
-        cycles = cycles * ceil_divide(passes, parts) + self._concluding(channels * self.tap_cycles, kept)
-        merging = (parts > 1) * (
-            STAGE + parts * form.points_bytes / self.vector_bytes * _SHARED_WRITE / CORES
+        step = np.minimum(channels, CHANNEL_STEP) if is_shallow(form) else channels
+        steps = ceil_divide(channels, step)
+        patches, gradients = (
+            tiles * self.patch_points * self._vectors(step),
+            tiles * self.tile_points * vectors,
         )
-        limit = overflow(held, MOST_TRANSFORMED_BYTES, 0, MOST_TRANSFORMED_BYTES)
-        return costs.makespan(block_count(sizes_of(list(kept)), kept) * parts, cycles * limit) + merging
+        products = self.tap_points * step * vectors
+        held = (patches + gradients + products) * self.vector_bytes
+
+        per_term, per_pass = costs.tile_cycles(form.method, step * self.taps, vectors)
+        multiplying = form.products / self.taps * (per_term * tiles + _TILE * per_pass / self.lattices)
+        spreading = self._spreading({**sizes, form.channel: step}) + (4 + self._calls) * CALLS
+        waiting = (
+            patches * (_FAR_WRITE + _FAR_BROADCAST)
+            + (gradients + products) * _FAR_READ
+            + products * _FAR_WRITE
+        )
+        per_block = (
+            steps * (multiplying + spreading + _spilled(held) * waiting) + tiles * vectors * self.tile_cycles
+        )
+        copying = (
+            self._copying(form.problem.right, form.filters, sizes) + _spilled(held) * gradients * _FAR_WRITE
+        )
+        concluding = _COLD * self._concluding(channels * self.tap_cycles, kept)
+        merging = STAGE + parts * form.points_bytes / self.vector_bytes * _SHARED_WRITE / CORES
+        cycles = (per_block + copying) * ceil_divide(passes, parts) + concluding
+        return self._makespan(kept, parts, cycles, held) + (parts > 1) * merging
 
     # What both share
 
     @property
     def _calls(self) -> int:
         return math.prod(len(axis.live) for axis in self.form.axes)
+
+    @staticmethod
+    def _makespan(kept: Grid, parts: Any, cycles: Any, held: Any) -> Any:
+        limit = overflow(held, MOST_TRANSFORMED_BYTES, 0, MOST_TRANSFORMED_BYTES)
+        return costs.makespan(block_count(sizes_of(list(kept)), kept) * parts, cycles * limit)
 
     def _overlapped(self, computing: Any, fetching: Any) -> Any:
         """Each point fetches the next, so nothing hides the first."""

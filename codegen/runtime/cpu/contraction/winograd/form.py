@@ -244,7 +244,7 @@ class Winograd:
             Product(mover, some, self.filters, *views).multiply(routine, groups, earlier)
 
     def conclude(self, mover: Mover, products: View, box: Box, terms: int) -> None:
-        """Transforms back products summed `terms` at a time, redoes what is in doubt, and finishes the sums."""
+        """Turns products, summed `terms` at a time, into finished sums. It redoes what is in doubt."""
         box, kept = self.padded(box), self.problem.kept
         self._clear_unwritten(mover, products, box)
         sums = mover.allocate(box, self.method.sums_layout)

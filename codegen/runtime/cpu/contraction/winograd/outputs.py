@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
+from ....common.numbers import ceil_divide, round_up
 from ....contraction.notation import Index
 from ....contraction.views import View
 from ..accumulation import Accumulation
@@ -13,7 +14,7 @@ from ..boxes import Box, Span, each_block, fit, sizes_of, volume, whole
 from ..machine import CORES, comes_from_memory
 from ..mover import Layout, Mover
 from ..stages import Stages
-from ..tape import Int, ceil_divide, round_up
+from ..tape import Int
 from .estimates import Choice, channel_block, is_remote
 from .form import Winograd
 
@@ -72,13 +73,24 @@ class _Filter:
     def transform(self, mover: Mover, box: Box, points: View) -> None:
         form, filters, width = self.form, self.form.filters, self.form.method.panel_width
         box = form.padded(box)
-        taps = self.view if self.is_packed else mover.pad(self.view, box, self.edges, self.taps_layout)
+        taps = (
+            self.view
+            if self.is_packed or self._has_panels
+            else mover.pad(self.view, box, self.edges, self.taps_layout)
+        )
         panel, (start, length, longest) = Index(0), box[filters]
         result, source = (view.in_panels(filters, panel, start, width) for view in (points, taps))
         lanes = min(width, round_up(longest, mover.library.lanes))
         box[panel] = Span(0, ceil_divide(length, width), ceil_divide(longest, width))
         box[filters] = Span(0, lanes, lanes)
         form.transform(mover, result, source, form.tap_walks, box, filters)
+
+    @property
+    def _has_panels(self) -> bool:
+        """Whether whole panels of the taps can be read where they are."""
+        view, filters, method = self.view, self.form.filters, self.form.method
+        is_whole = view.strides[filters] == 1 and filters.extent % method.panel_width == 0
+        return is_whole and view.dtype == method.library.real and not self.edges
 
     def _in_panels(self, outside: list[Index], inside: list[Index]) -> Layout:
         form = self.form

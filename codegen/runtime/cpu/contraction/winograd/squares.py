@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....common.numbers import ceil_divide
 from ....contraction.notation import Index
 from ....contraction.views import View
 from ...vector import INT64
@@ -17,7 +18,7 @@ from ..machine import NEAREST_BYTES
 from ..mover import Loop, Mover, loops_over
 from ..routines.polynomials import Line, product_sizes
 from ..routines.transforms import LINE_WORDS, LINES
-from ..tape import Word, ceil_divide
+from ..tape import Word
 
 _MOST_VECTORS = 8  # that a pass takes of each element at once
 
@@ -107,7 +108,7 @@ class _Passes:
                 np.zeros((*starts[0].shape, INT64.itemsize // real.itemsize), real),
             )
             if is_back and axis == 0:
-                # With these, each line's products come to the size of a result if the operands are white noise.
+                # With these, a line's products come to the size of a result if the operands are white noise.
                 rest = (1 / product_sizes(other) for other in self._lines[1:])
                 weights[..., 0] = reduce(np.multiply.outer, rest, np.array(share / line.points)).ravel()
                 sizes[:] = np.arange(math.prod(others)) * width

@@ -15,7 +15,7 @@ from ..machine import comes_from_memory
 from ..mover import Layout, Mover
 from ..stages import Stages
 from ..tape import Int
-from .estimates import tile_block
+from .estimates import CHANNEL_STEP, is_shallow, tile_block
 from .form import Winograd
 
 _CONCLUDED_CHANNELS = 16
@@ -44,11 +44,27 @@ class _Task:
         return Layout([*form.batch, *form.points, *form.taps, form.channel, form.filters], form.filters)
 
     def record(self, mover: Mover, box: Box) -> None:
-        products = mover.allocate(box, self.layout)
-        with mover.tape.scope():
-            self.sum_part(mover, products, box, 0)
-        block = fit(sizes_of([self.form.channel], box), _CONCLUDED_CHANNELS)
-        with each_block(mover.tape, box, block) as some:
+        form = self.form
+        if not is_shallow(form):
+            products = mover.allocate(box, self.layout)
+            with mover.tape.scope():
+                self.sum_part(mover, products, box, 0)
+            self._conclude_in_steps(mover, products, box)
+            return
+        depth = whole(form.tiles) | form.uncut
+        gradients = self._gradients(mover, box | depth)
+        with each_block(mover.tape, box, {form.channel: CHANNEL_STEP}) as step:
+            products = mover.allocate(step, self.layout)
+            with mover.tape.scope():
+                form.multiply(
+                    mover, (form.patches(mover, step | depth), gradients, products), step | depth, 0
+                )
+            self._conclude_in_steps(mover, products, step)
+
+    def _conclude_in_steps(self, mover: Mover, products: View, box: Box) -> None:
+        with each_block(
+            mover.tape, box, fit(sizes_of([self.form.channel], box), _CONCLUDED_CHANNELS)
+        ) as some:
             self.conclude(mover, products, some)
 
     def conclude(self, mover: Mover, products: View, box: Box) -> None:
@@ -64,12 +80,15 @@ class _Task:
         accumulation.record(products, part, self.parts)
 
     def _add(self, mover: Mover, products: View, box: Box, earlier: Int) -> None:
-        form, walks, box = self.form, self.form.pixel_walks, box | self.form.uncut
-        patches = form.patches(mover, box)
+        form, box = self.form, box | self.form.uncut
+        form.multiply(mover, (form.patches(mover, box), self._gradients(mover, box), products), box, earlier)
+
+    def _gradients(self, mover: Mover, box: Box) -> View:
+        """Those of the outputs, at the points."""
+        form, walks = self.form, self.form.pixel_walks
         layout = Layout([*form.points, *form.lattices, *form.tiles, form.filters], form.filters)
         edges = [pixel for pixel, walk in walks.items() if walk.leaves(pixel.extent)]
-        tiles = form.spread(mover, form.problem.right, walks, box, layout, edges)
-        form.multiply(mover, (patches, tiles, products), box, earlier)
+        return form.spread(mover, form.problem.right, walks, box, layout, edges)
 
     def _foresee(self, mover: Mover, box: Box, following: Box, has_more: Int) -> None:
         form = self.form
