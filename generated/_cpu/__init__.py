@@ -2,4 +2,8 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""Each op's CPU kernels and schedules."""
+"""Each op's CPU kernels, and the schedules that launch them.
+
+A schedule runs once for each new set of sizes. Numba compiles a kernel on its first use, with its flags,
+dtypes and capitalised constants bound.
+"""

@@ -2,15 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `assign`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `assign`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def assign_new_ref_float(s_start, s_stop, value, new_ref, LANES):
+def assign_new_ref(s_start, s_stop, value, new_ref, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -24,7 +21,7 @@ def schedule_float(plan, *, S, value, new_ref, **_):
     LANES = plan.lanes(plan.real)
     _work = 3 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(assign_new_ref_float, *_tiles, value, new_ref, plan.fixed(LANES), work=_work)
+    plan.run(assign_new_ref, *_tiles, value, new_ref, plan.fixed(LANES), work=_work)
     plan.allow_in_place(new_ref, value)
 
 
@@ -32,7 +29,7 @@ def schedule_int(plan, *, value, new_ref, S, **_):
     LANES = plan.lanes(value.dtype, new_ref.dtype)
     _work = 3 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(assign_new_ref_float, *_tiles, value, new_ref, plan.fixed(LANES), work=_work)
+    plan.run(assign_new_ref, *_tiles, value, new_ref, plan.fixed(LANES), work=_work)
     plan.allow_in_place(new_ref, value)
 
 
@@ -42,4 +39,4 @@ schedule_complex = schedule_int
 schedule_bool = schedule_int
 
 
-__edition__ = "assign", "a1796ece796b"
+__edition__ = "assign", "9f0337d57db4"

@@ -2,15 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `assign_sub`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `assign_sub`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def assign_sub_new_ref_float(s_start, s_stop, ref, value, new_ref, LANES):
+def assign_sub_new_ref(s_start, s_stop, ref, value, new_ref, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -26,21 +23,19 @@ def schedule_float(plan, *, S, ref, value, new_ref, **_):
     LANES = plan.lanes(plan.real)
     _work = 5 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(assign_sub_new_ref_float, *_tiles, ref, value, new_ref, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(new_ref, ref)
-    plan.allow_in_place(new_ref, value)
+    plan.run(assign_sub_new_ref, *_tiles, ref, value, new_ref, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(new_ref, ref, value)
 
 
 def schedule_int(plan, *, ref, value, new_ref, S, **_):
     LANES = plan.lanes(ref.dtype, value.dtype, new_ref.dtype)
     _work = 5 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(assign_sub_new_ref_float, *_tiles, ref, value, new_ref, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(new_ref, ref)
-    plan.allow_in_place(new_ref, value)
+    plan.run(assign_sub_new_ref, *_tiles, ref, value, new_ref, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(new_ref, ref, value)
 
 
 schedule_complex = schedule_int
 
 
-__edition__ = "assign_sub", "0fec0cf687ee"
+__edition__ = "assign_sub", "0d482e3eb340"

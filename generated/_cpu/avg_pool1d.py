@@ -2,17 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `avg_pool1d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-import numpy as np
+"""The CPU kernels of `avg_pool1d`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def avg_pool1d_count_nchw_one_window(
+def avg_pool1d_count_one_window(
     o0_start, o0_stop, count, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop, LANES):
@@ -45,7 +40,7 @@ def avg_pool1d_y_nchw_one_window(nc_start, nc_stop, o0_start, o0_stop, x, count,
             simd.store(y, nc * O0 + o0, y_sum / count_o0)
 
 
-def avg_pool1d_count_nchw(o0_start, o0_stop, count, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES):
+def avg_pool1d_count(o0_start, o0_stop, count, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES):
     for o0 in range(o0_start, o0_stop, LANES):
         whole = simd.fork(o0 + LANES <= o0_stop)
         lanes = simd.lanes(LANES, o0_stop - o0, whole)
@@ -59,18 +54,26 @@ def avg_pool1d_count_nchw(o0_start, o0_stop, count, R0, start0, stride0, dilatio
         simd.store(count, o0, count_new, lanes)
 
 
-def avg_pool1d_o0_mask_nchw(
-    r0_start, r0_stop, o0_start, o0_stop, o0_mask, stride0, dilation0, low0, I0, O0, LANES,
+def avg_pool1d_y_nchw_turned(
+    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, O0, R0, stride0, dilation0, low0, turn_x_in, TERM,
+    turn_y_out, LANES,
 ):
-    for r0 in range(r0_start, r0_stop):
-        for o0 in range(o0_start, o0_stop, LANES):
-            i0_inside = simd.spans(o0 * stride0 + r0 * dilation0 - low0, I0, (LANES - 1) * stride0)
-            whole = simd.fork((o0 + LANES <= o0_stop) & i0_inside)
-            lanes = simd.lanes(LANES, o0_stop - o0, whole)
-            # o0_mask[r0, o0] = where(0 <= o0 * stride0 + r0 * dilation0 - low0 < I0, -1, 0)
-            i0 = o0 * stride0 + r0 * dilation0 - low0
-            o0_mask_new = simd.where(whole | simd.inside(i0, I0, lanes, stride0), -1, 0)
-            simd.store(o0_mask, r0 * O0 + o0, o0_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0, I0, I0, lanes)
+        for o0 in range(O0):
+            # y_sum[n, c, o0] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+            y_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
+            for r0 in range(R0):
+                i0 = o0 * stride0 + r0 * dilation0 - low0
+                if simd.inside(i0, I0):
+                    x_value = simd.load(x_tile, i0 * LANES, LANES)
+                    y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
+            y_sum = simd.per_lane(y_sum_so_far)
+            # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
+            count_o0 = simd.load(count, o0)
+            simd.store(y_tile, o0 * LANES, y_sum / count_o0, LANES)
+        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0, O0, O0, lanes)
 
 
 def avg_pool1d_y_nchw_wide(
@@ -86,7 +89,10 @@ def avg_pool1d_y_nchw_wide(
                 lanes = simd.lanes(LANES, R0 - r0, whole)
                 i0 = o0 * stride0 + r0 * dilation0 - low0
                 x_value = simd.peek(x, nc * I0 + i0, lanes, dilation0)
-                y_sum_so_far = simd.accumulate(y_sum_so_far, x_value, (whole | simd.inside(i0, I0, lanes, dilation0)) & simd.in_use(lanes))
+                y_sum_so_far = simd.accumulate(
+                    y_sum_so_far, x_value,
+                    (whole | simd.inside(i0, I0, lanes, dilation0)) & simd.in_use(lanes),
+                )
             y_sum = simd.across_lanes(y_sum_so_far)
             # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
             count_o0 = simd.load(count, o0)
@@ -94,8 +100,7 @@ def avg_pool1d_y_nchw_wide(
 
 
 def avg_pool1d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, o0_mask, x, count, y, stride0, low0, I0, R0, dilation0, O0, TERM,
-    LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, count, y, stride0, low0, I0, R0, dilation0, O0, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop, LANES):
@@ -107,7 +112,9 @@ def avg_pool1d_y_nchw(
             for r0 in range(R0):
                 i0 = o0 * stride0 + r0 * dilation0 - low0
                 x_value = simd.peek(x, nc * I0 + i0, lanes, stride0)
-                y_sum_so_far = simd.accumulate(y_sum_so_far, x_value, (whole | (simd.load(o0_mask, r0 * O0 + o0, LANES) < 0)))
+                y_sum_so_far = simd.accumulate(
+                    y_sum_so_far, x_value, (whole | simd.inside(i0, I0, lanes, stride0)),
+                )
             y_sum = simd.per_lane(y_sum_so_far)
             # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
             count_o0 = simd.load(count, o0, lanes)
@@ -157,87 +164,85 @@ def avg_pool1d_y_nhwc(
                 simd.store(y, (n * O0 + o0) * C + c, y_sum / count_o0, lanes)
 
 
-def schedule_nchw(plan, *, R0, dilation0, stride0, I0, low0, O0, start0, stop0, N, C, x, y, **_):
+def schedule_nchw(plan, *, O0, R0, dilation0, stride0, I0, low0, start0, stop0, N, C, x, y, **_):
+    LANES = plan.lanes(plan.real)
+    count = plan.temporary(plan.real, O0)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        count = plan.temporary(plan.real, O0)
-        LANES = plan.lanes(plan.real)
         _work = 12 * O0 * R0 / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_count_nchw_one_window, *_tiles, count, R0, start0, plan.small(stride0), plan.small(dilation0),
-            low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
+            avg_pool1d_count_one_window, *_tiles, count, R0, start0, plan.small(stride0),
+            plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
-        LANES = plan.lanes(plan.real)
         _work = (4 * I0 * (N * C) * O0 + 412 * (N * C) * O0) / 16
         _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-        plan.run(avg_pool1d_y_nchw_one_window, *_tiles, x, count, y, I0, O0, plan.real, plan.fixed(LANES), work=_work)
+        plan.run(
+            avg_pool1d_y_nchw_one_window, *_tiles, x, count, y, I0, O0, plan.real, plan.fixed(LANES),
+            work=_work,
+        )
     with plan.otherwise():
-        count = plan.temporary(plan.real, O0)
-        LANES = plan.lanes(plan.real)
         _work = 12 * O0 * R0 / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_count_nchw, *_tiles, count, R0, start0, plan.small(stride0), plan.small(dilation0), low0,
+            avg_pool1d_count, *_tiles, count, R0, start0, plan.small(stride0), plan.small(dilation0), low0,
             stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
-        o0_mask = plan.temporary(np.dtype("int32"), R0 * O0)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O0 * R0 / 16
-        _tiles = plan.tiles([R0, O0], _work, [1, LANES])
-        plan.run(
-            avg_pool1d_o0_mask_nchw, *_tiles, o0_mask, plan.small(stride0), plan.small(dilation0), low0, I0, O0,
-            plan.fixed(LANES), work=_work, derives=[o0_mask],
-        )
-        with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-            LANES = plan.lanes(plan.real)
-            _work = (11 * (N * C) * O0 * R0 + 412 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+        with plan.alternative(plan.suits_turning(N * C, O0, O0 + I0, longest=0.3 * R0)):
+            y_tile = plan.tile(y, O0, LANES)
+            x_tile = plan.tile(x, I0, LANES)
+            _work = (11 * (N * C) * O0 * R0 + 12 * (N * C) * O0) / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                avg_pool1d_y_nchw_wide, *_tiles, x, count, y, plan.small(R0), plan.small(stride0), plan.small(dilation0),
-                low0, I0, O0, plan.real, plan.fixed(LANES), work=_work,
+                avg_pool1d_y_nchw_turned, *_tiles, x, x_tile, count, y_tile, y, I0, O0, plan.small(R0),
+                plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(x, LANES), plan.real,
+                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
-            LANES = plan.lanes(plan.real)
-            _work = (6 * (N * C) * O0 * R0 + 12 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
-            plan.run(
-                avg_pool1d_y_nchw, *_tiles, o0_mask, x, count, y, plan.small(stride0), low0, I0, plan.small(R0),
-                plan.small(dilation0), O0, plan.real, plan.fixed(LANES), work=_work,
-            )
+            with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
+                _work = (11 * (N * C) * O0 * R0 + 412 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+                plan.run(
+                    avg_pool1d_y_nchw_wide, *_tiles, x, count, y, plan.small(R0), plan.small(stride0),
+                    plan.small(dilation0), low0, I0, O0, plan.real, plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = (11 * (N * C) * O0 * R0 + 12 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
+                plan.run(
+                    avg_pool1d_y_nchw, *_tiles, x, count, y, plan.small(stride0), low0, I0, plan.small(R0),
+                    plan.small(dilation0), O0, plan.real, plan.fixed(LANES), work=_work,
+                )
 
 
-def schedule_nhwc(plan, *, R0, dilation0, stride0, I0, low0, O0, start0, stop0, C, N, x, y, **_):
+def schedule_nhwc(plan, *, O0, R0, dilation0, stride0, I0, low0, start0, stop0, C, N, x, y, **_):
+    LANES = plan.lanes(plan.real)
+    count = plan.temporary(plan.real, O0)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        count = plan.temporary(plan.real, O0)
-        LANES = plan.lanes(plan.real)
         _work = 12 * O0 * R0 / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_count_nchw_one_window, *_tiles, count, R0, start0, plan.small(stride0), plan.small(dilation0),
-            low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
+            avg_pool1d_count_one_window, *_tiles, count, R0, start0, plan.small(stride0),
+            plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
-        LANES = plan.lanes(plan.real)
         _work = (4 * C * I0 * N * O0 + 12 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            avg_pool1d_y_nhwc_one_window, *_tiles, x, count, y, I0, C, O0, plan.real, plan.fixed(LANES), work=_work,
+            avg_pool1d_y_nhwc_one_window, *_tiles, x, count, y, I0, C, O0, plan.real, plan.fixed(LANES),
+            work=_work,
         )
     with plan.otherwise():
-        count = plan.temporary(plan.real, O0)
-        LANES = plan.lanes(plan.real)
         _work = 12 * O0 * R0 / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_count_nchw, *_tiles, count, R0, start0, plan.small(stride0), plan.small(dilation0), low0,
+            avg_pool1d_count, *_tiles, count, R0, start0, plan.small(stride0), plan.small(dilation0), low0,
             stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
-        LANES = plan.lanes(plan.real)
         _work = (11 * C * N * O0 * R0 + 12 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
@@ -246,4 +251,4 @@ def schedule_nhwc(plan, *, R0, dilation0, stride0, I0, low0, O0, start0, stop0, 
         )
 
 
-__edition__ = "avg_pool1d", "c2defa7ed6a7"
+__edition__ = "avg_pool1d", "9174ce6b1192"

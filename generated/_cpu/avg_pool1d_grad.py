@@ -2,18 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `avg_pool1d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-import numpy as np
+"""The CPU kernels of `avg_pool1d_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def avg_pool1d_grad_dx_factor_nchw_one_window(
-    o0_start, o0_stop, dx_factor, R0, start0, stride0, dilation0, low0, stop0, wants_dx, TERM, LANES,
+def avg_pool1d_grad_dx_factor(
+    o0_start, o0_stop, dx_factor, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop, LANES):
         whole = simd.fork(o0 + LANES <= o0_stop)
@@ -27,12 +22,11 @@ def avg_pool1d_grad_dx_factor_nchw_one_window(
         count = simd.per_lane(count_so_far)
         # dx_factor[o0] = 1 / count[o0]
         dx_factor_new = 1 / count
-        if wants_dx:
-            simd.store(dx_factor, o0, dx_factor_new, lanes)
+        simd.store(dx_factor, o0, dx_factor_new, lanes)
 
 
 def avg_pool1d_grad_dx_nchw_one_window(
-    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, O0, wants_dx, I0, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, O0, I0, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for nc in range(nc_start, nc_stop):
@@ -43,85 +37,147 @@ def avg_pool1d_grad_dx_nchw_one_window(
             lanes = simd.lanes(LANES, i0_stop - i0, whole)
             # dx_sum[n, c, i0] = dy[n, c, 0] * dx_factor[0]
             # dx[n, c, i0] = dx_sum[n, c, i0]
-            if wants_dx:
-                simd.store(dx, nc * I0 + i0, product, lanes)
+            simd.store(dx, nc * I0 + i0, product, lanes)
 
 
-def avg_pool1d_grad_i0_mask_nchw_by_phase(
-    r0_step_start, r0_step_stop, i0_start, i0_stop, i0_mask, low0, stride0, R0, O0, I0, LANES,
+def avg_pool1d_grad_dx_factor_nchw_by_taps(
+    o0_start, o0_stop, dx_factor, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES,
 ):
-    for r0_step in range(r0_step_start, r0_step_stop):
-        for i0 in range(i0_start, i0_stop, LANES):
-            whole = simd.fork(i0 + LANES <= i0_stop)
-            lanes = simd.lanes(LANES, i0_stop - i0, whole)
-            # i0_mask[r0_step, i0] = where(0 <= (i0 + low0) % stride0 + r0_step * stride0 < R0 and 0 <= (i0 +
-            #     low0) // stride0 - r0_step < O0, -1, 0)
-            total = simd.ramp(i0, lanes) + low0
-            o0 = total // stride0 - r0_step
-            holds = simd.inside(total % stride0 + r0_step * stride0, R0) & simd.inside(o0, O0)
-            i0_mask_new = simd.where(holds, -1, 0)
-            simd.store(i0_mask, r0_step * I0 + i0, i0_mask_new, lanes)
+    for o0 in range(o0_start, o0_stop, LANES):
+        whole = simd.fork(o0 + LANES <= o0_stop)
+        lanes = simd.lanes(LANES, o0_stop - o0, whole)
+        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 *
+        #     dilation0 - low0 < stop0)
+        count_so_far = simd.reduction("sum", TERM, LANES, R0)
+        for r0 in range(R0):
+            i0 = simd.ramp(o0, lanes) * stride0 + r0 * dilation0 - low0
+            count_so_far = simd.accumulate(count_so_far, 1.0, (start0 <= i0) & (i0 < stop0))
+        count = simd.per_lane(count_so_far)
+        # dx_factor[o0] = 1 / count[o0]
+        dx_factor_new = 1 / count
+        simd.store(dx_factor, o0, dx_factor_new, lanes)
+
+
+def avg_pool1d_grad_dx_nchw_by_taps(
+    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, O0, I0, R0, stride0, dilation0, low0, turn_dy_in,
+    turn_dx_out, LANES,
+):
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0, O0, O0, lanes)
+        simd.clear(dx_tile, 0, I0 * LANES)
+        for o0 in range(O0):
+            for r0 in range(R0):
+                # dx[n, c, o0 * stride0 + r0 * dilation0 - low0] += dy[n, c, o0] * dx_factor[o0]
+                i0 = o0 * stride0 + r0 * dilation0 - low0
+                if simd.inside(i0, I0):
+                    dy_nco0 = simd.load(dy_tile, o0 * LANES, LANES)
+                    dx_factor_o0 = simd.load(dx_factor, o0)
+                    simd.add_to(dx_tile, i0 * LANES, dy_nco0 * dx_factor_o0, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0, I0, I0, lanes)
+
+
+def avg_pool1d_grad_dx_nchw_by_phase_turned(
+    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, I0, R0, stride0, low0, turn_dy_in, r0_steps,
+    TERM, turn_dx_out, LANES,
+):
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0, O0, O0, lanes)
+        for i0 in range(I0):
+            # dx_sum[n, c, i0] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step] * dx_factor[(i0 + low0) //
+            #     stride0 - r0_step], where=R0 == stride0 or 0 <= (i0 + low0) % stride0 + r0_step * stride0 <
+            #     R0)
+            dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps)
+            remainder = (i0 + low0) % stride0
+            total = i0 + low0
+            quotient = total // stride0
+            for r0_step in range(r0_steps):
+                if (R0 == stride0) | simd.inside(remainder + r0_step * stride0, R0) and simd.inside(i0 + low0 - r0_step * stride0, O0 * stride0):
+                    o0 = quotient - r0_step
+                    dy_value = simd.peek(dy_tile, o0 * LANES, LANES)
+                    dx_factor_value = simd.peek(dx_factor, o0)
+                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
+            dx_sum = simd.per_lane(dx_sum_so_far)
+            # dx[n, c, i0] = dx_sum[n, c, i0]
+            simd.store(dx_tile, i0 * LANES, dx_sum, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0, I0, I0, lanes)
 
 
 def avg_pool1d_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, i0_start, i0_stop, i0_mask, dy, dx_factor, dx, I0, O0, low0, stride0, wants_dx,
-    r0_steps, TERM, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, low0, O0, stride0, R0, I0, r0_steps, TERM, LANES,
 ):
+    product = ((R0 + stride0 - 1) // stride0 - 1) * -stride0
     for nc in range(nc_start, nc_stop):
         for i0 in range(i0_start, i0_stop, LANES):
-            whole = simd.fork(i0 + LANES <= i0_stop)
+            stays_inside = simd.spans(i0 + low0, O0 * stride0, LANES - 1, product)
+            whole = simd.fork((i0 + LANES <= i0_stop) & stays_inside)
             lanes = simd.lanes(LANES, i0_stop - i0, whole)
             # dx_sum[n, c, i0] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step] * dx_factor[(i0 + low0) //
-            #     stride0 - r0_step])
+            #     stride0 - r0_step], where=R0 == stride0 or 0 <= (i0 + low0) % stride0 + r0_step * stride0 <
+            #     R0)
             dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps)
+            total = simd.ramp(i0, lanes) + low0
+            remainder = total % stride0
             for r0_step in range(r0_steps):
+                product_2 = r0_step * stride0
+                holds = ((R0 == stride0) | simd.inside(remainder + product_2, R0)) & (whole | simd.inside(i0 + low0 - product_2, O0 * stride0, lanes))
                 dy_value = simd.repeat(dy, nc * O0 - r0_step, i0 + low0, stride0, lanes)
                 dx_factor_value = simd.repeat(dx_factor, -r0_step, i0 + low0, stride0, lanes)
-                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, (simd.load(i0_mask, r0_step * I0 + i0, LANES) < 0))
+                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, holds)
             dx_sum = simd.per_lane(dx_sum_so_far)
             # dx[n, c, i0] = dx_sum[n, c, i0]
-            if wants_dx:
-                simd.store(dx, nc * I0 + i0, dx_sum, lanes)
+            simd.store(dx, nc * I0 + i0, dx_sum, lanes)
 
 
-def avg_pool1d_grad_i0_mask_nchw(
-    r0_start, r0_stop, i0_start, i0_stop, i0_mask, dilation0, low0, stride0, O0, I0, LANES,
+def avg_pool1d_grad_dx_nchw_turned(
+    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, I0, R0, dilation0, low0, stride0, turn_dy_in,
+    TERM, turn_dx_out, LANES,
 ):
-    for r0 in range(r0_start, r0_stop):
-        for i0 in range(i0_start, i0_stop, LANES):
-            whole = simd.fork(i0 + LANES <= i0_stop)
-            lanes = simd.lanes(LANES, i0_stop - i0, whole)
-            # i0_mask[r0, i0] = where((i0 - r0 * dilation0 + low0) % stride0 == 0 and 0 <= (i0 - r0 *
-            #     dilation0 + low0) / stride0 < O0, -1, 0)
-            holds = simd.quotient_inside(i0 - r0 * dilation0 + low0, stride0, O0, lanes)
-            holds_2 = simd.divisible(i0 - r0 * dilation0 + low0, stride0, lanes) & holds
-            i0_mask_new = simd.where(holds_2, -1, 0)
-            simd.store(i0_mask, r0 * I0 + i0, i0_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0, O0, O0, lanes)
+        for i0 in range(I0):
+            # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0] * dx_factor[(i0 - r0 *
+            #     dilation0 + low0) / stride0])
+            dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
+            for r0 in range(R0):
+                o0 = (i0 - r0 * dilation0 + low0) // stride0
+                if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
+                    dy_value = simd.load(dy_tile, o0 * LANES, LANES)
+                    dx_factor_value = simd.load(dx_factor, o0)
+                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
+            dx_sum = simd.per_lane(dx_sum_so_far)
+            # dx[n, c, i0] = dx_sum[n, c, i0]
+            simd.store(dx_tile, i0 * LANES, dx_sum, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0, I0, I0, lanes)
 
 
 def avg_pool1d_grad_dx_nchw(
-    nc_start, nc_stop, i0_start, i0_stop, i0_mask, dy, dx_factor, dx, R0, I0, O0, dilation0, low0, stride0,
-    wants_dx, TERM, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, low0, O0, stride0, R0, dilation0, I0, TERM,
+    LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for i0 in range(i0_start, i0_stop, LANES):
-            whole = simd.fork(i0 + LANES <= i0_stop)
+            o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), LANES - 1, (R0 - 1) * -dilation0)
+            whole = simd.fork((i0 + LANES <= i0_stop) & o0_inside)
             lanes = simd.lanes(LANES, i0_stop - i0, whole)
             # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0] * dx_factor[(i0 - r0 *
             #     dilation0 + low0) / stride0])
             dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
             for r0 in range(R0):
+                holds = whole | simd.quotient_inside(i0 - r0 * dilation0 + low0, stride0, O0, lanes)
+                holds_2 = simd.divisible(i0 - r0 * dilation0 + low0, stride0, lanes) & holds
                 dy_value = simd.spread(dy, nc * O0, i0 - r0 * dilation0 + low0, stride0, lanes)
                 dx_factor_value = simd.spread(dx_factor, 0, i0 - r0 * dilation0 + low0, stride0, lanes)
-                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, (simd.load(i0_mask, r0 * I0 + i0, LANES) < 0))
+                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, holds_2)
             dx_sum = simd.per_lane(dx_sum_so_far)
             # dx[n, c, i0] = dx_sum[n, c, i0]
-            if wants_dx:
-                simd.store(dx, nc * I0 + i0, dx_sum, lanes)
+            simd.store(dx, nc * I0 + i0, dx_sum, lanes)
 
 
 def avg_pool1d_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, O0, C, wants_dx, I0, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, O0, C, I0, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for n in range(n_start, n_stop):
@@ -133,13 +189,12 @@ def avg_pool1d_grad_dx_nhwc_one_window(
                 dy_value = simd.peek(dy, n * O0 * C + c, LANES)
                 dx_sum = dy_value * dx_factor_value
                 # dx[n, i0, c] = dx_sum[n, i0, c]
-                if wants_dx:
-                    simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
+                simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
 def avg_pool1d_grad_dx_nhwc_by_phase(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, low0, stride0, R0, O0, C,
-    wants_dx, I0, r0_steps, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, low0, stride0, R0, O0, C, I0,
+    r0_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -159,176 +214,161 @@ def avg_pool1d_grad_dx_nhwc_by_phase(
                         dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
                 dx_sum = simd.per_lane(dx_sum_so_far)
                 # dx[n, i0, c] = dx_sum[n, i0, c]
-                if wants_dx:
-                    simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
+                simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
 def avg_pool1d_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, R0, dilation0, low0, stride0, O0,
-    C, wants_dx, I0, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, low0, O0, stride0, R0, dilation0,
+    C, I0, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
             for c in range(c_start, c_stop, LANES):
-                whole = simd.fork(c + LANES <= c_stop)
+                o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
+                whole = simd.fork((c + LANES <= c_stop) & o0_inside)
                 lanes = simd.lanes(LANES, c_stop - c, whole)
                 # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c] * dx_factor[(i0 - r0
                 #     * dilation0 + low0) / stride0])
                 dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
                 for r0 in range(R0):
                     o0 = (i0 - r0 * dilation0 + low0) // stride0
-                    if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
+                    if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
                         dy_value = simd.load(dy, (n * O0 + o0) * C + c, lanes)
                         dx_factor_value = simd.load(dx_factor, o0)
                         dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
                 dx_sum = simd.per_lane(dx_sum_so_far)
                 # dx[n, i0, c] = dx_sum[n, i0, c]
-                if wants_dx:
-                    simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
+                simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
-def schedule_nchw(plan, *, R0, dilation0, stride0, I0, low0, O0, wants_dx, start0, stop0, N, C, dy, dx, **_):
+def schedule_nchw(plan, *, wants_dx, O0, R0, dilation0, stride0, I0, low0, start0, stop0, N, C, dy, dx, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        dx_factor = plan.temporary(plan.real, O0 if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = (12 * O0 * R0 + 11 * O0) / 16
-            _tiles = plan.tiles([O0], _work, [LANES])
-            plan.run(
-                avg_pool1d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, wants_dx, plan.real, plan.fixed(LANES), work=_work,
-                derives=[dx_factor],
-            )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 7 * I0 * (N * C) / 16
-            _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
-            plan.run(
-                avg_pool1d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, wants_dx, I0, plan.fixed(LANES),
-                work=_work,
-            )
+        _work = (12 * O0 * R0 + 11 * O0) / 16
+        _tiles = plan.tiles([O0], _work, [LANES])
+        plan.run(
+            avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, start0, plan.small(stride0),
+            plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+        )
+        _work = 7 * I0 * (N * C) / 16
+        _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
+        plan.run(
+            avg_pool1d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, I0, plan.fixed(LANES),
+            work=_work,
+        )
     with plan.otherwise():
-        if dilation0 == 1 and stride0 > 0 and R0 <= stride0:
-            dx_factor = plan.temporary(plan.real, O0 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (12 * O0 * R0 + 11 * O0) / 16
-                _tiles = plan.tiles([O0], _work, [LANES])
-                plan.run(
-                    avg_pool1d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, wants_dx, plan.real, plan.fixed(LANES), work=_work,
-                    derives=[dx_factor],
-                )
-            i0_mask = plan.temporary(np.dtype("int32"), (R0 + stride0 - 1) // stride0 * I0)
-            LANES = plan.lanes(plan.real)
-            _work = 32 * ((R0 + stride0 - 1) // stride0) * I0 / 16
-            _tiles = plan.tiles([(R0 + stride0 - 1) // stride0, I0], _work, [1, LANES])
+        with plan.alternative(
+            R0 <= 8 and stride0 != 0 and plan.suits_turning(N * C, O0, I0 + O0, longest=0.6 * R0),
+            is_possible=R0 <= 8 and stride0 != 0,
+        ):
+            _work = (12 * O0 * R0 + 11 * O0) / 16
+            _tiles = plan.tiles([O0], _work, [LANES])
             plan.run(
-                avg_pool1d_grad_i0_mask_nchw_by_phase, *_tiles, i0_mask, low0, plan.small(stride0), R0, O0, I0,
-                plan.fixed(LANES), work=_work, derives=[i0_mask],
+                avg_pool1d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, R0, start0, plan.small(stride0),
+                plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work,
+                derives=[dx_factor],
             )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (8 * ((R0 + stride0 - 1) // stride0) * I0 * (N * C) + 3 * I0 * (N * C)) / 16
-                _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
-                plan.run(
-                    avg_pool1d_grad_dx_nchw_by_phase, *_tiles, i0_mask, dy, dx_factor, dx, I0, O0, low0, plan.small(stride0),
-                    wants_dx, plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.fixed(LANES), work=_work,
-                )
-        else:
-            dx_factor = plan.temporary(plan.real, O0 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (12 * O0 * R0 + 11 * O0) / 16
-                _tiles = plan.tiles([O0], _work, [LANES])
-                plan.run(
-                    avg_pool1d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, wants_dx, plan.real, plan.fixed(LANES), work=_work,
-                    derives=[dx_factor],
-                )
-            i0_mask = plan.temporary(np.dtype("int32"), R0 * I0)
-            LANES = plan.lanes(plan.real)
-            _work = 30 * I0 * R0 / 16
-            _tiles = plan.tiles([R0, I0], _work, [1, LANES])
+            dx_tile = plan.tile(dx, I0, LANES)
+            dy_tile = plan.tile(dy, O0, LANES)
+            _work = 19 * (N * C) * O0 * R0 / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                avg_pool1d_grad_i0_mask_nchw, *_tiles, i0_mask, plan.small(dilation0), low0, plan.small(stride0), O0, I0,
-                plan.fixed(LANES), work=_work, derives=[i0_mask],
+                avg_pool1d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, O0, I0,
+                plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(dy, LANES),
+                plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
             )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (8 * I0 * (N * C) * R0 + 3 * I0 * (N * C)) / 16
-                _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
-                plan.run(
-                    avg_pool1d_grad_dx_nchw, *_tiles, i0_mask, dy, dx_factor, dx, plan.small(R0), I0, O0,
-                    plan.small(dilation0), low0, plan.small(stride0), wants_dx, plan.real, plan.fixed(LANES), work=_work,
-                )
+        with plan.otherwise():
+            _work = (12 * O0 * R0 + 11 * O0) / 16
+            _tiles = plan.tiles([O0], _work, [LANES])
+            plan.run(
+                avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, start0, plan.small(stride0),
+                plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work,
+                derives=[dx_factor],
+            )
+            if dilation0 == 1 and stride0 > 0 and R0 <= stride0:
+                with plan.alternative(plan.suits_turning(N * C, I0, I0 + O0, longest=0.3 * (R0 + stride0 - 1) // stride0)):
+                    dx_tile = plan.tile(dx, I0, LANES)
+                    dy_tile = plan.tile(dy, O0, LANES)
+                    _work = (26 * ((R0 + stride0 - 1) // stride0) * I0 * (N * C) + 3 * I0 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [LANES])
+                    plan.run(
+                        avg_pool1d_grad_dx_nchw_by_phase_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx,
+                        O0, I0, R0, plan.small(stride0), low0, plan.turn_in(dy, LANES),
+                        plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.turn_out(dx, LANES),
+                        plan.fixed(LANES), work=_work,
+                    )
+                with plan.otherwise():
+                    _work = (26 * ((R0 + stride0 - 1) // stride0) * I0 * (N * C) + 3 * I0 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
+                    plan.run(
+                        avg_pool1d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, low0, O0,
+                        plan.small(stride0), R0, I0, plan.small((R0 + stride0 - 1) // stride0), plan.real,
+                        plan.fixed(LANES), work=_work,
+                    )
+            else:
+                with plan.alternative(plan.suits_turning(N * C, I0, I0 + O0, longest=0.3 * R0)):
+                    dx_tile = plan.tile(dx, I0, LANES)
+                    dy_tile = plan.tile(dy, O0, LANES)
+                    _work = (33 * I0 * (N * C) * R0 + 3 * I0 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [LANES])
+                    plan.run(
+                        avg_pool1d_grad_dx_nchw_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx, O0, I0,
+                        plan.small(R0), plan.small(dilation0), low0, plan.small(stride0),
+                        plan.turn_in(dy, LANES), plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES),
+                        work=_work,
+                    )
+                with plan.otherwise():
+                    _work = (33 * I0 * (N * C) * R0 + 3 * I0 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
+                    plan.run(
+                        avg_pool1d_grad_dx_nchw, *_tiles, dy, dx_factor, dx, low0, O0, plan.small(stride0),
+                        plan.small(R0), plan.small(dilation0), I0, plan.real, plan.fixed(LANES), work=_work,
+                    )
 
 
-def schedule_nhwc(plan, *, R0, dilation0, stride0, I0, low0, O0, wants_dx, start0, stop0, C, N, dy, dx, **_):
+def schedule_nhwc(plan, *, wants_dx, O0, R0, start0, stride0, dilation0, low0, stop0, I0, C, N, dy, dx, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0)
+    _work = (12 * O0 * R0 + 11 * O0) / 16
+    _tiles = plan.tiles([O0], _work, [LANES])
+    plan.run(
+        avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, start0, plan.small(stride0), plan.small(dilation0),
+        low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+    )
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        dx_factor = plan.temporary(plan.real, O0 if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = (12 * O0 * R0 + 11 * O0) / 16
-            _tiles = plan.tiles([O0], _work, [LANES])
-            plan.run(
-                avg_pool1d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, wants_dx, plan.real, plan.fixed(LANES), work=_work,
-                derives=[dx_factor],
-            )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 7 * C * I0 * N / 16
-            _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
-            plan.run(
-                avg_pool1d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, C, wants_dx, I0, plan.fixed(LANES),
-                work=_work,
-            )
+        _work = 7 * C * I0 * N / 16
+        _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
+        plan.run(
+            avg_pool1d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, C, I0, plan.fixed(LANES),
+            work=_work,
+        )
     with plan.otherwise():
         if dilation0 == 1 and stride0 > 0:
-            dx_factor = plan.temporary(plan.real, O0 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (12 * O0 * R0 + 11 * O0) / 16
-                _tiles = plan.tiles([O0], _work, [LANES])
-                plan.run(
-                    avg_pool1d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, wants_dx, plan.real, plan.fixed(LANES), work=_work,
-                    derives=[dx_factor],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (35 * ((R0 + stride0 - 1) // stride0) * C * I0 * N + 3 * C * I0 * N) / 16
-                _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
-                plan.run(
-                    avg_pool1d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0, O0, C,
-                    wants_dx, I0, plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.fixed(LANES), work=_work,
-                )
+            _work = (35 * ((R0 + stride0 - 1) // stride0) * C * I0 * N + 3 * C * I0 * N) / 16
+            _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
+            plan.run(
+                avg_pool1d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0,
+                O0, C, I0, plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.fixed(LANES),
+                work=_work,
+            )
         else:
-            dx_factor = plan.temporary(plan.real, O0 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (12 * O0 * R0 + 11 * O0) / 16
-                _tiles = plan.tiles([O0], _work, [LANES])
-                plan.run(
-                    avg_pool1d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, wants_dx, plan.real, plan.fixed(LANES), work=_work,
-                    derives=[dx_factor],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (33 * C * I0 * N * R0 + 3 * C * I0 * N) / 16
-                _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
-                plan.run(
-                    avg_pool1d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, plan.small(R0), plan.small(dilation0), low0,
-                    plan.small(stride0), O0, C, wants_dx, I0, plan.real, plan.fixed(LANES), work=_work,
-                )
+            _work = (33 * C * I0 * N * R0 + 3 * C * I0 * N) / 16
+            _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
+            plan.run(
+                avg_pool1d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, low0, O0, plan.small(stride0),
+                plan.small(R0), plan.small(dilation0), C, I0, plan.real, plan.fixed(LANES), work=_work,
+            )
 
 
-__edition__ = "avg_pool1d", "c2defa7ed6a7"
+__edition__ = "avg_pool1d", "9174ce6b1192"

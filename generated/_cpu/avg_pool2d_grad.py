@@ -2,19 +2,14 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `avg_pool2d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-import numpy as np
+"""The CPU kernels of `avg_pool2d_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def avg_pool2d_grad_dx_factor_nchw_one_window(
+def avg_pool2d_grad_dx_factor(
     o0_start, o0_stop, o1_start, o1_stop, dx_factor, R0, R1, start0, stride0, dilation0, low0, stop0, start1,
-    stride1, dilation1, low1, stop1, wants_dx, O1, TERM, LANES,
+    stride1, dilation1, low1, stop1, O1, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop, LANES):
@@ -28,16 +23,17 @@ def avg_pool2d_grad_dx_factor_nchw_one_window(
                 if start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0:
                     for r1 in range(R1):
                         difference = simd.ramp(o1, lanes) * stride1 + r1 * dilation1 - low1
-                        count_so_far = simd.accumulate(count_so_far, 1.0, (start1 <= difference) & (difference < stop1))
+                        count_so_far = simd.accumulate(
+                            count_so_far, 1.0, (start1 <= difference) & (difference < stop1),
+                        )
             count = simd.per_lane(count_so_far)
             # dx_factor[o0, o1] = 1 / count[o0, o1]
             dx_factor_new = 1 / count
-            if wants_dx:
-                simd.store(dx_factor, o0 * O1 + o1, dx_factor_new, lanes)
+            simd.store(dx_factor, o0 * O1 + o1, dx_factor_new, lanes)
 
 
 def avg_pool2d_grad_dx_nchw_one_window(
-    nc_start, nc_stop, i0i1_start, i0i1_stop, dy, dx_factor, dx, O0, O1, wants_dx, I0, I1, LANES,
+    nc_start, nc_stop, i0i1_start, i0i1_stop, dy, dx_factor, dx, O0, O1, I0, I1, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for nc in range(nc_start, nc_stop):
@@ -48,82 +44,139 @@ def avg_pool2d_grad_dx_nchw_one_window(
             lanes = simd.lanes(LANES, i0i1_stop - i0i1, whole)
             # dx_sum[n, c, i0, i1] = dy[n, c, 0, 0] * dx_factor[0, 0]
             # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
-            if wants_dx:
-                simd.store(dx, nc * (I0 * I1) + i0i1, product, lanes)
+            simd.store(dx, nc * (I0 * I1) + i0i1, product, lanes)
 
 
-def avg_pool2d_grad_i1_mask_nchw_by_phase(
-    r1_step_start, r1_step_stop, i1_start, i1_stop, i1_mask, low1, stride1, R1, O1, I1, LANES,
+def avg_pool2d_grad_dx_factor_nchw_by_taps(
+    o0_start, o0_stop, o1_start, o1_stop, dx_factor, R0, R1, start0, stride0, dilation0, low0, stop0, start1,
+    stride1, dilation1, low1, stop1, O1, TERM, LANES,
 ):
-    for r1_step in range(r1_step_start, r1_step_stop):
-        for i1 in range(i1_start, i1_stop, LANES):
-            whole = simd.fork(i1 + LANES <= i1_stop)
-            lanes = simd.lanes(LANES, i1_stop - i1, whole)
-            # i1_mask[r1_step, i1] = where(0 <= (i1 + low1) % stride1 + r1_step * stride1 < R1 and 0 <= (i1 +
-            #     low1) // stride1 - r1_step < O1, -1, 0)
-            total = simd.ramp(i1, lanes) + low1
-            o1 = total // stride1 - r1_step
-            holds = simd.inside(total % stride1 + r1_step * stride1, R1) & simd.inside(o1, O1)
-            i1_mask_new = simd.where(holds, -1, 0)
-            simd.store(i1_mask, r1_step * I1 + i1, i1_mask_new, lanes)
+    for o0 in range(o0_start, o0_stop):
+        for o1 in range(o1_start, o1_stop, LANES):
+            whole = simd.fork(o1 + LANES <= o1_stop)
+            lanes = simd.lanes(LANES, o1_stop - o1, whole)
+            # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 +
+            #     r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 *
+            #     stride1 + r1 * dilation1 - low1 < stop1)
+            count_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
+            for r0 in range(R0):
+                i0 = o0 * stride0 + r0 * dilation0 - low0
+                if start0 <= i0 and i0 < stop0:
+                    for r1 in range(R1):
+                        i1 = simd.ramp(o1, lanes) * stride1 + r1 * dilation1 - low1
+                        count_so_far = simd.accumulate(count_so_far, 1.0, (start1 <= i1) & (i1 < stop1))
+            count = simd.per_lane(count_so_far)
+            # dx_factor[o0, o1] = 1 / count[o0, o1]
+            dx_factor_new = 1 / count
+            simd.store(dx_factor, o0 * O1 + o1, dx_factor_new, lanes)
+
+
+def avg_pool2d_grad_dx_nchw_by_taps(
+    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, O0, O1, I0, I1, R0, R1, stride0, dilation0, low0,
+    stride1, dilation1, low1, turn_dy_in, turn_dx_out, LANES,
+):
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
+        simd.clear(dx_tile, 0, I0 * I1 * LANES)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for r0 in range(R0):
+                    i0 = o0 * stride0 + r0 * dilation0 - low0
+                    for r1 in range(R1):
+                        # dx[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1]
+                        #     += dy[n, c, o0, o1] * dx_factor[o0, o1]
+                        i1 = o1 * stride1 + r1 * dilation1 - low1
+                        if simd.inside(i0, I0) and simd.inside(i1, I1):
+                            dy_value = simd.load(dy_tile, (o0 * O1 + o1) * LANES, LANES)
+                            dx_factor_o0o1 = simd.load(dx_factor, o0 * O1 + o1)
+                            simd.add_to(dx_tile, (i0 * I1 + i1) * LANES, dy_value * dx_factor_o0o1, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
+
+
+def avg_pool2d_grad_dx_nchw_by_phase_turned(
+    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1, I0, I1, low0, stride0, R0, R1, stride1,
+    low1, turn_dy_in, r0_steps, r1_steps, TERM, turn_dx_out, LANES,
+):
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
+        for i0 in range(I0):
+            remainder = (i0 + low0) % stride0
+            quotient = (i0 + low0) // stride0
+            for i1 in range(I1):
+                # dx_sum[n, c, i0, i1] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1
+                #     - r1_step] * dx_factor[(i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1 -
+                #     r1_step], where=R1 == stride1 or 0 <= (i1 + low1) % stride1 + r1_step * stride1 < R1)
+                dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps)
+                remainder_2 = (i1 + low1) % stride1
+                total = i1 + low1
+                quotient_2 = total // stride1
+                for r0_step in range(r0_steps):
+                    o0 = quotient - r0_step
+                    if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0, O0):
+                        product = o0 * O1
+                        for r1_step in range(r1_steps):
+                            holds = (R1 == stride1) | simd.inside(remainder_2 + r1_step * stride1, R1)
+                            if holds and simd.inside(i1 + low1 - r1_step * stride1, O1 * stride1):
+                                o1 = quotient_2 - r1_step
+                                dy_value = simd.peek(dy_tile, (product + o1) * LANES, LANES)
+                                dx_factor_value = simd.peek(dx_factor, product + o1)
+                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
+                dx_sum = simd.per_lane(dx_sum_so_far)
+                # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
+                simd.store(dx_tile, (i0 * I1 + i1) * LANES, dx_sum, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
 
 
 def avg_pool2d_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, i1_mask, dy, dx_factor, dx, low0, stride0, R0,
-    O0, I1, O1, low1, stride1, wants_dx, I0, r0_steps, r1_steps, TERM, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, dy, dx_factor, dx, low1, O1, stride1, R1, low0,
+    stride0, R0, O0, I0, I1, r0_steps, r1_steps, TERM, LANES,
 ):
+    product = ((R1 + stride1 - 1) // stride1 - 1) * -stride1
     for nc in range(nc_start, nc_stop):
         for i0 in range(i0_start, i0_stop):
             remainder = (i0 + low0) % stride0
             quotient = (i0 + low0) // stride0
-            total = nc * O0 * O1 + quotient * O1
-            product = quotient * O1
+            total_2 = nc * O0 * O1 + quotient * O1
+            product_3 = quotient * O1
             for i1 in range(i1_start, i1_stop, LANES):
-                whole = simd.fork(i1 + LANES <= i1_stop)
+                stays_inside = simd.spans(i1 + low1, O1 * stride1, LANES - 1, product)
+                whole = simd.fork((i1 + LANES <= i1_stop) & stays_inside)
                 lanes = simd.lanes(LANES, i1_stop - i1, whole)
                 # dx_sum[n, c, i0, i1] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1
                 #     - r1_step] * dx_factor[(i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1 -
-                #     r1_step])
+                #     r1_step], where=R1 == stride1 or 0 <= (i1 + low1) % stride1 + r1_step * stride1 < R1)
                 dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps)
+                total = simd.ramp(i1, lanes) + low1
+                remainder_2 = total % stride1
                 for r0_step in range(r0_steps):
                     o0 = quotient - r0_step
                     if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0, O0):
-                        difference = total - r0_step * O1
-                        difference_2 = product - r0_step * O1
+                        difference = total_2 - r0_step * O1
+                        difference_2 = product_3 - r0_step * O1
                         for r1_step in range(r1_steps):
+                            product_2 = r1_step * stride1
+                            holds = ((R1 == stride1) | simd.inside(remainder_2 + product_2, R1)) & (whole | simd.inside(i1 + low1 - product_2, O1 * stride1, lanes))
                             dy_value = simd.repeat(dy, difference - r1_step, i1 + low1, stride1, lanes)
-                            dx_factor_value = simd.repeat(dx_factor, difference_2 - r1_step, i1 + low1, stride1, lanes)
-                            dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, (simd.load(i1_mask, r1_step * I1 + i1, LANES) < 0))
+                            dx_factor_value = simd.repeat(
+                                dx_factor, difference_2 - r1_step, i1 + low1, stride1, lanes,
+                            )
+                            dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, holds)
                 dx_sum = simd.per_lane(dx_sum_so_far)
                 # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
-                if wants_dx:
-                    simd.store(dx, (nc * I0 + i0) * I1 + i1, dx_sum, lanes)
+                simd.store(dx, (nc * I0 + i0) * I1 + i1, dx_sum, lanes)
 
 
-def avg_pool2d_grad_i1_mask_nchw(
-    r1_start, r1_stop, i1_start, i1_stop, i1_mask, dilation1, low1, stride1, O1, I1, LANES,
+def avg_pool2d_grad_dx_nchw_turned(
+    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1, I0, I1, R0, R1, dilation0, low0, stride0,
+    dilation1, low1, stride1, turn_dy_in, TERM, turn_dx_out, LANES,
 ):
-    for r1 in range(r1_start, r1_stop):
-        for i1 in range(i1_start, i1_stop, LANES):
-            whole = simd.fork(i1 + LANES <= i1_stop)
-            lanes = simd.lanes(LANES, i1_stop - i1, whole)
-            # i1_mask[r1, i1] = where((i1 - r1 * dilation1 + low1) % stride1 == 0 and 0 <= (i1 - r1 *
-            #     dilation1 + low1) / stride1 < O1, -1, 0)
-            holds = simd.quotient_inside(i1 - r1 * dilation1 + low1, stride1, O1, lanes)
-            holds_2 = simd.divisible(i1 - r1 * dilation1 + low1, stride1, lanes) & holds
-            i1_mask_new = simd.where(holds_2, -1, 0)
-            simd.store(i1_mask, r1 * I1 + i1, i1_mask_new, lanes)
-
-
-def avg_pool2d_grad_dx_nchw(
-    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, i1_mask, dy, dx_factor, dx, R0, R1, dilation0,
-    low0, stride0, O0, I1, O1, dilation1, low1, stride1, wants_dx, I0, TERM, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for i0 in range(i0_start, i0_stop):
-            for i1 in range(i1_start, i1_stop, LANES):
-                whole = simd.fork(i1 + LANES <= i1_stop)
-                lanes = simd.lanes(LANES, i1_stop - i1, whole)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
+        for i0 in range(I0):
+            for i1 in range(I1):
                 # dx_sum[n, c, i0, i1] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
                 #     dilation1 + low1) / stride1] * dx_factor[(i0 - r0 * dilation0 + low0) / stride0, (i1 -
                 #     r1 * dilation1 + low1) / stride1])
@@ -131,21 +184,62 @@ def avg_pool2d_grad_dx_nchw(
                 for r0 in range(R0):
                     o0 = (i0 - r0 * dilation0 + low0) // stride0
                     if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
-                        total = nc * O0 * O1 + o0 * O1
                         product = o0 * O1
                         for r1 in range(R1):
-                            dy_value = simd.spread(dy, total, i1 - r1 * dilation1 + low1, stride1, lanes)
-                            dx_factor_value = simd.spread(dx_factor, product, i1 - r1 * dilation1 + low1, stride1, lanes)
-                            dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, (simd.load(i1_mask, r1 * I1 + i1, LANES) < 0))
+                            o1 = (i1 - r1 * dilation1 + low1) // stride1
+                            if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and simd.inside(o1, O1):
+                                dy_value = simd.load(dy_tile, (product + o1) * LANES, LANES)
+                                dx_factor_value = simd.load(dx_factor, product + o1)
+                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
                 dx_sum = simd.per_lane(dx_sum_so_far)
                 # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
-                if wants_dx:
-                    simd.store(dx, (nc * I0 + i0) * I1 + i1, dx_sum, lanes)
+                simd.store(dx_tile, (i0 * I1 + i1) * LANES, dx_sum, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
+
+
+def avg_pool2d_grad_dx_nchw(
+    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx_sum_rows, dx, O1, low0, O0, stride0, R0,
+    dilation0, I1, low1, stride1, R1, dilation1, I0, TERM, LANES,
+):
+    for nc in range(nc_start, nc_stop):
+        for i0 in range(i0_start, i0_stop):
+            for o1 in range(0, O1, LANES):
+                o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
+                whole = simd.fork((o1 + LANES <= O1) & o0_inside)
+                lanes = simd.lanes(LANES, O1 - o1, whole)
+                # dx_sum_rows[n, c, i0, o1] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, o1] *
+                #     dx_factor[(i0 - r0 * dilation0 + low0) / stride0, o1])
+                dx_sum_rows_so_far = simd.reduction("sum", TERM, LANES, R0)
+                for r0 in range(R0):
+                    o0 = (i0 - r0 * dilation0 + low0) // stride0
+                    if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
+                        dy_value = simd.load(dy, (nc * O0 + o0) * O1 + o1, lanes)
+                        dx_factor_value = simd.load(dx_factor, o0 * O1 + o1, lanes)
+                        dx_sum_rows_so_far = simd.accumulate(dx_sum_rows_so_far, dy_value * dx_factor_value)
+                dx_sum_rows_new = simd.per_lane(dx_sum_rows_so_far)
+                simd.store(dx_sum_rows, o1, dx_sum_rows_new, LANES)
+            for i1 in range(0, I1, LANES):
+                o1_inside = simd.spans(
+                    i1 + low1, O1 * simd.maximum(stride1, 0), LANES - 1, (R1 - 1) * -dilation1,
+                )
+                whole = simd.fork((i1 + LANES <= I1) & o1_inside)
+                lanes = simd.lanes(LANES, I1 - i1, whole)
+                # dx_sum[n, c, i0, i1] = sum(dx_sum_rows[n, c, i0, (i1 - r1 * dilation1 + low1) / stride1])
+                dx_sum_so_far = simd.reduction("sum", TERM, LANES, R1)
+                for r1 in range(R1):
+                    holds = whole | simd.quotient_inside(i1 - r1 * dilation1 + low1, stride1, O1, lanes)
+                    holds_2 = simd.divisible(i1 - r1 * dilation1 + low1, stride1, lanes) & holds
+                    dx_sum_rows_value = simd.spread(
+                        dx_sum_rows, 0, i1 - r1 * dilation1 + low1, stride1, lanes,
+                    )
+                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dx_sum_rows_value, holds_2)
+                dx_sum = simd.per_lane(dx_sum_so_far)
+                # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
+                simd.store(dx, (nc * I0 + i0) * I1 + i1, dx_sum, lanes)
 
 
 def avg_pool2d_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0i1_start, i0i1_stop, c_start, c_stop, dy, dx_factor, dx, O0, O1, C, wants_dx, I0, I1,
-    LANES,
+    n_start, n_stop, i0i1_start, i0i1_stop, c_start, c_stop, dy, dx_factor, dx, O0, O1, C, I0, I1, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for n in range(n_start, n_stop):
@@ -157,13 +251,12 @@ def avg_pool2d_grad_dx_nhwc_one_window(
                 dy_value = simd.peek(dy, n * O0 * O1 * C + c, LANES)
                 dx_sum = dy_value * dx_factor_value
                 # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
-                if wants_dx:
-                    simd.store(dx, (n * (I0 * I1) + i0i1) * C + c, dx_sum, lanes)
+                simd.store(dx, (n * (I0 * I1) + i0i1) * C + c, dx_sum, lanes)
 
 
 def avg_pool2d_grad_dx_nhwc_by_phase(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, dy, dx_factor, dx, low0, stride0,
-    R0, O0, low1, stride1, R1, O1, C, wants_dx, I0, I1, r0_steps, r1_steps, TERM, LANES,
+    R0, O0, low1, stride1, R1, O1, C, I0, I1, r0_steps, r1_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -192,19 +285,20 @@ def avg_pool2d_grad_dx_nhwc_by_phase(
                                     dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
                     dx_sum = simd.per_lane(dx_sum_so_far)
                     # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
-                    if wants_dx:
-                        simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
+                    simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
 
 
 def avg_pool2d_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, dy, dx_factor, dx, R0, R1,
-    dilation0, low0, stride0, O0, dilation1, low1, stride1, O1, C, wants_dx, I0, I1, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, dy, dx_factor, dx, low0, O0,
+    stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, C, I0, I1, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
             for i1 in range(i1_start, i1_stop):
                 for c in range(c_start, c_stop, LANES):
-                    whole = simd.fork(c + LANES <= c_stop)
+                    o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
+                    o1_inside = simd.spans(i1 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1)
+                    whole = simd.fork((c + LANES <= c_stop) & o0_inside & o1_inside)
                     lanes = simd.lanes(LANES, c_stop - c, whole)
                     # dx_sum[n, i0, i1, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
                     #     dilation1 + low1) / stride1, c] * dx_factor[(i0 - r0 * dilation0 + low0) / stride0,
@@ -212,173 +306,165 @@ def avg_pool2d_grad_dx_nhwc(
                     dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
                     for r0 in range(R0):
                         o0 = (i0 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
+                        if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
                             product = (n * O0 + o0) * O1
                             product_2 = o0 * O1
                             for r1 in range(R1):
                                 o1 = (i1 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and simd.inside(o1, O1):
+                                if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
                                     dy_value = simd.load(dy, (product + o1) * C + c, lanes)
                                     dx_factor_value = simd.load(dx_factor, product_2 + o1)
                                     dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
                     dx_sum = simd.per_lane(dx_sum_so_far)
                     # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
-                    if wants_dx:
-                        simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
+                    simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
 
 
 def schedule_nchw(
-    plan, *, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, wants_dx, start0,
+    plan, *, wants_dx, O0, O1, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, I1, low1, start0,
     stop0, start1, stop1, N, C, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0 * O1)
     with plan.alternative(
         R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
         is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
     ):
-        dx_factor = plan.temporary(plan.real, O0 * O1 if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
+        _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
+        _tiles = plan.tiles([O0, O1], _work, [1, LANES])
+        plan.run(
+            avg_pool2d_grad_dx_factor, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
+            plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
+            stop1, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+        )
+        _work = 7 * (I0 * I1) * (N * C) / 16
+        _tiles = plan.tiles([N * C, I0 * I1], _work, [1, LANES])
+        plan.run(
+            avg_pool2d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, O1, I0, I1, plan.fixed(LANES),
+            work=_work,
+        )
+    with plan.otherwise():
+        with plan.alternative(
+            R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and plan.suits_turning(N * C, O1, I0 * I1 + O0 * O1, longest=0.6 * R0 * R1),
+            is_possible=R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0,
+        ):
             _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
             _tiles = plan.tiles([O0, O1], _work, [1, LANES])
             plan.run(
-                avg_pool2d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                wants_dx, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+                avg_pool2d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, R0, R1, start0,
+                plan.small(stride0), plan.small(dilation0), low0, stop0, start1, plan.small(stride1),
+                plan.small(dilation1), low1, stop1, O1, plan.real, plan.fixed(LANES), work=_work,
+                derives=[dx_factor],
             )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 7 * (I0 * I1) * (N * C) / 16
-            _tiles = plan.tiles([N * C, I0 * I1], _work, [1, LANES])
+            dx_tile = plan.tile(dx, I0 * I1, LANES)
+            dy_tile = plan.tile(dy, O0 * O1, LANES)
+            _work = 33 * (N * C) * O0 * O1 * R0 * R1 / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                avg_pool2d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, O1, wants_dx, I0, I1,
-                plan.fixed(LANES), work=_work,
+                avg_pool2d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, O0, O1, I0, I1,
+                plan.small(R0), plan.small(R1), plan.small(stride0), plan.small(dilation0), low0,
+                plan.small(stride1), plan.small(dilation1), low1, plan.turn_in(dy, LANES),
+                plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
             )
-    with plan.otherwise():
-        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and R1 <= stride1:
-            dx_factor = plan.temporary(plan.real, O0 * O1 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
-                _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-                plan.run(
-                    avg_pool2d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                    wants_dx, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
-                )
-            i1_mask = plan.temporary(np.dtype("int32"), (R1 + stride1 - 1) // stride1 * I1)
-            LANES = plan.lanes(plan.real)
-            _work = 32 * ((R1 + stride1 - 1) // stride1) * I1 / 16
-            _tiles = plan.tiles([(R1 + stride1 - 1) // stride1, I1], _work, [1, LANES])
+        with plan.otherwise():
+            _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
+            _tiles = plan.tiles([O0, O1], _work, [1, LANES])
             plan.run(
-                avg_pool2d_grad_i1_mask_nchw_by_phase, *_tiles, i1_mask, low1, plan.small(stride1), R1, O1, I1,
-                plan.fixed(LANES), work=_work, derives=[i1_mask],
+                avg_pool2d_grad_dx_factor, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
+                plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
+                stop1, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
             )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (38 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * I0 * I1 * (N * C) + 3 * I0 * I1 * (N * C)) / 16
-                _tiles = plan.tiles([N * C, I0, I1], _work, [1, 1, LANES])
-                plan.run(
-                    avg_pool2d_grad_dx_nchw_by_phase, *_tiles, i1_mask, dy, dx_factor, dx, low0, plan.small(stride0), R0, O0,
-                    I1, O1, low1, plan.small(stride1), wants_dx, I0, plan.small((R0 + stride0 - 1) // stride0),
-                    plan.small((R1 + stride1 - 1) // stride1), plan.real, plan.fixed(LANES), work=_work,
-                )
-        else:
-            dx_factor = plan.temporary(plan.real, O0 * O1 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
-                _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-                plan.run(
-                    avg_pool2d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                    wants_dx, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
-                )
-            i1_mask = plan.temporary(np.dtype("int32"), R1 * I1)
-            LANES = plan.lanes(plan.real)
-            _work = 30 * I1 * R1 / 16
-            _tiles = plan.tiles([R1, I1], _work, [1, LANES])
-            plan.run(
-                avg_pool2d_grad_i1_mask_nchw, *_tiles, i1_mask, plan.small(dilation1), low1, plan.small(stride1), O1, I1,
-                plan.fixed(LANES), work=_work, derives=[i1_mask],
-            )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (36 * I0 * I1 * (N * C) * R0 * R1 + 3 * I0 * I1 * (N * C)) / 16
-                _tiles = plan.tiles([N * C, I0, I1], _work, [1, 1, LANES])
-                plan.run(
-                    avg_pool2d_grad_dx_nchw, *_tiles, i1_mask, dy, dx_factor, dx, plan.small(R0), plan.small(R1),
-                    plan.small(dilation0), low0, plan.small(stride0), O0, I1, O1, plan.small(dilation1), low1,
-                    plan.small(stride1), wants_dx, I0, plan.real, plan.fixed(LANES), work=_work,
-                )
+            if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and R1 <= stride1:
+                with plan.alternative(plan.suits_turning(N * C, I1, I0 * I1 + O0 * O1, longest=0.3 * (R0 + stride0 - 1) // stride0 * ((R1 + stride1 - 1) // stride1))):
+                    dx_tile = plan.tile(dx, I0 * I1, LANES)
+                    dy_tile = plan.tile(dy, O0 * O1, LANES)
+                    _work = (56 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * I0 * I1 * (N * C) + 3 * I0 * I1 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [LANES])
+                    plan.run(
+                        avg_pool2d_grad_dx_nchw_by_phase_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx,
+                        O0, O1, I0, I1, low0, plan.small(stride0), R0, R1, plan.small(stride1), low1,
+                        plan.turn_in(dy, LANES), plan.small((R0 + stride0 - 1) // stride0),
+                        plan.small((R1 + stride1 - 1) // stride1), plan.real, plan.turn_out(dx, LANES),
+                        plan.fixed(LANES), work=_work,
+                    )
+                with plan.otherwise():
+                    _work = (56 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * I0 * I1 * (N * C) + 3 * I0 * I1 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C, I0, I1], _work, [1, 1, LANES])
+                    plan.run(
+                        avg_pool2d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, low1, O1,
+                        plan.small(stride1), R1, low0, plan.small(stride0), R0, O0, I0, I1,
+                        plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
+                        plan.real, plan.fixed(LANES), work=_work,
+                    )
+            else:
+                with plan.alternative(plan.suits_turning(N * C, I1, I0 * I1 + O0 * O1, longest=0.3 * R0 * R1)):
+                    dx_tile = plan.tile(dx, I0 * I1, LANES)
+                    dy_tile = plan.tile(dy, O0 * O1, LANES)
+                    _work = (61 * I0 * I1 * (N * C) * R0 * R1 + 3 * I0 * I1 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [LANES])
+                    plan.run(
+                        avg_pool2d_grad_dx_nchw_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1,
+                        I0, I1, plan.small(R0), plan.small(R1), plan.small(dilation0), low0,
+                        plan.small(stride0), plan.small(dilation1), low1, plan.small(stride1),
+                        plan.turn_in(dy, LANES), plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES),
+                        work=_work,
+                    )
+                with plan.otherwise():
+                    dx_sum_rows = plan.scratch(plan.real, O1 + LANES)
+                    _work = (33 * I0 * (N * C) * O1 * R0 + 400 * I0 * (N * C) * O1 + 31 * I0 * I1 * (N * C) * R1 + 403 * I0 * I1 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C, I0], _work, [1, 1])
+                    plan.run(
+                        avg_pool2d_grad_dx_nchw, *_tiles, dy, dx_factor, dx_sum_rows, dx, O1, low0, O0,
+                        plan.small(stride0), plan.small(R0), plan.small(dilation0), I1, low1,
+                        plan.small(stride1), plan.small(R1), plan.small(dilation1), I0, plan.real,
+                        plan.fixed(LANES), work=_work,
+                    )
 
 
 def schedule_nhwc(
-    plan, *, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, wants_dx, start0,
-    stop0, start1, stop1, C, N, dy, dx, **_,
+    plan, *, wants_dx, O0, O1, R0, R1, start0, stride0, dilation0, low0, stop0, start1, stride1, dilation1,
+    low1, stop1, I0, I1, C, N, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0 * O1)
+    _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
+    _tiles = plan.tiles([O0, O1], _work, [1, LANES])
+    plan.run(
+        avg_pool2d_grad_dx_factor, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
+        plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
+        O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+    )
     with plan.alternative(
         R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
         is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
     ):
-        dx_factor = plan.temporary(plan.real, O0 * O1 if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
-            _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-            plan.run(
-                avg_pool2d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                wants_dx, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
-            )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 7 * C * (I0 * I1) * N / 16
-            _tiles = plan.tiles([N, I0 * I1, C], _work, [1, 1, LANES])
-            plan.run(
-                avg_pool2d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, O1, C, wants_dx, I0, I1,
-                plan.fixed(LANES), work=_work,
-            )
+        _work = 7 * C * (I0 * I1) * N / 16
+        _tiles = plan.tiles([N, I0 * I1, C], _work, [1, 1, LANES])
+        plan.run(
+            avg_pool2d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, O1, C, I0, I1,
+            plan.fixed(LANES), work=_work,
+        )
     with plan.otherwise():
         if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0:
-            dx_factor = plan.temporary(plan.real, O0 * O1 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
-                _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-                plan.run(
-                    avg_pool2d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                    wants_dx, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (65 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * C * I0 * I1 * N + 3 * C * I0 * I1 * N) / 16
-                _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
-                plan.run(
-                    avg_pool2d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0, O0, low1,
-                    plan.small(stride1), R1, O1, C, wants_dx, I0, I1, plan.small((R0 + stride0 - 1) // stride0),
-                    plan.small((R1 + stride1 - 1) // stride1), plan.real, plan.fixed(LANES), work=_work,
-                )
+            _work = (65 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * C * I0 * I1 * N + 3 * C * I0 * I1 * N) / 16
+            _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
+            plan.run(
+                avg_pool2d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0,
+                O0, low1, plan.small(stride1), R1, O1, C, I0, I1, plan.small((R0 + stride0 - 1) // stride0),
+                plan.small((R1 + stride1 - 1) // stride1), plan.real, plan.fixed(LANES), work=_work,
+            )
         else:
-            dx_factor = plan.temporary(plan.real, O0 * O1 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
-                _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-                plan.run(
-                    avg_pool2d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                    wants_dx, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (61 * C * I0 * I1 * N * R0 * R1 + 3 * C * I0 * I1 * N) / 16
-                _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
-                plan.run(
-                    avg_pool2d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, plan.small(R0), plan.small(R1),
-                    plan.small(dilation0), low0, plan.small(stride0), O0, plan.small(dilation1), low1, plan.small(stride1),
-                    O1, C, wants_dx, I0, I1, plan.real, plan.fixed(LANES), work=_work,
-                )
+            _work = (61 * C * I0 * I1 * N * R0 * R1 + 3 * C * I0 * I1 * N) / 16
+            _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
+            plan.run(
+                avg_pool2d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, low0, O0, plan.small(stride0),
+                plan.small(R0), plan.small(dilation0), low1, O1, plan.small(stride1), plan.small(R1),
+                plan.small(dilation1), C, I0, I1, plan.real, plan.fixed(LANES), work=_work,
+            )
 
 
-__edition__ = "avg_pool2d", "684ff4ac0f2a"
+__edition__ = "avg_pool2d", "09a2f5a18899"

@@ -2,20 +2,15 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `avg_pool3d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-import numpy as np
+"""The CPU kernels of `avg_pool3d_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def avg_pool3d_grad_dx_factor_nchw_one_window(
+def avg_pool3d_grad_dx_factor(
     o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, dx_factor, R0, R1, R2, start0, stride0,
     dilation0, low0, stop0, start1, stride1, dilation1, low1, stop1, start2, stride2, dilation2, low2, stop2,
-    wants_dx, O1, O2, TERM, LANES,
+    O1, O2, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop):
@@ -33,16 +28,17 @@ def avg_pool3d_grad_dx_factor_nchw_one_window(
                             if start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 * stride1 + r1 * dilation1 - low1 < stop1:
                                 for r2 in range(R2):
                                     difference = simd.ramp(o2, lanes) * stride2 + r2 * dilation2 - low2
-                                    count_so_far = simd.accumulate(count_so_far, 1.0, (start2 <= difference) & (difference < stop2))
+                                    count_so_far = simd.accumulate(
+                                        count_so_far, 1.0, (start2 <= difference) & (difference < stop2),
+                                    )
                 count = simd.per_lane(count_so_far)
                 # dx_factor[o0, o1, o2] = 1 / count[o0, o1, o2]
                 dx_factor_new = 1 / count
-                if wants_dx:
-                    simd.store(dx_factor, (o0 * O1 + o1) * O2 + o2, dx_factor_new, lanes)
+                simd.store(dx_factor, (o0 * O1 + o1) * O2 + o2, dx_factor_new, lanes)
 
 
 def avg_pool3d_grad_dx_nchw_one_window(
-    nc_start, nc_stop, i0i1i2_start, i0i1i2_stop, dy, dx_factor, dx, O0, O1, O2, wants_dx, I0, I1, I2, LANES,
+    nc_start, nc_stop, i0i1i2_start, i0i1i2_stop, dy, dx_factor, dx, O0, O1, O2, I0, I1, I2, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for nc in range(nc_start, nc_stop):
@@ -53,95 +49,182 @@ def avg_pool3d_grad_dx_nchw_one_window(
             lanes = simd.lanes(LANES, i0i1i2_stop - i0i1i2, whole)
             # dx_sum[n, c, i0, i1, i2] = dy[n, c, 0, 0, 0] * dx_factor[0, 0, 0]
             # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-            if wants_dx:
-                simd.store(dx, nc * (I0 * I1 * I2) + i0i1i2, product, lanes)
+            simd.store(dx, nc * (I0 * I1 * I2) + i0i1i2, product, lanes)
 
 
-def avg_pool3d_grad_i2_mask_nchw_by_phase(
-    r2_step_start, r2_step_stop, i2_start, i2_stop, i2_mask, low2, stride2, R2, O2, I2, LANES,
+def avg_pool3d_grad_dx_factor_nchw_by_taps(
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, dx_factor, R0, R1, R2, start0, stride0,
+    dilation0, low0, stop0, start1, stride1, dilation1, low1, stop1, start2, stride2, dilation2, low2, stop2,
+    O1, O2, TERM, LANES,
 ):
-    for r2_step in range(r2_step_start, r2_step_stop):
-        for i2 in range(i2_start, i2_stop, LANES):
-            whole = simd.fork(i2 + LANES <= i2_stop)
-            lanes = simd.lanes(LANES, i2_stop - i2, whole)
-            # i2_mask[r2_step, i2] = where(0 <= (i2 + low2) % stride2 + r2_step * stride2 < R2 and 0 <= (i2 +
-            #     low2) // stride2 - r2_step < O2, -1, 0)
-            total = simd.ramp(i2, lanes) + low2
-            o2 = total // stride2 - r2_step
-            holds = simd.inside(total % stride2 + r2_step * stride2, R2) & simd.inside(o2, O2)
-            i2_mask_new = simd.where(holds, -1, 0)
-            simd.store(i2_mask, r2_step * I2 + i2, i2_mask_new, lanes)
+    for o0 in range(o0_start, o0_stop):
+        for o1 in range(o1_start, o1_stop):
+            for o2 in range(o2_start, o2_stop, LANES):
+                whole = simd.fork(o2 + LANES <= o2_stop)
+                lanes = simd.lanes(LANES, o2_stop - o2, whole)
+                # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 *
+                #     stride0 + r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 -
+                #     low1 and o1 * stride1 + r1 * dilation1 - low1 < stop1 and start2 <= o2 * stride2 + r2 *
+                #     dilation2 - low2 and o2 * stride2 + r2 * dilation2 - low2 < stop2)
+                count_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
+                for r0 in range(R0):
+                    i0 = o0 * stride0 + r0 * dilation0 - low0
+                    if start0 <= i0 and i0 < stop0:
+                        for r1 in range(R1):
+                            i1 = o1 * stride1 + r1 * dilation1 - low1
+                            if start1 <= i1 and i1 < stop1:
+                                for r2 in range(R2):
+                                    i2 = simd.ramp(o2, lanes) * stride2 + r2 * dilation2 - low2
+                                    count_so_far = simd.accumulate(
+                                        count_so_far, 1.0, (start2 <= i2) & (i2 < stop2),
+                                    )
+                count = simd.per_lane(count_so_far)
+                # dx_factor[o0, o1, o2] = 1 / count[o0, o1, o2]
+                dx_factor_new = 1 / count
+                simd.store(dx_factor, (o0 * O1 + o1) * O2 + o2, dx_factor_new, lanes)
+
+
+def avg_pool3d_grad_dx_nchw_by_taps(
+    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, O0, O1, O2, I0, I1, I2, R0, R1, R2, stride0,
+    dilation0, low0, stride1, dilation1, low1, stride2, dilation2, low2, turn_dy_in, turn_dx_out, LANES,
+):
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
+        simd.clear(dx_tile, 0, I0 * I1 * I2 * LANES)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    for r0 in range(R0):
+                        i0 = o0 * stride0 + r0 * dilation0 - low0
+                        for r1 in range(R1):
+                            i1 = o1 * stride1 + r1 * dilation1 - low1
+                            for r2 in range(R2):
+                                # dx[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1
+                                #     - low1, o2 * stride2 + r2 * dilation2 - low2] += dy[n, c, o0, o1, o2] *
+                                #     dx_factor[o0, o1, o2]
+                                i2 = o2 * stride2 + r2 * dilation2 - low2
+                                if simd.inside(i0, I0) and simd.inside(i1, I1) and simd.inside(i2, I2):
+                                    dy_value = simd.load(dy_tile, ((o0 * O1 + o1) * O2 + o2) * LANES, LANES)
+                                    dx_factor_value = simd.load(dx_factor, (o0 * O1 + o1) * O2 + o2)
+                                    simd.add_to(
+                                        dx_tile, ((i0 * I1 + i1) * I2 + i2) * LANES,
+                                        dy_value * dx_factor_value, LANES,
+                                    )
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
+
+
+def avg_pool3d_grad_dx_nchw_by_phase_turned(
+    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1, O2, I0, I1, I2, low0, stride0, R0, low1,
+    stride1, R1, R2, stride2, low2, turn_dy_in, r0_steps, r1_steps, r2_steps, TERM, turn_dx_out, LANES,
+):
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
+        for i0 in range(I0):
+            remainder = (i0 + low0) % stride0
+            quotient = (i0 + low0) // stride0
+            for i1 in range(I1):
+                remainder_2 = (i1 + low1) % stride1
+                quotient_2 = (i1 + low1) // stride1
+                for i2 in range(I2):
+                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
+                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step] * dx_factor[(i0 + low0) //
+                    #     stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2) // stride2 -
+                    #     r2_step], where=R2 == stride2 or 0 <= (i2 + low2) % stride2 + r2_step * stride2 <
+                    #     R2)
+                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
+                    remainder_3 = (i2 + low2) % stride2
+                    total = i2 + low2
+                    quotient_3 = total // stride2
+                    for r0_step in range(r0_steps):
+                        o0 = quotient - r0_step
+                        if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0, O0):
+                            product = o0 * O1
+                            for r1_step in range(r1_steps):
+                                o1 = quotient_2 - r1_step
+                                if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1, O1):
+                                    product_2 = (product + o1) * O2
+                                    for r2_step in range(r2_steps):
+                                        holds = (R2 == stride2) | simd.inside(remainder_3 + r2_step * stride2, R2)
+                                        if holds and simd.inside(i2 + low2 - r2_step * stride2, O2 * stride2):
+                                            o2 = quotient_3 - r2_step
+                                            dy_value = simd.peek(dy_tile, (product_2 + o2) * LANES, LANES)
+                                            dx_factor_value = simd.peek(dx_factor, product_2 + o2)
+                                            dx_sum_so_far = simd.accumulate(
+                                                dx_sum_so_far, dy_value * dx_factor_value,
+                                            )
+                    dx_sum = simd.per_lane(dx_sum_so_far)
+                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
+                    simd.store(dx_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, dx_sum, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
 
 
 def avg_pool3d_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i2_mask, dy, dx_factor, dx,
-    low0, stride0, R0, O0, low1, stride1, R1, O1, I2, O2, low2, stride2, wants_dx, I0, I1, r0_steps, r1_steps,
-    r2_steps, TERM, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, dy, dx_factor, dx, low2, O2,
+    stride2, R2, low0, stride0, R0, O0, low1, stride1, R1, O1, I0, I1, I2, r0_steps, r1_steps, r2_steps, TERM,
+    LANES,
 ):
+    product = ((R2 + stride2 - 1) // stride2 - 1) * -stride2
     for nc in range(nc_start, nc_stop):
         for i0 in range(i0_start, i0_stop):
             remainder = (i0 + low0) % stride0
             quotient = (i0 + low0) // stride0
-            total = nc * O0 * O1 * O2 + quotient * O1 * O2
-            product_2 = quotient * O1 * O2
+            total_2 = nc * O0 * O1 * O2 + quotient * O1 * O2
+            product_4 = quotient * O1 * O2
             for i1 in range(i1_start, i1_stop):
                 remainder_2 = (i1 + low1) % stride1
                 quotient_2 = (i1 + low1) // stride1
-                product = quotient_2 * O2
+                product_3 = quotient_2 * O2
                 for i2 in range(i2_start, i2_stop, LANES):
-                    whole = simd.fork(i2 + LANES <= i2_stop)
+                    stays_inside = simd.spans(i2 + low2, O2 * stride2, LANES - 1, product)
+                    whole = simd.fork((i2 + LANES <= i2_stop) & stays_inside)
                     lanes = simd.lanes(LANES, i2_stop - i2, whole)
                     # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
                     #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step] * dx_factor[(i0 + low0) //
                     #     stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2) // stride2 -
-                    #     r2_step])
+                    #     r2_step], where=R2 == stride2 or 0 <= (i2 + low2) % stride2 + r2_step * stride2 <
+                    #     R2)
                     dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
+                    total = simd.ramp(i2, lanes) + low2
+                    remainder_3 = total % stride2
                     for r0_step in range(r0_steps):
                         o0 = quotient - r0_step
                         if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0, O0):
-                            total_2 = total - r0_step * O1 * O2 + product
-                            total_3 = product_2 - r0_step * O1 * O2 + product
+                            total_3 = total_2 - r0_step * O1 * O2 + product_3
+                            total_4 = product_4 - r0_step * O1 * O2 + product_3
                             for r1_step in range(r1_steps):
                                 o1 = quotient_2 - r1_step
                                 if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1, O1):
-                                    difference = total_2 - r1_step * O2
-                                    difference_2 = total_3 - r1_step * O2
+                                    difference = total_3 - r1_step * O2
+                                    difference_2 = total_4 - r1_step * O2
                                     for r2_step in range(r2_steps):
-                                        dy_value = simd.repeat(dy, difference - r2_step, i2 + low2, stride2, lanes)
-                                        dx_factor_value = simd.repeat(dx_factor, difference_2 - r2_step, i2 + low2, stride2, lanes)
-                                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, (simd.load(i2_mask, r2_step * I2 + i2, LANES) < 0))
+                                        product_2 = r2_step * stride2
+                                        holds = ((R2 == stride2) | simd.inside(remainder_3 + product_2, R2)) & (whole | simd.inside(i2 + low2 - product_2, O2 * stride2, lanes))
+                                        dy_value = simd.repeat(
+                                            dy, difference - r2_step, i2 + low2, stride2, lanes,
+                                        )
+                                        dx_factor_value = simd.repeat(
+                                            dx_factor, difference_2 - r2_step, i2 + low2, stride2, lanes,
+                                        )
+                                        dx_sum_so_far = simd.accumulate(
+                                            dx_sum_so_far, dy_value * dx_factor_value, holds,
+                                        )
                     dx_sum = simd.per_lane(dx_sum_so_far)
                     # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    if wants_dx:
-                        simd.store(dx, ((nc * I0 + i0) * I1 + i1) * I2 + i2, dx_sum, lanes)
+                    simd.store(dx, ((nc * I0 + i0) * I1 + i1) * I2 + i2, dx_sum, lanes)
 
 
-def avg_pool3d_grad_i2_mask_nchw(
-    r2_start, r2_stop, i2_start, i2_stop, i2_mask, dilation2, low2, stride2, O2, I2, LANES,
+def avg_pool3d_grad_dx_nchw_turned(
+    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1, O2, I0, I1, I2, R0, R1, R2, dilation0,
+    low0, stride0, dilation1, low1, stride1, dilation2, low2, stride2, turn_dy_in, TERM, turn_dx_out, LANES,
 ):
-    for r2 in range(r2_start, r2_stop):
-        for i2 in range(i2_start, i2_stop, LANES):
-            whole = simd.fork(i2 + LANES <= i2_stop)
-            lanes = simd.lanes(LANES, i2_stop - i2, whole)
-            # i2_mask[r2, i2] = where((i2 - r2 * dilation2 + low2) % stride2 == 0 and 0 <= (i2 - r2 *
-            #     dilation2 + low2) / stride2 < O2, -1, 0)
-            holds = simd.quotient_inside(i2 - r2 * dilation2 + low2, stride2, O2, lanes)
-            holds_2 = simd.divisible(i2 - r2 * dilation2 + low2, stride2, lanes) & holds
-            i2_mask_new = simd.where(holds_2, -1, 0)
-            simd.store(i2_mask, r2 * I2 + i2, i2_mask_new, lanes)
-
-
-def avg_pool3d_grad_dx_nchw(
-    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i2_mask, dy, dx_factor, dx,
-    R0, R1, R2, dilation0, low0, stride0, O0, dilation1, low1, stride1, O1, I2, O2, dilation2, low2, stride2,
-    wants_dx, I0, I1, TERM, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for i0 in range(i0_start, i0_stop):
-            for i1 in range(i1_start, i1_stop):
-                for i2 in range(i2_start, i2_stop, LANES):
-                    whole = simd.fork(i2 + LANES <= i2_stop)
-                    lanes = simd.lanes(LANES, i2_stop - i2, whole)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
+        for i0 in range(I0):
+            for i1 in range(I1):
+                for i2 in range(I2):
                     # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
                     #     * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2] *
                     #     dx_factor[(i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) /
@@ -150,26 +233,81 @@ def avg_pool3d_grad_dx_nchw(
                     for r0 in range(R0):
                         o0 = (i0 - r0 * dilation0 + low0) // stride0
                         if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
-                            total = nc * O0 * O1 * O2 + o0 * O1 * O2
-                            product = o0 * O1 * O2
+                            product = o0 * O1
                             for r1 in range(R1):
                                 o1 = (i1 - r1 * dilation1 + low1) // stride1
                                 if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and simd.inside(o1, O1):
-                                    total_2 = total + o1 * O2
-                                    total_3 = product + o1 * O2
+                                    product_2 = (product + o1) * O2
                                     for r2 in range(R2):
-                                        dy_value = simd.spread(dy, total_2, i2 - r2 * dilation2 + low2, stride2, lanes)
-                                        dx_factor_value = simd.spread(dx_factor, total_3, i2 - r2 * dilation2 + low2, stride2, lanes)
-                                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value, (simd.load(i2_mask, r2 * I2 + i2, LANES) < 0))
+                                        o2 = (i2 - r2 * dilation2 + low2) // stride2
+                                        if simd.divisible(i2 - r2 * dilation2 + low2, stride2) and simd.inside(o2, O2):
+                                            dy_value = simd.load(dy_tile, (product_2 + o2) * LANES, LANES)
+                                            dx_factor_value = simd.load(dx_factor, product_2 + o2)
+                                            dx_sum_so_far = simd.accumulate(
+                                                dx_sum_so_far, dy_value * dx_factor_value,
+                                            )
                     dx_sum = simd.per_lane(dx_sum_so_far)
                     # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    if wants_dx:
-                        simd.store(dx, ((nc * I0 + i0) * I1 + i1) * I2 + i2, dx_sum, lanes)
+                    simd.store(dx_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, dx_sum, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
+
+
+def avg_pool3d_grad_dx_nchw(
+    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, dy, dx_factor, dx_sum_rows, dx, O2, low0, O0,
+    stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, I2, low2, stride2, R2, dilation2, I0, I1, TERM,
+    LANES,
+):
+    for nc in range(nc_start, nc_stop):
+        for i0 in range(i0_start, i0_stop):
+            for i1 in range(i1_start, i1_stop):
+                for o2 in range(0, O2, LANES):
+                    o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
+                    o1_inside = simd.spans(i1 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1)
+                    whole = simd.fork((o2 + LANES <= O2) & o0_inside & o1_inside)
+                    lanes = simd.lanes(LANES, O2 - o2, whole)
+                    # dx_sum_rows[n, c, i0, i1, o2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1
+                    #     - r1 * dilation1 + low1) / stride1, o2] * dx_factor[(i0 - r0 * dilation0 + low0) /
+                    #     stride0, (i1 - r1 * dilation1 + low1) / stride1, o2])
+                    dx_sum_rows_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
+                    for r0 in range(R0):
+                        o0 = (i0 - r0 * dilation0 + low0) // stride0
+                        if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
+                            product = (nc * O0 + o0) * O1
+                            product_2 = o0 * O1
+                            for r1 in range(R1):
+                                o1 = (i1 - r1 * dilation1 + low1) // stride1
+                                if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
+                                    dy_value = simd.load(dy, (product + o1) * O2 + o2, lanes)
+                                    dx_factor_value = simd.load(dx_factor, (product_2 + o1) * O2 + o2, lanes)
+                                    dx_sum_rows_so_far = simd.accumulate(
+                                        dx_sum_rows_so_far, dy_value * dx_factor_value,
+                                    )
+                    dx_sum_rows_new = simd.per_lane(dx_sum_rows_so_far)
+                    simd.store(dx_sum_rows, o2, dx_sum_rows_new, LANES)
+                for i2 in range(0, I2, LANES):
+                    o2_inside = simd.spans(
+                        i2 + low2, O2 * simd.maximum(stride2, 0), LANES - 1, (R2 - 1) * -dilation2,
+                    )
+                    whole = simd.fork((i2 + LANES <= I2) & o2_inside)
+                    lanes = simd.lanes(LANES, I2 - i2, whole)
+                    # dx_sum[n, c, i0, i1, i2] = sum(dx_sum_rows[n, c, i0, i1, (i2 - r2 * dilation2 + low2) /
+                    #     stride2])
+                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, R2)
+                    for r2 in range(R2):
+                        holds = whole | simd.quotient_inside(i2 - r2 * dilation2 + low2, stride2, O2, lanes)
+                        holds_2 = simd.divisible(i2 - r2 * dilation2 + low2, stride2, lanes) & holds
+                        dx_sum_rows_value = simd.spread(
+                            dx_sum_rows, 0, i2 - r2 * dilation2 + low2, stride2, lanes,
+                        )
+                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dx_sum_rows_value, holds_2)
+                    dx_sum = simd.per_lane(dx_sum_so_far)
+                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
+                    simd.store(dx, ((nc * I0 + i0) * I1 + i1) * I2 + i2, dx_sum, lanes)
 
 
 def avg_pool3d_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0i1i2_start, i0i1i2_stop, c_start, c_stop, dy, dx_factor, dx, O0, O1, O2, C, wants_dx,
-    I0, I1, I2, LANES,
+    n_start, n_stop, i0i1i2_start, i0i1i2_stop, c_start, c_stop, dy, dx_factor, dx, O0, O1, O2, C, I0, I1, I2,
+    LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for n in range(n_start, n_stop):
@@ -181,14 +319,13 @@ def avg_pool3d_grad_dx_nhwc_one_window(
                 dy_value = simd.peek(dy, n * O0 * O1 * O2 * C + c, LANES)
                 dx_sum = dy_value * dx_factor_value
                 # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
-                if wants_dx:
-                    simd.store(dx, (n * (I0 * I1 * I2) + i0i1i2) * C + c, dx_sum, lanes)
+                simd.store(dx, (n * (I0 * I1 * I2) + i0i1i2) * C + c, dx_sum, lanes)
 
 
 def avg_pool3d_grad_dx_nhwc_by_phase(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, dy, dx_factor,
-    dx, low0, stride0, R0, O0, low1, stride1, R1, O1, low2, stride2, R2, O2, C, wants_dx, I0, I1, I2,
-    r0_steps, r1_steps, r2_steps, TERM, LANES,
+    dx, low0, stride0, R0, O0, low1, stride1, R1, O1, low2, stride2, R2, O2, C, I0, I1, I2, r0_steps,
+    r1_steps, r2_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -223,24 +360,34 @@ def avg_pool3d_grad_dx_nhwc_by_phase(
                                             if simd.inside(remainder_3 + r2_step * stride2, R2) and simd.inside(o2, O2):
                                                 dy_value = simd.load(dy, (product_2 + o2) * C + c, lanes)
                                                 dx_factor_value = simd.load(dx_factor, product_4 + o2)
-                                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
+                                                dx_sum_so_far = simd.accumulate(
+                                                    dx_sum_so_far, dy_value * dx_factor_value,
+                                                )
                         dx_sum = simd.per_lane(dx_sum_so_far)
                         # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
-                        if wants_dx:
-                            simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
+                        simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
 
 
 def avg_pool3d_grad_dx_nhwc(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, dy, dx_factor,
-    dx, R0, R1, R2, dilation0, low0, stride0, O0, dilation1, low1, stride1, O1, dilation2, low2, stride2, O2,
-    C, wants_dx, I0, I1, I2, TERM, LANES,
+    dx, low0, O0, stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, low2, O2, stride2, R2, dilation2,
+    C, I0, I1, I2, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
             for i1 in range(i1_start, i1_stop):
                 for i2 in range(i2_start, i2_stop):
                     for c in range(c_start, c_stop, LANES):
-                        whole = simd.fork(c + LANES <= c_stop)
+                        o0_inside = simd.spans(
+                            i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0,
+                        )
+                        o1_inside = simd.spans(
+                            i1 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1,
+                        )
+                        o2_inside = simd.spans(
+                            i2 + low2, O2 * simd.maximum(stride2, 0), (R2 - 1) * -dilation2,
+                        )
+                        whole = simd.fork((c + LANES <= c_stop) & o0_inside & o1_inside & o2_inside)
                         lanes = simd.lanes(LANES, c_stop - c, whole)
                         # dx_sum[n, i0, i1, i2, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 -
                         #     r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2, c] *
@@ -249,188 +396,181 @@ def avg_pool3d_grad_dx_nhwc(
                         dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
                         for r0 in range(R0):
                             o0 = (i0 - r0 * dilation0 + low0) // stride0
-                            if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
+                            if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
                                 product = (n * O0 + o0) * O1
                                 product_3 = o0 * O1
                                 for r1 in range(R1):
                                     o1 = (i1 - r1 * dilation1 + low1) // stride1
-                                    if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and simd.inside(o1, O1):
+                                    if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
                                         product_2 = (product + o1) * O2
                                         product_4 = (product_3 + o1) * O2
                                         for r2 in range(R2):
                                             o2 = (i2 - r2 * dilation2 + low2) // stride2
-                                            if simd.divisible(i2 - r2 * dilation2 + low2, stride2) and simd.inside(o2, O2):
+                                            if simd.divisible(i2 - r2 * dilation2 + low2, stride2) and (whole or simd.inside(o2, O2)):
                                                 dy_value = simd.load(dy, (product_2 + o2) * C + c, lanes)
                                                 dx_factor_value = simd.load(dx_factor, product_4 + o2)
-                                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
+                                                dx_sum_so_far = simd.accumulate(
+                                                    dx_sum_so_far, dy_value * dx_factor_value,
+                                                )
                         dx_sum = simd.per_lane(dx_sum_so_far)
                         # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
-                        if wants_dx:
-                            simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
+                        simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
 
 
 def schedule_nchw(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, wants_dx, start0, stop0, start1, stop1, start2, stop2, N, C, dy, dx, **_,
+    plan, *, wants_dx, O0, O1, O2, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0,
+    low0, R1, I1, low1, I2, low2, start0, stop0, start1, stop1, start2, stop2, N, C, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0 * O1 * O2)
     with plan.alternative(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
-        dx_factor = plan.temporary(plan.real, O0 * O1 * O2 if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
+        _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
+        _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
+        plan.run(
+            avg_pool3d_grad_dx_factor, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
+            plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
+            stop1, start2, plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real,
+            plan.fixed(LANES), work=_work, derives=[dx_factor],
+        )
+        _work = 7 * (I0 * I1 * I2) * (N * C) / 16
+        _tiles = plan.tiles([N * C, I0 * I1 * I2], _work, [1, LANES])
+        plan.run(
+            avg_pool3d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, O1, O2, I0, I1, I2,
+            plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        with plan.alternative(
+            R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and R2 <= 8 and stride2 != 0 and plan.suits_turning(N * C, O2, I0 * I1 * I2 + O0 * O1 * O2, longest=0.6 * R0 * R1 * R2),
+            is_possible=R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and R2 <= 8 and stride2 != 0,
+        ):
             _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
             _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
             plan.run(
-                avg_pool3d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                start2, plan.small(stride2), plan.small(dilation2), low2, stop2, wants_dx, O1, O2, plan.real,
+                avg_pool3d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, R0, R1, R2, start0,
+                plan.small(stride0), plan.small(dilation0), low0, stop0, start1, plan.small(stride1),
+                plan.small(dilation1), low1, stop1, start2, plan.small(stride2), plan.small(dilation2), low2,
+                stop2, O1, O2, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+            )
+            dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
+            dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
+            _work = 47 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
+            plan.run(
+                avg_pool3d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, O0, O1, O2, I0,
+                I1, I2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(stride0),
+                plan.small(dilation0), low0, plan.small(stride1), plan.small(dilation1), low1,
+                plan.small(stride2), plan.small(dilation2), low2, plan.turn_in(dy, LANES),
+                plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
+            _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
+            plan.run(
+                avg_pool3d_grad_dx_factor, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
+                plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
+                stop1, start2, plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real,
                 plan.fixed(LANES), work=_work, derives=[dx_factor],
             )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 7 * (I0 * I1 * I2) * (N * C) / 16
-            _tiles = plan.tiles([N * C, I0 * I1 * I2], _work, [1, LANES])
-            plan.run(
-                avg_pool3d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, O1, O2, wants_dx, I0, I1, I2,
-                plan.fixed(LANES), work=_work,
-            )
-    with plan.otherwise():
-        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0 and R2 <= stride2:
-            dx_factor = plan.temporary(plan.real, O0 * O1 * O2 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
-                _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-                plan.run(
-                    avg_pool3d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                    start2, plan.small(stride2), plan.small(dilation2), low2, stop2, wants_dx, O1, O2, plan.real,
-                    plan.fixed(LANES), work=_work, derives=[dx_factor],
-                )
-            i2_mask = plan.temporary(np.dtype("int32"), (R2 + stride2 - 1) // stride2 * I2)
-            LANES = plan.lanes(plan.real)
-            _work = 32 * ((R2 + stride2 - 1) // stride2) * I2 / 16
-            _tiles = plan.tiles([(R2 + stride2 - 1) // stride2, I2], _work, [1, LANES])
-            plan.run(
-                avg_pool3d_grad_i2_mask_nchw_by_phase, *_tiles, i2_mask, low2, plan.small(stride2), R2, O2, I2,
-                plan.fixed(LANES), work=_work, derives=[i2_mask],
-            )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (68 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 3 * I0 * I1 * I2 * (N * C)) / 16
-                _tiles = plan.tiles([N * C, I0, I1, I2], _work, [1, 1, 1, LANES])
-                plan.run(
-                    avg_pool3d_grad_dx_nchw_by_phase, *_tiles, i2_mask, dy, dx_factor, dx, low0, plan.small(stride0), R0, O0,
-                    low1, plan.small(stride1), R1, O1, I2, O2, low2, plan.small(stride2), wants_dx, I0, I1,
-                    plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                    plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.fixed(LANES), work=_work,
-                )
-        else:
-            dx_factor = plan.temporary(plan.real, O0 * O1 * O2 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
-                _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-                plan.run(
-                    avg_pool3d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                    start2, plan.small(stride2), plan.small(dilation2), low2, stop2, wants_dx, O1, O2, plan.real,
-                    plan.fixed(LANES), work=_work, derives=[dx_factor],
-                )
-            i2_mask = plan.temporary(np.dtype("int32"), R2 * I2)
-            LANES = plan.lanes(plan.real)
-            _work = 30 * I2 * R2 / 16
-            _tiles = plan.tiles([R2, I2], _work, [1, LANES])
-            plan.run(
-                avg_pool3d_grad_i2_mask_nchw, *_tiles, i2_mask, plan.small(dilation2), low2, plan.small(stride2), O2, I2,
-                plan.fixed(LANES), work=_work, derives=[i2_mask],
-            )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (64 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 3 * I0 * I1 * I2 * (N * C)) / 16
-                _tiles = plan.tiles([N * C, I0, I1, I2], _work, [1, 1, 1, LANES])
-                plan.run(
-                    avg_pool3d_grad_dx_nchw, *_tiles, i2_mask, dy, dx_factor, dx, plan.small(R0), plan.small(R1),
-                    plan.small(R2), plan.small(dilation0), low0, plan.small(stride0), O0, plan.small(dilation1), low1,
-                    plan.small(stride1), O1, I2, O2, plan.small(dilation2), low2, plan.small(stride2), wants_dx, I0, I1,
-                    plan.real, plan.fixed(LANES), work=_work,
-                )
+            if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0 and R2 <= stride2:
+                with plan.alternative(plan.suits_turning(N * C, I2, I0 * I1 * I2 + O0 * O1 * O2, longest=0.3 * (R0 + stride0 - 1) // stride0 * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2))):
+                    dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
+                    dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
+                    _work = (86 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 3 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [LANES])
+                    plan.run(
+                        avg_pool3d_grad_dx_nchw_by_phase_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx,
+                        O0, O1, O2, I0, I1, I2, low0, plan.small(stride0), R0, low1, plan.small(stride1), R1,
+                        R2, plan.small(stride2), low2, plan.turn_in(dy, LANES),
+                        plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
+                        plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.turn_out(dx, LANES),
+                        plan.fixed(LANES), work=_work,
+                    )
+                with plan.otherwise():
+                    _work = (86 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 3 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C, I0, I1, I2], _work, [1, 1, 1, LANES])
+                    plan.run(
+                        avg_pool3d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, low2, O2,
+                        plan.small(stride2), R2, low0, plan.small(stride0), R0, O0, low1, plan.small(stride1),
+                        R1, O1, I0, I1, I2, plan.small((R0 + stride0 - 1) // stride0),
+                        plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
+                        plan.real, plan.fixed(LANES), work=_work,
+                    )
+            else:
+                with plan.alternative(plan.suits_turning(N * C, I2, I0 * I1 * I2 + O0 * O1 * O2, longest=0.3 * R0 * R1 * R2)):
+                    dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
+                    dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
+                    _work = (89 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 3 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [LANES])
+                    plan.run(
+                        avg_pool3d_grad_dx_nchw_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1,
+                        O2, I0, I1, I2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                        low0, plan.small(stride0), plan.small(dilation1), low1, plan.small(stride1),
+                        plan.small(dilation2), low2, plan.small(stride2), plan.turn_in(dy, LANES), plan.real,
+                        plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                    )
+                with plan.otherwise():
+                    dx_sum_rows = plan.scratch(plan.real, O2 + LANES)
+                    _work = (61 * I0 * I1 * (N * C) * O2 * R0 * R1 + 400 * I0 * I1 * (N * C) * O2 + 31 * I0 * I1 * I2 * (N * C) * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C, I0, I1], _work, [1, 1, 1])
+                    plan.run(
+                        avg_pool3d_grad_dx_nchw, *_tiles, dy, dx_factor, dx_sum_rows, dx, O2, low0, O0,
+                        plan.small(stride0), plan.small(R0), plan.small(dilation0), low1, O1,
+                        plan.small(stride1), plan.small(R1), plan.small(dilation1), I2, low2,
+                        plan.small(stride2), plan.small(R2), plan.small(dilation2), I0, I1, plan.real,
+                        plan.fixed(LANES), work=_work,
+                    )
 
 
 def schedule_nhwc(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, wants_dx, start0, stop0, start1, stop1, start2, stop2, C, N, dy, dx, **_,
+    plan, *, wants_dx, O0, O1, O2, R0, R1, R2, start0, stride0, dilation0, low0, stop0, start1, stride1,
+    dilation1, low1, stop1, start2, stride2, dilation2, low2, stop2, I0, I1, I2, C, N, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0 * O1 * O2)
+    _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
+    _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
+    plan.run(
+        avg_pool3d_grad_dx_factor, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
+        plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
+        start2, plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real, plan.fixed(LANES),
+        work=_work, derives=[dx_factor],
+    )
     with plan.alternative(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
-        dx_factor = plan.temporary(plan.real, O0 * O1 * O2 if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
-            _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-            plan.run(
-                avg_pool3d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                start2, plan.small(stride2), plan.small(dilation2), low2, stop2, wants_dx, O1, O2, plan.real,
-                plan.fixed(LANES), work=_work, derives=[dx_factor],
-            )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 7 * C * (I0 * I1 * I2) * N / 16
-            _tiles = plan.tiles([N, I0 * I1 * I2, C], _work, [1, 1, LANES])
-            plan.run(
-                avg_pool3d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, O1, O2, C, wants_dx, I0, I1, I2,
-                plan.fixed(LANES), work=_work,
-            )
+        _work = 7 * C * (I0 * I1 * I2) * N / 16
+        _tiles = plan.tiles([N, I0 * I1 * I2, C], _work, [1, 1, LANES])
+        plan.run(
+            avg_pool3d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, O1, O2, C, I0, I1, I2,
+            plan.fixed(LANES), work=_work,
+        )
     with plan.otherwise():
         if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0:
-            dx_factor = plan.temporary(plan.real, O0 * O1 * O2 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
-                _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-                plan.run(
-                    avg_pool3d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                    start2, plan.small(stride2), plan.small(dilation2), low2, stop2, wants_dx, O1, O2, plan.real,
-                    plan.fixed(LANES), work=_work, derives=[dx_factor],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (95 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * C * I0 * I1 * I2 * N + 3 * C * I0 * I1 * I2 * N) / 16
-                _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
-                plan.run(
-                    avg_pool3d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0, O0, low1,
-                    plan.small(stride1), R1, O1, low2, plan.small(stride2), R2, O2, C, wants_dx, I0, I1, I2,
-                    plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                    plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.fixed(LANES), work=_work,
-                )
+            _work = (95 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * C * I0 * I1 * I2 * N + 3 * C * I0 * I1 * I2 * N) / 16
+            _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
+            plan.run(
+                avg_pool3d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0,
+                O0, low1, plan.small(stride1), R1, O1, low2, plan.small(stride2), R2, O2, C, I0, I1, I2,
+                plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
+                plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.fixed(LANES), work=_work,
+            )
         else:
-            dx_factor = plan.temporary(plan.real, O0 * O1 * O2 if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
-                _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-                plan.run(
-                    avg_pool3d_grad_dx_factor_nchw_one_window, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-                    plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-                    start2, plan.small(stride2), plan.small(dilation2), low2, stop2, wants_dx, O1, O2, plan.real,
-                    plan.fixed(LANES), work=_work, derives=[dx_factor],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (89 * C * I0 * I1 * I2 * N * R0 * R1 * R2 + 3 * C * I0 * I1 * I2 * N) / 16
-                _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
-                plan.run(
-                    avg_pool3d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, plan.small(R0), plan.small(R1), plan.small(R2),
-                    plan.small(dilation0), low0, plan.small(stride0), O0, plan.small(dilation1), low1, plan.small(stride1),
-                    O1, plan.small(dilation2), low2, plan.small(stride2), O2, C, wants_dx, I0, I1, I2, plan.real,
-                    plan.fixed(LANES), work=_work,
-                )
+            _work = (89 * C * I0 * I1 * I2 * N * R0 * R1 * R2 + 3 * C * I0 * I1 * I2 * N) / 16
+            _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
+            plan.run(
+                avg_pool3d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, low0, O0, plan.small(stride0),
+                plan.small(R0), plan.small(dilation0), low1, O1, plan.small(stride1), plan.small(R1),
+                plan.small(dilation1), low2, O2, plan.small(stride2), plan.small(R2), plan.small(dilation2),
+                C, I0, I1, I2, plan.real, plan.fixed(LANES), work=_work,
+            )
 
 
-__edition__ = "avg_pool3d", "c86be9bc1c5a"
+__edition__ = "avg_pool3d", "98dd7d1fd3fa"

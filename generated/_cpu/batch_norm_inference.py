@@ -2,15 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `batch_norm_inference`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `batch_norm_inference`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def batch_norm_inference_y_factor_no_b(c_start, c_stop, variance, scale, y_factor, epsilon, LANES):
+def batch_norm_inference_y_factor(c_start, c_stop, variance, scale, y_factor, epsilon, LANES):
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
@@ -21,6 +18,25 @@ def batch_norm_inference_y_factor_no_b(c_start, c_stop, variance, scale, y_facto
         scale_c = simd.load(scale, c, lanes)
         y_factor_new = simd.rsqrt(variance_c + epsilon) * scale_c
         simd.store(y_factor, c, y_factor_new, lanes)
+
+
+def batch_norm_inference_y_no_b_turned(
+    a_start, a_stop, c_start, c_stop, x, x_tile, mean, y_factor, offset, y_tile, y, C, turn_x_in, turn_y_out,
+    LANES,
+):
+    for c_block in range(c_start, c_stop, 128):
+        columns = min(128, c_stop - c_block)
+        for a in range(a_start, a_stop, LANES):
+            lanes = simd.lanes(LANES, a_stop - a)
+            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C + c_block, C, columns, lanes)
+            for c in range(c_block, c_block + columns):
+                # y[a, c] = (x[a, c] - mean[c]) * y_factor[c] + offset[c]
+                x_ac = simd.load(x_tile, (c - c_block) * LANES, LANES)
+                mean_c = simd.load(mean, c)
+                y_factor_c = simd.load(y_factor, c)
+                offset_c = simd.load(offset, c)
+                simd.store(y_tile, (c - c_block) * LANES, (x_ac - mean_c) * y_factor_c + offset_c, LANES)
+            simd.turn_rows(turn_y_out, y_tile, 0, y, a * C + c_block, C, columns, lanes)
 
 
 def batch_norm_inference_y_no_b(a_start, a_stop, c_start, c_stop, x, mean, y_factor, offset, y, C, LANES):
@@ -35,6 +51,26 @@ def batch_norm_inference_y_no_b(a_start, a_stop, c_start, c_stop, x, mean, y_fac
             y_factor_c = simd.load(y_factor, c, lanes)
             offset_c = simd.load(offset, c, lanes)
             simd.store(y, a * C + c, (x_ac - mean_c) * y_factor_c + offset_c, lanes)
+
+
+def batch_norm_inference_y_turned(
+    a_start, a_stop, c_start, c_stop, b_start, b_stop, x, x_tile, mean, y_factor, offset, y_tile, y, C, B,
+    turn_x_in, turn_y_out, LANES,
+):
+    for a in range(a_start, a_stop):
+        for b_block in range(b_start, b_stop, 128):
+            columns = min(128, b_stop - b_block)
+            for c in range(c_start, c_stop, LANES):
+                lanes = simd.lanes(LANES, c_stop - c)
+                simd.turn_rows(turn_x_in, x_tile, 0, x, a * C * B + c * B + b_block, B, columns, lanes)
+                mean_c = simd.load(mean, c, lanes)
+                y_factor_c = simd.load(y_factor, c, lanes)
+                offset_c = simd.load(offset, c, lanes)
+                for b in range(b_block, b_block + columns):
+                    # y[a, c, b] = (x[a, c, b] - mean[c]) * y_factor[c] + offset[c]
+                    x_acb = simd.load(x_tile, (b - b_block) * LANES, LANES)
+                    simd.store(y_tile, (b - b_block) * LANES, (x_acb - mean_c) * y_factor_c + offset_c, LANES)
+                simd.turn_rows(turn_y_out, y_tile, 0, y, a * C * B + c * B + b_block, B, columns, lanes)
 
 
 def batch_norm_inference_y(
@@ -54,36 +90,58 @@ def batch_norm_inference_y(
                 simd.store(y, (a * C + c) * B + b, (x_acb - mean_c) * y_factor_c + offset_c, lanes)
 
 
-def schedule(plan, *, B, C, variance, scale, epsilon, A, x, mean, offset, y, **_):
+def schedule(plan, *, B, C, variance, scale, epsilon, A, y, x, mean, offset, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
         y_factor = plan.temporary(plan.real, C)
-        LANES = plan.lanes(plan.real)
         _work = 22 * C / 16
         _tiles = plan.tiles([C], _work, [LANES])
         plan.run(
-            batch_norm_inference_y_factor_no_b, *_tiles, variance, scale, y_factor, epsilon, plan.fixed(LANES),
+            batch_norm_inference_y_factor, *_tiles, variance, scale, y_factor, epsilon, plan.fixed(LANES),
             work=_work, derives=[y_factor],
         )
-        LANES = plan.lanes(plan.real)
-        _work = 9 * A * C / 16
-        _tiles = plan.tiles([A, C], _work, [1, LANES])
-        plan.run(batch_norm_inference_y_no_b, *_tiles, x, mean, y_factor, offset, y, C, plan.fixed(LANES), work=_work)
-        plan.allow_in_place(y, x)
+        with plan.alternative(plan.suits_turning(A, C, 1, longest=0.5)):
+            y_tile = plan.tile(y, 128, LANES)
+            x_tile = plan.tile(x, 128, LANES)
+            _work = 9 * A * C / 16
+            _tiles = plan.tiles([A, C], _work, [LANES, LANES])
+            plan.run(
+                batch_norm_inference_y_no_b_turned, *_tiles, x, x_tile, mean, y_factor, offset, y_tile, y, C,
+                plan.turn_in(x, LANES), plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = 9 * A * C / 16
+            _tiles = plan.tiles([A, C], _work, [1, LANES])
+            plan.run(
+                batch_norm_inference_y_no_b, *_tiles, x, mean, y_factor, offset, y, C, plan.fixed(LANES),
+                work=_work,
+            )
     with plan.otherwise():
         if plan.has_axes(B):
             y_factor = plan.temporary(plan.real, C)
-            LANES = plan.lanes(plan.real)
             _work = 22 * C / 16
             _tiles = plan.tiles([C], _work, [LANES])
             plan.run(
-                batch_norm_inference_y_factor_no_b, *_tiles, variance, scale, y_factor, epsilon, plan.fixed(LANES),
+                batch_norm_inference_y_factor, *_tiles, variance, scale, y_factor, epsilon, plan.fixed(LANES),
                 work=_work, derives=[y_factor],
             )
-            LANES = plan.lanes(plan.real)
-            _work = 9 * A * B * C / 16
-            _tiles = plan.tiles([A, C, B], _work, [1, 1, LANES])
-            plan.run(batch_norm_inference_y, *_tiles, x, mean, y_factor, offset, y, C, B, plan.fixed(LANES), work=_work)
-            plan.allow_in_place(y, x)
+            with plan.alternative(plan.suits_turning(C, B, 1, longest=0.5)):
+                y_tile = plan.tile(y, 128, LANES)
+                x_tile = plan.tile(x, 128, LANES)
+                _work = 9 * A * B * C / 16
+                _tiles = plan.tiles([A, C, B], _work, [1, LANES, LANES])
+                plan.run(
+                    batch_norm_inference_y_turned, *_tiles, x, x_tile, mean, y_factor, offset, y_tile, y, C,
+                    B, plan.turn_in(x, LANES), plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = 9 * A * B * C / 16
+                _tiles = plan.tiles([A, C, B], _work, [1, 1, LANES])
+                plan.run(
+                    batch_norm_inference_y, *_tiles, x, mean, y_factor, offset, y, C, B, plan.fixed(LANES),
+                    work=_work,
+                )
+    plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_inference", "536e9c36fe2e"
+__edition__ = "batch_norm_inference", "d80265a95aa9"

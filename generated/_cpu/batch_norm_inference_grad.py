@@ -2,22 +2,18 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `batch_norm_inference_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `batch_norm_inference_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
 def batch_norm_inference_grad_dx_factor_no_b(
-    c_start, c_stop, variance, scale, dx_rsqrt, dx_factor, wants_dscale, wants_dx, epsilon, LANES,
+    c_start, c_stop, variance, scale, dx_rsqrt, dx_factor, wants_dx, epsilon, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
-        if wants_dscale | wants_dx:
-            simd.fetch_ahead(variance, c + 512, LANES)
+        simd.fetch_ahead(variance, c + 512, LANES)
         if wants_dx:
             simd.fetch_ahead(scale, c + 512, LANES)
         # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
@@ -26,15 +22,14 @@ def batch_norm_inference_grad_dx_factor_no_b(
         # dx_factor[c] = dx_rsqrt[c] * scale[c]
         scale_c = simd.load(scale, c, lanes)
         dx_factor_new = dx_rsqrt_new * scale_c
-        if wants_dscale | wants_dx:
-            simd.store(dx_rsqrt, c, dx_rsqrt_new, lanes)
+        simd.store(dx_rsqrt, c, dx_rsqrt_new, lanes)
         if wants_dx:
             simd.store(dx_factor, c, dx_factor_new, lanes)
 
 
 def batch_norm_inference_grad_doffset_no_b_part(
-    a_start, a_stop, c_start, c_stop, _dy_x_sum_parts, _doffset_sum_parts, dy, x, mean, wants_dscale,
-    wants_doffset, C, ahead, ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, part_size, LANES,
+    a_start, a_stop, c_start, c_stop, _dy_x_sum_parts, _doffset_sum_parts, dy, x, mean, C, ahead,
+    ahead_by_row, ahead_by_column, wants_dscale, wants_doffset, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -43,15 +38,18 @@ def batch_norm_inference_grad_doffset_no_b_part(
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
             # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - mean[c]))
-            dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
+            dy_x_sum_so_far = simd.one_block("sum", TERM, LANES)
             # doffset_sum[c] = sum(dy[a, c])
-            doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
+            doffset_sum_so_far = simd.one_block("sum", TERM, LANES)
             mean_c = simd.load(mean, c, lanes)
             for a in range(block, block_stop):
-                if wants_dscale | wants_doffset:
-                    simd.fetch_ahead(dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES)
+                simd.fetch_ahead(
+                    dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
                 if wants_dscale:
-                    simd.fetch_ahead(x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES)
+                    simd.fetch_ahead(
+                        x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
                 dy_ac = simd.load(dy, a * C + c, lanes)
                 x_ac = simd.load(x, a * C + c, lanes)
                 dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_ac * (x_ac - mean_c))
@@ -94,25 +92,83 @@ def batch_norm_inference_grad_doffset_no_b_merge(
             simd.store(doffset, c, doffset_sum, lanes)
 
 
-def batch_norm_inference_grad_dx_no_b(
-    a_start, a_stop, c_start, c_stop, dy, dx_factor, dx, wants_dx, C, LANES,
+def batch_norm_inference_grad_dx_no_b_turned(
+    a_start, a_stop, c_start, c_stop, dy, dy_tile, dx_factor, dx_tile, dx, C, turn_dy_in, turn_dx_out, LANES,
 ):
+    for c_block in range(c_start, c_stop, 128):
+        columns = min(128, c_stop - c_block)
+        for a in range(a_start, a_stop, LANES):
+            lanes = simd.lanes(LANES, a_stop - a)
+            simd.turn_rows(turn_dy_in, dy_tile, 0, dy, a * C + c_block, C, columns, lanes)
+            for c in range(c_block, c_block + columns):
+                # dx[a, c] = dy[a, c] * dx_factor[c]
+                dy_ac = simd.load(dy_tile, (c - c_block) * LANES, LANES)
+                dx_factor_c = simd.load(dx_factor, c)
+                simd.store(dx_tile, (c - c_block) * LANES, dy_ac * dx_factor_c, LANES)
+            simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C + c_block, C, columns, lanes)
+
+
+def batch_norm_inference_grad_dx_no_b(a_start, a_stop, c_start, c_stop, dy, dx_factor, dx, C, LANES):
     for a in range(a_start, a_stop):
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
-            if wants_dx:
-                simd.fetch_ahead(dy, a * C + c + 512, LANES)
+            simd.fetch_ahead(dy, a * C + c + 512, LANES)
             # dx[a, c] = dy[a, c] * dx_factor[c]
             dy_ac = simd.load(dy, a * C + c, lanes)
             dx_factor_c = simd.load(dx_factor, c, lanes)
-            if wants_dx:
-                simd.store(dx, a * C + c, dy_ac * dx_factor_c, lanes)
+            simd.store(dx, a * C + c, dy_ac * dx_factor_c, lanes)
+
+
+def batch_norm_inference_grad_dx_turned(
+    c_start, c_stop, dy, dy_tile, x, x_tile, variance, scale, mean, dx_tile, dscale, doffset, dx, A, B, C,
+    wants_dscale, epsilon, wants_dx, wants_doffset, turn_dy_in, turn_x_in, TERM, turn_dx_out, LANES,
+):
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        for a in range(A):
+            simd.turn_rows(turn_dy_in, dy_tile, a * B * LANES, dy, a * C * B + c * B, B, B, lanes)
+        if wants_dscale:
+            for a in range(A):
+                simd.turn_rows(turn_x_in, x_tile, a * B * LANES, x, a * C * B + c * B, B, B, lanes)
+        # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
+        variance_c = simd.load(variance, c, lanes)
+        dx_rsqrt = simd.rsqrt(variance_c + epsilon)
+        # dx_factor[c] = dx_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c, lanes)
+        dx_factor = dx_rsqrt * scale_c
+        # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - mean[c]))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # doffset_sum[c] = sum(dy[a, c, b])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        mean_c = simd.load(mean, c, lanes)
+        for a in range(A):
+            for b in range(B):
+                dy_acb = simd.load(dy_tile, (a * B + b) * LANES, LANES)
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_acb * (x_acb - mean_c))
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_acb)
+                # dx[a, c, b] = dy[a, c, b] * dx_factor[c]
+                dx_new = dy_acb * dx_factor
+                if wants_dx:
+                    simd.store(dx_tile, (a * B + b) * LANES, dx_new, LANES)
+        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+        dscale_new = simd.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+        # doffset[c] = doffset_sum[c]
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
+        if wants_dx:
+            for a in range(A):
+                simd.turn_rows(turn_dx_out, dx_tile, a * B * LANES, dx, a * C * B + c * B, B, B, lanes)
 
 
 def batch_norm_inference_grad_dx(
-    c_start, c_stop, variance, scale, dy, x, mean, dx, dscale, doffset, epsilon, A, B, wants_dscale,
-    wants_doffset, wants_dx, C, TERM, LANES,
+    c_start, c_stop, variance, scale, dy, x, mean, dx, dscale, doffset, epsilon, A, B, C, wants_dscale,
+    wants_dx, wants_doffset, TERM, LANES,
 ):
     for c in range(c_start, c_stop):
         # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
@@ -130,13 +186,18 @@ def batch_norm_inference_grad_dx(
             for b in range(0, B, LANES):
                 whole = simd.fork(b + LANES <= B)
                 lanes = simd.lanes(LANES, B - b, whole)
-                if wants_dscale | wants_doffset | wants_dx:
-                    simd.fetch_ahead(dy, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES)
+                simd.fetch_ahead(
+                    dy, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                )
                 if wants_dscale:
-                    simd.fetch_ahead(x, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES)
+                    simd.fetch_ahead(
+                        x, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                    )
                 dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
                 x_acb = simd.load(x, (a * C + c) * B + b, lanes)
-                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_acb * (x_acb - mean_c), simd.in_use(lanes))
+                dy_x_sum_so_far = simd.accumulate(
+                    dy_x_sum_so_far, dy_acb * (x_acb - mean_c), simd.in_use(lanes),
+                )
                 doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_acb, simd.in_use(lanes))
                 # dx[a, c, b] = dy[a, c, b] * dx_factor[c]
                 dx_new = dy_acb * dx_factor
@@ -157,67 +218,75 @@ def schedule(
     plan, *, B, C, wants_dscale, wants_dx, variance, scale, epsilon, wants_doffset, A, dy, x, mean, dscale,
     doffset, dx, **_,
 ):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
         dx_rsqrt = plan.temporary(plan.real, C if wants_dscale or wants_dx else 0)
         dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
         if wants_dscale or wants_dx:
-            LANES = plan.lanes(plan.real)
             _work = 25 * C / 16
             _tiles = plan.tiles([C], _work, [LANES])
             plan.run(
-                batch_norm_inference_grad_dx_factor_no_b, *_tiles, variance, scale, dx_rsqrt, dx_factor, wants_dscale,
+                batch_norm_inference_grad_dx_factor_no_b, *_tiles, variance, scale, dx_rsqrt, dx_factor,
                 wants_dx, epsilon, plan.fixed(LANES), work=_work, derives=[dx_rsqrt, dx_factor],
             )
         if wants_dscale or wants_doffset:
-            LANES = plan.lanes(plan.real)
             _work = 12 * A * C / 16
             _parts = plan.parts(A, 1, [C], LANES, _work)
             _dy_x_sum_parts = plan.states("sum", _parts)
             _doffset_sum_parts = plan.states("sum", _parts)
             plan.run(
                 batch_norm_inference_grad_doffset_no_b_part, _parts.rows, *_parts.columns, _dy_x_sum_parts,
-                _doffset_sum_parts, dy, x, mean, wants_dscale, wants_doffset, C, _parts.ahead, _parts.ahead_by_row,
-                _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES),
-                work=_work,
+                _doffset_sum_parts, dy, x, mean, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+                wants_dscale, wants_doffset, _parts.rows.size, _parts.block_rows, plan.real, _parts.size,
+                plan.fixed(LANES), work=_work,
             )
             plan.run(
-                batch_norm_inference_grad_doffset_no_b_merge, *_parts.merged_columns, _dy_x_sum_parts, _doffset_sum_parts,
-                dx_rsqrt, dscale, doffset, A, wants_dscale, wants_doffset, plan.real, _parts.rows.count, _parts.size,
-                plan.fixed(LANES), work=_parts.merge_work,
+                batch_norm_inference_grad_doffset_no_b_merge, *_parts.merged_columns, _dy_x_sum_parts,
+                _doffset_sum_parts, dx_rsqrt, dscale, doffset, A, wants_dscale, wants_doffset, plan.real,
+                _parts.rows.count, _parts.size, plan.fixed(LANES), work=_parts.merge_work,
             )
         if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 5 * A * C / 16
-            _tiles = plan.tiles([A, C], _work, [1, LANES])
-            plan.run(
-                batch_norm_inference_grad_dx_no_b, *_tiles, dy, dx_factor, dx, wants_dx, C, plan.fixed(LANES), work=_work,
-            )
-        plan.allow_in_place(dx, dy)
-        plan.allow_in_place(dx, x)
-        plan.allow_in_place(dscale, mean)
-        plan.allow_in_place(dscale, variance)
-        plan.allow_in_place(dscale, scale)
-        plan.allow_in_place(doffset, mean)
-        plan.allow_in_place(doffset, variance)
-        plan.allow_in_place(doffset, scale)
+            with plan.alternative(plan.suits_turning(A, C, 1, longest=0.5)):
+                dx_tile = plan.tile(dx, 128, LANES)
+                dy_tile = plan.tile(dy, 128, LANES)
+                _work = 5 * A * C / 16
+                _tiles = plan.tiles([A, C], _work, [LANES, LANES])
+                plan.run(
+                    batch_norm_inference_grad_dx_no_b_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx, C,
+                    plan.turn_in(dy, LANES), plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = 5 * A * C / 16
+                _tiles = plan.tiles([A, C], _work, [1, LANES])
+                plan.run(
+                    batch_norm_inference_grad_dx_no_b, *_tiles, dy, dx_factor, dx, C, plan.fixed(LANES),
+                    work=_work,
+                )
     with plan.otherwise():
-        if plan.has_axes(B):
-            if wants_dscale or wants_dx or wants_doffset:
-                LANES = plan.lanes(plan.real)
+        if plan.has_axes(B) and (wants_dscale or wants_dx or wants_doffset):
+            with plan.alternative(plan.suits_turning(C, B, A * B + A * B + A * B, longest=0.5)):
+                dx_tile = plan.tile(dx, A * B, LANES)
+                dy_tile = plan.tile(dy, A * B, LANES)
+                x_tile = plan.tile(x, A * B, LANES)
+                _work = (34 * C + 17 * A * B * C) / 16
+                _tiles = plan.tiles([C], _work, [LANES])
+                plan.run(
+                    batch_norm_inference_grad_dx_turned, *_tiles, dy, dy_tile, x, x_tile, variance, scale,
+                    mean, dx_tile, dscale, doffset, dx, A, B, C, wants_dscale, epsilon, wants_dx,
+                    wants_doffset, plan.turn_in(dy, LANES), plan.turn_in(x, LANES), plan.real,
+                    plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
                 _work = (834 * C + 17 * A * B * C) / 16
                 _tiles = plan.tiles([C], _work, [1])
                 plan.run(
-                    batch_norm_inference_grad_dx, *_tiles, variance, scale, dy, x, mean, dx, dscale, doffset, epsilon, A, B,
-                    wants_dscale, wants_doffset, wants_dx, C, plan.real, plan.fixed(LANES), work=_work,
+                    batch_norm_inference_grad_dx, *_tiles, variance, scale, dy, x, mean, dx, dscale, doffset,
+                    epsilon, A, B, C, wants_dscale, wants_dx, wants_doffset, plan.real, plan.fixed(LANES),
+                    work=_work,
                 )
-            plan.allow_in_place(dx, dy)
-            plan.allow_in_place(dx, x)
-            plan.allow_in_place(dscale, mean)
-            plan.allow_in_place(dscale, variance)
-            plan.allow_in_place(dscale, scale)
-            plan.allow_in_place(doffset, mean)
-            plan.allow_in_place(doffset, variance)
-            plan.allow_in_place(doffset, scale)
+    plan.allow_in_place(dx, dy, x)
+    plan.allow_in_place(dscale, mean, variance, scale)
+    plan.allow_in_place(doffset, mean, variance, scale)
 
 
-__edition__ = "batch_norm_inference", "536e9c36fe2e"
+__edition__ = "batch_norm_inference", "d80265a95aa9"

@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `batch_norm_training`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `batch_norm_training`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
@@ -21,17 +18,20 @@ def batch_norm_training_variance_no_b_part(
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
             # mean_sum[c] = sum(x[a, c])
-            mean_sum_so_far = simd.reduction("sum", TERM, LANES)
-            # variance_sum[c] = deviation(x[a, c])
-            variance_sum_so_far = simd.reduction("deviation", TERM, LANES)
+            mean_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # variance_sum[c] = sum((x[a, c] - mean_value[c]) * (x[a, c] - mean_value[c]))
+            variance_sum_so_far = simd.one_block("squares", TERM, LANES)
             for a in range(block, block_stop):
-                simd.fetch_ahead(x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES)
                 x_ac = simd.load(x, a * C + c, lanes)
                 mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac)
             # The block is still in cache: measure it from its own mean.
             share = 1 / simd.cast((block_stop - block), REAL)
-            variance_sum_so_far = simd.centred(variance_sum_so_far, simd.per_lane(mean_sum_so_far) * share)
+            origin = simd.per_lane(mean_sum_so_far) * share
+            variance_sum_so_far = simd.centred(variance_sum_so_far, origin)
             for a in range(block, block_stop):
+                simd.fetch_ahead(
+                    x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
                 x_ac = simd.load(x, a * C + c, lanes)
                 variance_sum_so_far = simd.accumulate(variance_sum_so_far, x_ac)
             slot = part * part_size + c
@@ -44,35 +44,64 @@ def batch_norm_training_variance_no_b_part(
 
 
 def batch_norm_training_variance_no_b_merge(
-    c_start, c_stop, _mean_sum_parts, _variance_sum_parts, scale, mean_value, mean, y_factor, variance, A,
-    epsilon, TERM, part_count, part_size, REAL, LANES,
+    c_start, c_stop, _mean_sum_parts, _variance_sum_parts, mean_value, mean, x, scale, y_factor, variance, A,
+    C, epsilon, TERM, part_count, part_size, REAL, LANES,
 ):
-    number = simd.cast(A, REAL)
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
         # mean_sum[c] = sum(x[a, c])
         mean_sum_so_far = simd.reduction("sum", TERM, LANES)
-        # variance_sum[c] = deviation(x[a, c])
-        variance_sum_so_far = simd.reduction("deviation", TERM, LANES)
+        # variance_sum[c] = sum((x[a, c] - mean_value[c]) * (x[a, c] - mean_value[c]))
+        variance_sum_so_far = simd.reduction("squares", TERM, LANES)
         for part in range(part_count):
             slot = part * part_size + c
             mean_sum_so_far = simd.merge(mean_sum_so_far, _mean_sum_parts, slot)
             variance_sum_so_far = simd.merge(variance_sum_so_far, _variance_sum_parts, slot)
         mean_sum = simd.per_lane(mean_sum_so_far)
-        variance_sum = simd.per_lane(variance_sum_so_far)
         # mean_value[c] = mean_sum[c] / A
-        mean_value_new = mean_sum / number
+        mean_value_new = mean_sum / simd.cast(A, REAL)
         # mean[c] = mean_value[c]
+        simd.store(mean_value, c, mean_value_new, lanes)
+        simd.store(mean, c, mean_value_new, lanes)
+        moved = simd.about(variance_sum_so_far, mean_value_new)
+        if simd.any_not_finite(moved, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # variance_sum[c] = sum((x[a, c] - mean_value[c]) * (x[a, c] - mean_value[c]))
+            variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for a in range(A):
+                x_ac = simd.load(x, a * C + c, lanes)
+                difference = x_ac - mean_value_new
+                variance_sum_so_far_2 = simd.accumulate(variance_sum_so_far_2, difference * difference)
+            moved = simd.finite_or(moved, simd.per_lane(variance_sum_so_far_2))
         # y_factor[c] = rsqrt(variance_sum[c] / A + epsilon) * scale[c]
-        ratio = variance_sum / number
+        ratio = moved / simd.cast(A, REAL)
         scale_c = simd.load(scale, c, lanes)
         y_factor_new = simd.rsqrt(ratio + epsilon) * scale_c
         # variance[c] = variance_sum[c] / A
-        simd.store(mean_value, c, mean_value_new, lanes)
-        simd.store(mean, c, mean_value_new, lanes)
         simd.store(y_factor, c, y_factor_new, lanes)
         simd.store(variance, c, ratio, lanes)
+
+
+def batch_norm_training_y_no_b_turned(
+    a_start, a_stop, c_start, c_stop, x, x_tile, mean_value, y_factor, offset, y_tile, y, C, turn_x_in,
+    turn_y_out, LANES,
+):
+    for c_block in range(c_start, c_stop, 128):
+        columns = min(128, c_stop - c_block)
+        for a in range(a_start, a_stop, LANES):
+            lanes = simd.lanes(LANES, a_stop - a)
+            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C + c_block, C, columns, lanes)
+            for c in range(c_block, c_block + columns):
+                # y[a, c] = (x[a, c] - mean_value[c]) * y_factor[c] + offset[c]
+                x_ac = simd.load(x_tile, (c - c_block) * LANES, LANES)
+                mean_value_c = simd.load(mean_value, c)
+                y_factor_c = simd.load(y_factor, c)
+                offset_c = simd.load(offset, c)
+                simd.store(
+                    y_tile, (c - c_block) * LANES, (x_ac - mean_value_c) * y_factor_c + offset_c, LANES,
+                )
+            simd.turn_rows(turn_y_out, y_tile, 0, y, a * C + c_block, C, columns, lanes)
 
 
 def batch_norm_training_y_no_b(
@@ -89,6 +118,49 @@ def batch_norm_training_y_no_b(
             y_factor_c = simd.load(y_factor, c, lanes)
             offset_c = simd.load(offset, c, lanes)
             simd.store(y, a * C + c, (x_ac - mean_value_c) * y_factor_c + offset_c, lanes)
+
+
+def batch_norm_training_y_turned(
+    c_start, c_stop, x, x_tile, mean, scale, variance, offset, y_tile, y, A, B, C, epsilon, turn_x_in, TERM,
+    REAL, turn_y_out, LANES,
+):
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        for a in range(A):
+            simd.turn_rows(turn_x_in, x_tile, a * B * LANES, x, a * C * B + c * B, B, B, lanes)
+        # mean_sum[c] = sum(x[a, c, b])
+        mean_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        for a in range(A):
+            for b in range(B):
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_acb)
+        mean_sum = simd.per_lane(mean_sum_so_far)
+        # mean_value[c] = mean_sum[c] / (A * B)
+        mean_value = mean_sum / simd.cast(A * B, REAL)
+        # mean[c] = mean_value[c]
+        simd.store(mean, c, mean_value, lanes)
+        # variance_sum[c] = sum((x[a, c, b] - mean_value[c]) * (x[a, c, b] - mean_value[c]))
+        variance_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        for a in range(A):
+            for b in range(B):
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                difference = x_acb - mean_value
+                variance_sum_so_far = simd.accumulate(variance_sum_so_far, difference * difference)
+        variance_sum = simd.per_lane(variance_sum_so_far)
+        # y_factor[c] = rsqrt(variance_sum[c] / (A * B) + epsilon) * scale[c]
+        ratio = variance_sum / simd.cast(A * B, REAL)
+        scale_c = simd.load(scale, c, lanes)
+        y_factor = simd.rsqrt(ratio + epsilon) * scale_c
+        # variance[c] = variance_sum[c] / (A * B)
+        simd.store(variance, c, ratio, lanes)
+        offset_c = simd.load(offset, c, lanes)
+        for a in range(A):
+            for b in range(B):
+                # y[a, c, b] = (x[a, c, b] - mean_value[c]) * y_factor[c] + offset[c]
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                simd.store(y_tile, (a * B + b) * LANES, (x_acb - mean_value) * y_factor + offset_c, LANES)
+        for a in range(A):
+            simd.turn_rows(turn_y_out, y_tile, a * B * LANES, y, a * C * B + c * B, B, B, lanes)
 
 
 def batch_norm_training_y(
@@ -116,7 +188,9 @@ def batch_norm_training_y(
                 lanes = simd.lanes(LANES, B - b, whole)
                 x_acb = simd.load(x, (a * C + c) * B + b, lanes)
                 difference = x_acb - mean_value
-                variance_sum_so_far = simd.accumulate(variance_sum_so_far, difference * difference, simd.in_use(lanes))
+                variance_sum_so_far = simd.accumulate(
+                    variance_sum_so_far, difference * difference, simd.in_use(lanes),
+                )
         variance_sum = simd.across_lanes(variance_sum_so_far)
         # y_factor[c] = rsqrt(variance_sum[c] / (A * B) + epsilon) * scale[c]
         ratio = variance_sum / simd.cast(A * B, REAL)
@@ -129,51 +203,72 @@ def batch_norm_training_y(
             for b in range(0, B, LANES):
                 whole = simd.fork(b + LANES <= B)
                 lanes = simd.lanes(LANES, B - b, whole)
-                simd.fetch_ahead(x, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES)
+                simd.fetch_ahead(
+                    x, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                )
                 # y[a, c, b] = (x[a, c, b] - mean_value[c]) * y_factor[c] + offset[c]
                 x_acb = simd.load(x, (a * C + c) * B + b, lanes)
                 simd.store(y, (a * C + c) * B + b, (x_acb - mean_value) * y_factor + offset_c, lanes)
 
 
-def schedule(plan, *, B, C, A, x, scale, mean, variance, epsilon, offset, y, **_):
+def schedule(plan, *, B, C, A, x, mean, scale, variance, epsilon, y, offset, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
         mean_value = plan.temporary(plan.real, C)
         y_factor = plan.temporary(plan.real, C)
-        LANES = plan.lanes(plan.real)
-        _work = 8 * A * C / 16
+        _work = 11 * A * C / 16
         _parts = plan.parts(A, 1, [C], LANES, _work)
         _mean_sum_parts = plan.states("sum", _parts)
-        _variance_sum_parts = plan.states("deviation", _parts)
+        _variance_sum_parts = plan.states("squares", _parts)
         plan.run(
             batch_norm_training_variance_no_b_part, _parts.rows, *_parts.columns, _mean_sum_parts,
-            _variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size,
-            _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES), work=_work,
+            _variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+            _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
+            work=_work,
         )
         plan.run(
-            batch_norm_training_variance_no_b_merge, *_parts.merged_columns, _mean_sum_parts, _variance_sum_parts,
-            scale, mean_value, mean, y_factor, variance, A, epsilon, plan.real, _parts.rows.count, _parts.size,
-            plan.real, plan.fixed(LANES), work=_parts.merge_work,
+            batch_norm_training_variance_no_b_merge, *_parts.merged_columns, _mean_sum_parts,
+            _variance_sum_parts, mean_value, mean, x, scale, y_factor, variance, A, C, epsilon, plan.real,
+            _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
         )
-        LANES = plan.lanes(plan.real)
-        _work = 9 * A * C / 16
-        _tiles = plan.tiles([A, C], _work, [1, LANES])
-        plan.run(
-            batch_norm_training_y_no_b, *_tiles, x, mean_value, y_factor, offset, y, C, plan.fixed(LANES), work=_work,
-        )
+        with plan.alternative(plan.suits_turning(A, C, 1, longest=0.5)):
+            y_tile = plan.tile(y, 128, LANES)
+            x_tile = plan.tile(x, 128, LANES)
+            _work = 9 * A * C / 16
+            _tiles = plan.tiles([A, C], _work, [LANES, LANES])
+            plan.run(
+                batch_norm_training_y_no_b_turned, *_tiles, x, x_tile, mean_value, y_factor, offset, y_tile,
+                y, C, plan.turn_in(x, LANES), plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = 9 * A * C / 16
+            _tiles = plan.tiles([A, C], _work, [1, LANES])
+            plan.run(
+                batch_norm_training_y_no_b, *_tiles, x, mean_value, y_factor, offset, y, C, plan.fixed(LANES),
+                work=_work,
+            )
         plan.allow_in_place(mean, scale)
-        plan.allow_in_place(variance, scale)
-        plan.allow_in_place(y, x)
     with plan.otherwise():
         if plan.has_axes(B):
-            LANES = plan.lanes(plan.real)
-            _work = (20 * A * B * C + 855 * C) / 16
-            _tiles = plan.tiles([C], _work, [1])
-            plan.run(
-                batch_norm_training_y, *_tiles, x, mean, scale, variance, offset, y, A, B, C, epsilon, plan.real,
-                plan.real, plan.fixed(LANES), work=_work,
-            )
-            plan.allow_in_place(variance, scale)
-            plan.allow_in_place(y, x)
+            with plan.alternative(plan.suits_turning(C, B, A * B + A * B, longest=0.5)):
+                y_tile = plan.tile(y, A * B, LANES)
+                x_tile = plan.tile(x, A * B, LANES)
+                _work = (20 * A * B * C + 55 * C) / 16
+                _tiles = plan.tiles([C], _work, [LANES])
+                plan.run(
+                    batch_norm_training_y_turned, *_tiles, x, x_tile, mean, scale, variance, offset, y_tile,
+                    y, A, B, C, epsilon, plan.turn_in(x, LANES), plan.real, plan.real,
+                    plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = (20 * A * B * C + 855 * C) / 16
+                _tiles = plan.tiles([C], _work, [1])
+                plan.run(
+                    batch_norm_training_y, *_tiles, x, mean, scale, variance, offset, y, A, B, C, epsilon,
+                    plan.real, plan.real, plan.fixed(LANES), work=_work,
+                )
+    plan.allow_in_place(variance, scale)
+    plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "72c8923f12d4"
+__edition__ = "batch_norm_training", "bc3aefd5ae10"

@@ -2,17 +2,15 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `batch_norm_training_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `batch_norm_training_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def batch_norm_training_grad_mean_value_computed_no_b_part(
-    a_start, a_stop, c_start, c_stop, _mean_sum_parts, x, has_mean, wants_dx, wants_dscale, C, ahead,
-    ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, part_size, LANES,
+def batch_norm_training_grad_doffset_no_b_part(
+    a_start, a_stop, c_start, c_stop, _mean_sum_parts, _dy_x_sum_parts, _variance_sum_parts,
+    _doffset_sum_parts, x, mean, dy, C, has_mean, wants_dscale, wants_dx, ahead, ahead_by_row,
+    ahead_by_column, has_variance, wants_doffset, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -21,72 +19,43 @@ def batch_norm_training_grad_mean_value_computed_no_b_part(
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
             # mean_sum[c] = sum(x[a, c])
-            mean_sum_so_far = simd.reduction("sum", TERM, LANES)
+            mean_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])))
+            dy_x_sum_so_far = simd.one_block("offsets", TERM, LANES)
+            # variance_sum[c] = sum((x[a, c] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c] -
+            #     where(has_mean, mean[c], mean_value_computed[c])))
+            variance_sum_so_far = simd.one_block("squares", TERM, LANES)
+            # doffset_sum[c] = sum(dy[a, c])
+            doffset_sum_so_far = simd.one_block("sum", TERM, LANES)
             for a in range(block, block_stop):
-                if (not has_mean) & (wants_dx | wants_dscale):
-                    simd.fetch_ahead(x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES)
                 x_ac = simd.load(x, a * C + c, lanes)
                 mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac)
+            # The block is still in cache: measure it from its own mean.
+            share = 1 / simd.cast((block_stop - block), REAL)
+            mean_c = simd.load(mean, c, lanes)
+            origin = simd.where(
+                not has_mean, simd.per_lane(mean_sum_so_far) * share, simd.where(has_mean, mean_c, 0.0),
+            )
+            dy_x_sum_so_far = simd.centred(dy_x_sum_so_far, origin)
+            variance_sum_so_far = simd.centred(variance_sum_so_far, origin)
+            for a in range(block, block_stop):
+                if wants_dscale | wants_dx:
+                    simd.fetch_ahead(
+                        x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                simd.fetch_ahead(
+                    dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ac)
+                x_ac = simd.load(x, a * C + c, lanes)
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, (dy_ac, x_ac))
+                variance_sum_so_far = simd.accumulate(variance_sum_so_far, x_ac)
             slot = part * part_size + c
             if (not has_mean) & (wants_dx | wants_dscale):
                 if block > a_start:
                     mean_sum_so_far = simd.merge(mean_sum_so_far, _mean_sum_parts, slot)
                 simd.suspend(_mean_sum_parts, slot, mean_sum_so_far)
-
-
-def batch_norm_training_grad_mean_value_computed_no_b_merge(
-    c_start, c_stop, _mean_sum_parts, mean_value_computed, A, has_mean, wants_dx, wants_dscale, TERM,
-    part_count, part_size, REAL, LANES,
-):
-    for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
-        # mean_sum[c] = sum(x[a, c])
-        mean_sum_so_far = simd.reduction("sum", TERM, LANES)
-        for part in range(part_count):
-            slot = part * part_size + c
-            mean_sum_so_far = simd.merge(mean_sum_so_far, _mean_sum_parts, slot)
-        mean_sum = simd.per_lane(mean_sum_so_far)
-        # mean_value_computed[c] = mean_sum[c] / A
-        mean_value_computed_new = mean_sum / simd.cast(A, REAL)
-        if (not has_mean) & (wants_dx | wants_dscale):
-            simd.store(mean_value_computed, c, mean_value_computed_new, lanes)
-
-
-def batch_norm_training_grad_doffset_no_b_part(
-    a_start, a_stop, c_start, c_stop, _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts, dy, x, mean,
-    mean_value_computed, wants_dscale, wants_dx, wants_doffset, C, ahead, ahead_by_row, ahead_by_column,
-    has_variance, has_mean, part_rows, block_rows, TERM, part_size, LANES,
-):
-    part = a_start // part_rows
-    holds = wants_dscale | wants_dx | (not has_variance) & (wants_dscale | wants_dx)
-    for block in range(a_start, a_stop, block_rows):
-        block_stop = min(block + block_rows, a_stop)
-        for c in range(c_start, c_stop, LANES):
-            whole = simd.fork(c + LANES <= c_stop)
-            lanes = simd.lanes(LANES, c_stop - c, whole)
-            # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])))
-            dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
-            # variance_sum[c] = sum((x[a, c] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c] -
-            #     where(has_mean, mean[c], mean_value_computed[c])))
-            variance_sum_so_far = simd.reduction("sum", TERM, LANES)
-            # doffset_sum[c] = sum(dy[a, c])
-            doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
-            mean_c = simd.load(mean, c, lanes)
-            mean_value_computed_c = simd.load(mean_value_computed, c, lanes)
-            chosen = simd.where(has_mean, mean_c, mean_value_computed_c)
-            for a in range(block, block_stop):
-                if wants_dscale | wants_dx | wants_doffset:
-                    simd.fetch_ahead(dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES)
-                if holds:
-                    simd.fetch_ahead(x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES)
-                dy_ac = simd.load(dy, a * C + c, lanes)
-                x_ac = simd.load(x, a * C + c, lanes)
-                difference = x_ac - chosen
-                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_ac * difference)
-                variance_sum_so_far = simd.accumulate(variance_sum_so_far, difference * difference)
-                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ac)
-            slot = part * part_size + c
             if wants_dscale | wants_dx:
                 if block > a_start:
                     dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
@@ -102,48 +71,77 @@ def batch_norm_training_grad_doffset_no_b_part(
 
 
 def batch_norm_training_grad_doffset_no_b_merge(
-    c_start, c_stop, _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts, variance, scale, dx_factor,
-    dx_factor2, dscale, dx_factor3, doffset, has_variance, A, epsilon, wants_dx, wants_dscale, wants_doffset,
-    TERM, part_count, part_size, REAL, LANES,
+    c_start, c_stop, _mean_sum_parts, _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts,
+    mean_value_computed, mean, dy, x, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset, A,
+    has_mean, wants_dx, wants_dscale, C, has_variance, epsilon, wants_doffset, TERM, part_count, part_size,
+    REAL, LANES,
 ):
     number = simd.cast(A, REAL)
-    ratio = -1 / number
+    ratio_2 = -1 / number
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
+        # mean_sum[c] = sum(x[a, c])
+        mean_sum_so_far = simd.reduction("sum", TERM, LANES)
         # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])))
-        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
+        dy_x_sum_so_far = simd.reduction("offsets", TERM, LANES)
         # variance_sum[c] = sum((x[a, c] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c] -
         #     where(has_mean, mean[c], mean_value_computed[c])))
-        variance_sum_so_far = simd.reduction("sum", TERM, LANES)
+        variance_sum_so_far = simd.reduction("squares", TERM, LANES)
         # doffset_sum[c] = sum(dy[a, c])
         doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
         for part in range(part_count):
             slot = part * part_size + c
+            mean_sum_so_far = simd.merge(mean_sum_so_far, _mean_sum_parts, slot)
             dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
             variance_sum_so_far = simd.merge(variance_sum_so_far, _variance_sum_parts, slot)
             doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
-        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
-        variance_sum = simd.per_lane(variance_sum_so_far)
+        mean_sum = simd.per_lane(mean_sum_so_far)
         doffset_sum = simd.per_lane(doffset_sum_so_far)
+        # mean_value_computed[c] = mean_sum[c] / A
+        mean_value_computed_new = mean_sum / simd.cast(A, REAL)
+        if (not has_mean) & (wants_dx | wants_dscale):
+            simd.store(mean_value_computed, c, mean_value_computed_new, lanes)
+        mean_c = simd.load(mean, c, lanes)
+        moved = simd.about(dy_x_sum_so_far, simd.where(has_mean, mean_c, mean_value_computed_new))
+        if wants_dscale | wants_dx and simd.any_not_finite(moved, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])))
+            dy_x_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            chosen = simd.where(has_mean, mean_c, mean_value_computed_new)
+            for a in range(A):
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                x_ac = simd.load(x, a * C + c, lanes)
+                dy_x_sum_so_far_2 = simd.accumulate(dy_x_sum_so_far_2, dy_ac * (x_ac - chosen))
+            moved = simd.finite_or(moved, simd.per_lane(dy_x_sum_so_far_2))
+        moved_2 = simd.about(variance_sum_so_far, simd.where(has_mean, mean_c, mean_value_computed_new))
+        if (not has_variance) & (wants_dscale | wants_dx) and simd.any_not_finite(moved_2, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # variance_sum[c] = sum((x[a, c] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c] -
+            #     where(has_mean, mean[c], mean_value_computed[c])))
+            variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            chosen = simd.where(has_mean, mean_c, mean_value_computed_new)
+            for a in range(A):
+                x_ac = simd.load(x, a * C + c, lanes)
+                difference = x_ac - chosen
+                variance_sum_so_far_2 = simd.accumulate(variance_sum_so_far_2, difference * difference)
+            moved_2 = simd.finite_or(moved_2, simd.per_lane(variance_sum_so_far_2))
         # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / A) + epsilon)
         variance_c = simd.load(variance, c, lanes)
-        total = simd.where(has_variance, variance_c, variance_sum / number) + epsilon
-        dx_rsqrt = simd.rsqrt(total)
+        rsqrt_value = simd.rsqrt(simd.where(has_variance, variance_c, moved_2 / number) + epsilon)
         # dx_factor[c] = dx_rsqrt[c] * scale[c]
         scale_c = simd.load(scale, c, lanes)
-        dx_factor_new = dx_rsqrt * scale_c
+        dx_factor_new = rsqrt_value * scale_c
         # dx_factor2[c] = dy_x_sum[c] * scale[c] * dx_rsqrt[c] * dx_rsqrt[c] * dx_rsqrt[c] / A
-        dx_factor2_new = dy_x_sum * scale_c * dx_rsqrt * dx_rsqrt * dx_rsqrt / number
+        ratio = moved * scale_c * rsqrt_value * rsqrt_value * rsqrt_value / number
         # dscale[c] = where(A > 0 and 1 > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
-        dscale_new = simd.where((A > 0) & (1 > 0), dy_x_sum * dx_rsqrt, 0.0)
+        dscale_new = simd.where((A > 0) & (1 > 0), moved * rsqrt_value, 0.0)
         # dx_factor3[c] = doffset_sum[c] * dx_rsqrt[c] * scale[c] * (-1 / A)
-        dx_factor3_new = doffset_sum * dx_rsqrt * scale_c * ratio
+        dx_factor3_new = doffset_sum * rsqrt_value * scale_c * ratio_2
         # doffset[c] = doffset_sum[c]
         if wants_dx:
             simd.store(dx_factor, c, dx_factor_new, lanes)
-        if wants_dx:
-            simd.store(dx_factor2, c, dx_factor2_new, lanes)
+            simd.store(dx_factor2, c, ratio, lanes)
         if wants_dscale:
             simd.store(dscale, c, dscale_new, lanes)
         if wants_dx:
@@ -152,18 +150,43 @@ def batch_norm_training_grad_doffset_no_b_merge(
             simd.store(doffset, c, doffset_sum, lanes)
 
 
+def batch_norm_training_grad_dx_no_b_turned(
+    a_start, a_stop, c_start, c_stop, dy, dy_tile, x, x_tile, dx_factor, mean, mean_value_computed,
+    dx_factor2, dx_factor3, dx_tile, dx, C, has_mean, turn_dy_in, turn_x_in, turn_dx_out, LANES,
+):
+    for c_block in range(c_start, c_stop, 128):
+        columns = min(128, c_stop - c_block)
+        for a in range(a_start, a_stop, LANES):
+            lanes = simd.lanes(LANES, a_stop - a)
+            simd.turn_rows(turn_dy_in, dy_tile, 0, dy, a * C + c_block, C, columns, lanes)
+            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C + c_block, C, columns, lanes)
+            for c in range(c_block, c_block + columns):
+                # dx[a, c] = dy[a, c] * dx_factor[c] - (x[a, c] - where(has_mean, mean[c],
+                #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
+                dy_ac = simd.load(dy_tile, (c - c_block) * LANES, LANES)
+                dx_factor_c = simd.load(dx_factor, c)
+                x_ac = simd.load(x_tile, (c - c_block) * LANES, LANES)
+                mean_c = simd.load(mean, c)
+                mean_value_computed_c = simd.load(mean_value_computed, c)
+                dx_factor2_c = simd.load(dx_factor2, c)
+                product = (x_ac - simd.where(has_mean, mean_c, mean_value_computed_c)) * dx_factor2_c
+                dx_factor3_c = simd.load(dx_factor3, c)
+                simd.store(
+                    dx_tile, (c - c_block) * LANES, dy_ac * dx_factor_c - product + dx_factor3_c, LANES,
+                )
+            simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C + c_block, C, columns, lanes)
+
+
 def batch_norm_training_grad_dx_no_b(
     a_start, a_stop, c_start, c_stop, dy, x, dx_factor, mean, mean_value_computed, dx_factor2, dx_factor3, dx,
-    wants_dx, C, has_mean, LANES,
+    C, has_mean, LANES,
 ):
     for a in range(a_start, a_stop):
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
-            if wants_dx:
-                simd.fetch_ahead(dy, a * C + c + 512, LANES)
-            if wants_dx:
-                simd.fetch_ahead(x, a * C + c + 512, LANES)
+            simd.fetch_ahead(dy, a * C + c + 512, LANES)
+            simd.fetch_ahead(x, a * C + c + 512, LANES)
             # dx[a, c] = dy[a, c] * dx_factor[c] - (x[a, c] - where(has_mean, mean[c],
             #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
             dy_ac = simd.load(dy, a * C + c, lanes)
@@ -174,15 +197,90 @@ def batch_norm_training_grad_dx_no_b(
             dx_factor2_c = simd.load(dx_factor2, c, lanes)
             product = (x_ac - simd.where(has_mean, mean_c, mean_value_computed_c)) * dx_factor2_c
             dx_factor3_c = simd.load(dx_factor3, c, lanes)
-            if wants_dx:
-                simd.store(dx, a * C + c, dy_ac * dx_factor_c - product + dx_factor3_c, lanes)
+            simd.store(dx, a * C + c, dy_ac * dx_factor_c - product + dx_factor3_c, lanes)
+
+
+def batch_norm_training_grad_dx_turned(
+    c_start, c_stop, x, x_tile, dy, dy_tile, mean, variance, scale, dscale, doffset, dx_tile, dx,
+    wants_dscale, wants_dx, A, B, C, has_mean, has_variance, epsilon, wants_doffset, turn_x_in, turn_dy_in,
+    TERM, REAL, turn_dx_out, LANES,
+):
+    number = simd.cast(A * B, REAL)
+    ratio = -1 / number
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        if wants_dscale | wants_dx:
+            for a in range(A):
+                simd.turn_rows(turn_x_in, x_tile, a * B * LANES, x, a * C * B + c * B, B, B, lanes)
+        for a in range(A):
+            simd.turn_rows(turn_dy_in, dy_tile, a * B * LANES, dy, a * C * B + c * B, B, B, lanes)
+        # mean_sum[c] = sum(x[a, c, b])
+        mean_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        for a in range(A):
+            for b in range(B):
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_acb)
+        mean_sum = simd.per_lane(mean_sum_so_far)
+        # mean_value_computed[c] = mean_sum[c] / (A * B)
+        mean_value_computed = mean_sum / simd.cast(A * B, REAL)
+        # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b]
+        #     - where(has_mean, mean[c], mean_value_computed[c])))
+        variance_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # doffset_sum[c] = sum(dy[a, c, b])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        mean_c = simd.load(mean, c, lanes)
+        chosen = simd.where(has_mean, mean_c, mean_value_computed)
+        for a in range(A):
+            for b in range(B):
+                dy_acb = simd.load(dy_tile, (a * B + b) * LANES, LANES)
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                difference = x_acb - chosen
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_acb * difference)
+                variance_sum_so_far = simd.accumulate(variance_sum_so_far, difference * difference)
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_acb)
+        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
+        variance_sum = simd.per_lane(variance_sum_so_far)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / (A * B)) + epsilon)
+        variance_c = simd.load(variance, c, lanes)
+        total = simd.where(has_variance, variance_c, variance_sum / number) + epsilon
+        dx_rsqrt = simd.rsqrt(total)
+        # dx_factor[c] = dx_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c, lanes)
+        dx_factor = dx_rsqrt * scale_c
+        # dx_factor2[c] = dy_x_sum[c] * scale[c] * dx_rsqrt[c] * dx_rsqrt[c] * dx_rsqrt[c] / (A * B)
+        dx_factor2 = dy_x_sum * scale_c * dx_rsqrt * dx_rsqrt * dx_rsqrt / number
+        # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+        dscale_new = simd.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+        # dx_factor3[c] = doffset_sum[c] * dx_rsqrt[c] * scale[c] * (-1 / (A * B))
+        dx_factor3 = doffset_sum * dx_rsqrt * scale_c * ratio
+        # doffset[c] = doffset_sum[c]
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
+        for a in range(A):
+            for b in range(B):
+                # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c],
+                #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
+                dy_acb = simd.load(dy_tile, (a * B + b) * LANES, LANES)
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                if wants_dx:
+                    simd.store(
+                        dx_tile, (a * B + b) * LANES,
+                        dy_acb * dx_factor - (x_acb - chosen) * dx_factor2 + dx_factor3, LANES,
+                    )
+        if wants_dx:
+            for a in range(A):
+                simd.turn_rows(turn_dx_out, dx_tile, a * B * LANES, dx, a * C * B + c * B, B, B, lanes)
 
 
 def batch_norm_training_grad_dx(
-    c_start, c_stop, x, dy, mean, variance, scale, dscale, doffset, dx, A, B, C, has_mean, wants_dx,
-    wants_dscale, has_variance, wants_doffset, epsilon, TERM, REAL, LANES,
+    c_start, c_stop, x, dy, mean, variance, scale, dscale, doffset, dx, A, B, C, wants_dscale, wants_dx,
+    has_mean, has_variance, epsilon, wants_doffset, TERM, REAL, LANES,
 ):
-    holds = (not has_mean) & (wants_dx | wants_dscale) | wants_dscale | wants_dx
     number = simd.cast(A * B, REAL)
     ratio = -1 / number
     for c in range(c_start, c_stop):
@@ -210,15 +308,20 @@ def batch_norm_training_grad_dx(
             for b in range(0, B, LANES):
                 whole = simd.fork(b + LANES <= B)
                 lanes = simd.lanes(LANES, B - b, whole)
-                if holds | (not has_variance) & (wants_dscale | wants_dx):
-                    simd.fetch_ahead(x, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES)
-                if wants_dscale | wants_dx | wants_doffset:
-                    simd.fetch_ahead(dy, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES)
+                if wants_dscale | wants_dx:
+                    simd.fetch_ahead(
+                        x, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                    )
+                simd.fetch_ahead(
+                    dy, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                )
                 dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
                 x_acb = simd.load(x, (a * C + c) * B + b, lanes)
                 difference = x_acb - chosen
                 dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_acb * difference, simd.in_use(lanes))
-                variance_sum_so_far = simd.accumulate(variance_sum_so_far, difference * difference, simd.in_use(lanes))
+                variance_sum_so_far = simd.accumulate(
+                    variance_sum_so_far, difference * difference, simd.in_use(lanes),
+                )
                 doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_acb, simd.in_use(lanes))
         dy_x_sum = simd.across_lanes(dy_x_sum_so_far)
         variance_sum = simd.across_lanes(variance_sum_so_far)
@@ -250,83 +353,90 @@ def batch_norm_training_grad_dx(
                 dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
                 x_acb = simd.load(x, (a * C + c) * B + b, lanes)
                 if wants_dx:
-                    simd.store(dx, (a * C + c) * B + b, dy_acb * dx_factor - (x_acb - chosen) * dx_factor2 + dx_factor3, lanes)
+                    simd.store(
+                        dx, (a * C + c) * B + b,
+                        dy_acb * dx_factor - (x_acb - chosen) * dx_factor2 + dx_factor3, lanes,
+                    )
 
 
 def schedule(
-    plan, *, B, C, has_mean, wants_dx, wants_dscale, A, x, has_variance, wants_doffset, dy, mean, variance,
+    plan, *, B, C, has_mean, wants_dx, wants_dscale, wants_doffset, A, x, mean, dy, has_variance, variance,
     scale, dscale, doffset, epsilon, dx, **_,
 ):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
-        mean_value_computed = plan.temporary(plan.real, C if not has_mean and (wants_dx or wants_dscale) else 0)
-        if not has_mean and (wants_dx or wants_dscale):
-            LANES = plan.lanes(plan.real)
-            _work = 4 * A * C / 16
-            _parts = plan.parts(A, 1, [C], LANES, _work)
-            _mean_sum_parts = plan.states("sum", _parts)
-            plan.run(
-                batch_norm_training_grad_mean_value_computed_no_b_part, _parts.rows, *_parts.columns, _mean_sum_parts, x,
-                has_mean, wants_dx, wants_dscale, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-                _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
-            )
-            plan.run(
-                batch_norm_training_grad_mean_value_computed_no_b_merge, *_parts.merged_columns, _mean_sum_parts,
-                mean_value_computed, A, has_mean, wants_dx, wants_dscale, plan.real, _parts.rows.count, _parts.size,
-                plan.real, plan.fixed(LANES), work=_parts.merge_work,
-            )
+        mean_value_computed = plan.temporary(
+            plan.real, C if not has_mean and (wants_dx or wants_dscale) else 0,
+        )
         dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
         dx_factor2 = plan.temporary(plan.real, C if wants_dx else 0)
         dx_factor3 = plan.temporary(plan.real, C if wants_dx else 0)
-        if wants_dscale or wants_dx or not has_variance and (wants_dscale or wants_dx) or wants_doffset:
-            LANES = plan.lanes(plan.real)
-            _work = 19 * A * C / 16
+        if wants_dscale or wants_dx or wants_doffset:
+            _work = 23 * A * C / 16
             _parts = plan.parts(A, 1, [C], LANES, _work)
-            _dy_x_sum_parts = plan.states("sum", _parts)
-            _variance_sum_parts = plan.states("sum", _parts)
+            _mean_sum_parts = plan.states("sum", _parts)
+            _dy_x_sum_parts = plan.states("offsets", _parts)
+            _variance_sum_parts = plan.states("squares", _parts)
             _doffset_sum_parts = plan.states("sum", _parts)
             plan.run(
-                batch_norm_training_grad_doffset_no_b_part, _parts.rows, *_parts.columns, _dy_x_sum_parts,
-                _variance_sum_parts, _doffset_sum_parts, dy, x, mean, mean_value_computed, wants_dscale, wants_dx,
-                wants_doffset, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column, has_variance, has_mean,
-                _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
+                batch_norm_training_grad_doffset_no_b_part, _parts.rows, *_parts.columns, _mean_sum_parts,
+                _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts, x, mean, dy, C, has_mean,
+                wants_dscale, wants_dx, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+                has_variance, wants_doffset, _parts.rows.size, _parts.block_rows, plan.real, plan.real,
+                _parts.size, plan.fixed(LANES), work=_work,
             )
             plan.run(
-                batch_norm_training_grad_doffset_no_b_merge, *_parts.merged_columns, _dy_x_sum_parts, _variance_sum_parts,
-                _doffset_sum_parts, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset, has_variance, A,
-                epsilon, wants_dx, wants_dscale, wants_doffset, plan.real, _parts.rows.count, _parts.size, plan.real,
-                plan.fixed(LANES), work=_parts.merge_work,
+                batch_norm_training_grad_doffset_no_b_merge, *_parts.merged_columns, _mean_sum_parts,
+                _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts, mean_value_computed, mean, dy, x,
+                variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset, A, has_mean, wants_dx,
+                wants_dscale, C, has_variance, epsilon, wants_doffset, plan.real, _parts.rows.count,
+                _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
             )
         if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 13 * A * C / 16
-            _tiles = plan.tiles([A, C], _work, [1, LANES])
-            plan.run(
-                batch_norm_training_grad_dx_no_b, *_tiles, dy, x, dx_factor, mean, mean_value_computed, dx_factor2,
-                dx_factor3, dx, wants_dx, C, has_mean, plan.fixed(LANES), work=_work,
-            )
-        plan.allow_in_place(dx, x)
-        plan.allow_in_place(dx, dy)
-        plan.allow_in_place(dscale, variance)
-        plan.allow_in_place(dscale, scale)
-        plan.allow_in_place(doffset, variance)
-        plan.allow_in_place(doffset, scale)
+            with plan.alternative(plan.suits_turning(A, C, 1, longest=0.5)):
+                dx_tile = plan.tile(dx, 128, LANES)
+                dy_tile = plan.tile(dy, 128, LANES)
+                x_tile = plan.tile(x, 128, LANES)
+                _work = 13 * A * C / 16
+                _tiles = plan.tiles([A, C], _work, [LANES, LANES])
+                plan.run(
+                    batch_norm_training_grad_dx_no_b_turned, *_tiles, dy, dy_tile, x, x_tile, dx_factor, mean,
+                    mean_value_computed, dx_factor2, dx_factor3, dx_tile, dx, C, has_mean,
+                    plan.turn_in(dy, LANES), plan.turn_in(x, LANES), plan.turn_out(dx, LANES),
+                    plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = 13 * A * C / 16
+                _tiles = plan.tiles([A, C], _work, [1, LANES])
+                plan.run(
+                    batch_norm_training_grad_dx_no_b, *_tiles, dy, x, dx_factor, mean, mean_value_computed,
+                    dx_factor2, dx_factor3, dx, C, has_mean, plan.fixed(LANES), work=_work,
+                )
     with plan.otherwise():
-        if plan.has_axes(B):
-            if not has_mean and (wants_dx or wants_dscale) or wants_dscale or wants_dx or not has_variance and (wants_dscale or wants_dx) or wants_doffset:
-                LANES = plan.lanes(plan.real)
+        if plan.has_axes(B) and (wants_dscale or wants_dx or wants_doffset):
+            with plan.alternative(plan.suits_turning(C, B, A * B + A * B + A * B, longest=0.5)):
+                dx_tile = plan.tile(dx, A * B, LANES)
+                x_tile = plan.tile(x, A * B, LANES)
+                dy_tile = plan.tile(dy, A * B, LANES)
+                _work = (36 * A * B * C + 78 * C) / 16
+                _tiles = plan.tiles([C], _work, [LANES])
+                plan.run(
+                    batch_norm_training_grad_dx_turned, *_tiles, x, x_tile, dy, dy_tile, mean, variance,
+                    scale, dscale, doffset, dx_tile, dx, wants_dscale, wants_dx, A, B, C, has_mean,
+                    has_variance, epsilon, wants_doffset, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                    plan.real, plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
                 _work = (36 * A * B * C + 1678 * C) / 16
                 _tiles = plan.tiles([C], _work, [1])
                 plan.run(
-                    batch_norm_training_grad_dx, *_tiles, x, dy, mean, variance, scale, dscale, doffset, dx, A, B, C,
-                    has_mean, wants_dx, wants_dscale, has_variance, wants_doffset, epsilon, plan.real, plan.real,
-                    plan.fixed(LANES), work=_work,
+                    batch_norm_training_grad_dx, *_tiles, x, dy, mean, variance, scale, dscale, doffset, dx,
+                    A, B, C, wants_dscale, wants_dx, has_mean, has_variance, epsilon, wants_doffset,
+                    plan.real, plan.real, plan.fixed(LANES), work=_work,
                 )
-            plan.allow_in_place(dx, x)
-            plan.allow_in_place(dx, dy)
-            plan.allow_in_place(dscale, variance)
-            plan.allow_in_place(dscale, scale)
-            plan.allow_in_place(doffset, variance)
-            plan.allow_in_place(doffset, scale)
+    plan.allow_in_place(dx, x, dy)
+    plan.allow_in_place(dscale, variance, scale)
+    plan.allow_in_place(doffset, variance, scale)
 
 
-__edition__ = "batch_norm_training", "72c8923f12d4"
+__edition__ = "batch_norm_training", "bc3aefd5ae10"

@@ -2,60 +2,37 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv1d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `conv1d`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction
 
 
-def conv1d_y_nchw(
-    plan, y, N, G, K, O0, x, C, I0, stride0, dilation0, low0, input_dilation0, w, R0, bias, has_bias,
+def schedule_nchw(
+    plan, *, N, G, K, O0, C, R0, y, x, I0, stride0, dilation0, low0, input_dilation0, w, bias, has_bias, **_,
 ):
-    # y_sum[n, g, k, o0] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0] * w[g, k, c, r0])
+    # y_sum[n, g, k, o0] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0] * w[g, k,
+    #     c, r0])
     n, g, k, o0, c, r0 = contraction.indices(N, G, K, O0, C, R0)
     contraction.run(
-        plan,
-        contraction.Array(y, N, G, K, O0)[n, g, k, o0],
-        "sum",
+        plan, contraction.Array(y, N, G, K, O0)[n, g, k, o0], "sum",
         contraction.Array(x, N, G, C, I0)[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0],
-        contraction.Array(w, G, K, C, R0)[g, k, c, r0],
-        over=[c, r0],
+        contraction.Array(w, G, K, C, R0)[g, k, c, r0], over=[c, r0],
         bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
-    )
-
-
-def conv1d_y_nhwc(
-    plan, y, N, O0, G, K, x, I0, C, stride0, dilation0, low0, input_dilation0, w, R0, bias, has_bias,
-):
-    # y_sum[n, o0, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c] * w[r0, c, g, k])
-    n, o0, g, k, c, r0 = contraction.indices(N, O0, G, K, C, R0)
-    contraction.run(
-        plan,
-        contraction.Array(y, N, O0, G, K)[n, o0, g, k],
-        "sum",
-        contraction.Array(x, N, I0, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c],
-        contraction.Array(w, R0, C, G, K)[r0, c, g, k],
-        over=[c, r0],
-        bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
-    )
-
-
-def schedule_nchw(
-    plan, *, y, N, G, K, O0, x, C, I0, stride0, dilation0, low0, input_dilation0, w, R0, bias, has_bias, **_,
-):
-    conv1d_y_nchw(
-        plan, y, N, G, K, O0, x, C, I0, stride0, dilation0, low0, input_dilation0, w, R0, bias, has_bias,
     )
 
 
 def schedule_nhwc(
-    plan, *, y, N, O0, G, K, x, I0, C, stride0, dilation0, low0, input_dilation0, w, R0, bias, has_bias, **_,
+    plan, *, N, O0, G, K, C, R0, y, x, I0, stride0, dilation0, low0, input_dilation0, w, bias, has_bias, **_,
 ):
-    conv1d_y_nhwc(
-        plan, y, N, O0, G, K, x, I0, C, stride0, dilation0, low0, input_dilation0, w, R0, bias, has_bias,
+    # y_sum[n, o0, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c] * w[r0, c,
+    #     g, k])
+    n, o0, g, k, c, r0 = contraction.indices(N, O0, G, K, C, R0)
+    contraction.run(
+        plan, contraction.Array(y, N, O0, G, K)[n, o0, g, k], "sum",
+        contraction.Array(x, N, I0, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c],
+        contraction.Array(w, R0, C, G, K)[r0, c, g, k], over=[c, r0],
+        bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
     )
 
 
-__edition__ = "conv1d", "654ac6778163"
+__edition__ = "conv1d", "8ba83646142e"

@@ -2,66 +2,45 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv2d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `conv2d`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction
 
 
-def conv2d_y_nchw(
-    plan, y, N, G, K, O0, O1, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, w, R0, R1, bias, has_bias,
+def schedule_nchw(
+    plan, *, N, G, K, O0, O1, C, R0, R1, y, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
+    dilation1, low1, input_dilation1, w, bias, has_bias, **_,
 ):
-    # y_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
+    # y_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+    #     stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
     n, g, k, o0, o1, c, r0, r1 = contraction.indices(N, G, K, O0, O1, C, R0, R1)
     contraction.run(
-        plan,
-        contraction.Array(y, N, G, K, O0, O1)[n, g, k, o0, o1],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1)[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1],
-        contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1],
-        over=[c, r0, r1],
+        plan, contraction.Array(y, N, G, K, O0, O1)[n, g, k, o0, o1], "sum",
+        contraction.Array(x, N, G, C, I0, I1)[
+            n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+            (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+        ],
+        contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[c, r0, r1],
         bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
-    )
-
-
-def conv2d_y_nhwc(
-    plan, y, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, w, R0, R1, bias, has_bias,
-):
-    # y_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
-    n, o0, o1, g, k, c, r0, r1 = contraction.indices(N, O0, O1, G, K, C, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(y, N, O0, O1, G, K)[n, o0, o1, g, k],
-        "sum",
-        contraction.Array(x, N, I0, I1, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c],
-        contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k],
-        over=[c, r0, r1],
-        bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
-    )
-
-
-def schedule_nchw(
-    plan, *, y, N, G, K, O0, O1, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, w, R0, R1, bias, has_bias, **_,
-):
-    conv2d_y_nchw(
-        plan, y, N, G, K, O0, O1, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-        low1, input_dilation1, w, R0, R1, bias, has_bias,
     )
 
 
 def schedule_nhwc(
-    plan, *, y, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, w, R0, R1, bias, has_bias, **_,
+    plan, *, N, O0, O1, G, K, C, R0, R1, y, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
+    dilation1, low1, input_dilation1, w, bias, has_bias, **_,
 ):
-    conv2d_y_nhwc(
-        plan, y, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-        low1, input_dilation1, w, R0, R1, bias, has_bias,
+    # y_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+    #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
+    n, o0, o1, g, k, c, r0, r1 = contraction.indices(N, O0, O1, G, K, C, R0, R1)
+    contraction.run(
+        plan, contraction.Array(y, N, O0, O1, G, K)[n, o0, o1, g, k], "sum",
+        contraction.Array(x, N, I0, I1, G, C)[
+            n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+            (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+        ],
+        contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[c, r0, r1],
+        bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
     )
 
 
-__edition__ = "conv2d", "937f43d86c98"
+__edition__ = "conv2d", "dc5da923e08d"

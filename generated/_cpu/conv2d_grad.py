@@ -2,15 +2,32 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv2d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `conv2d_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction, simd
 
 
-def conv2d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, N, O0, O1, wants_dbias, G, K, TERM, LANES):
+def conv2d_grad_dy_sum_nchw_turned(
+    gk_start, gk_stop, dy, dy_tile, dy_sum, N, O0, O1, G, K, turn_dy_in, TERM, LANES,
+):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        for n in range(N):
+            simd.turn_rows(
+                turn_dy_in, dy_tile, n * O0 * O1 * LANES, dy, n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1,
+                O0 * O1, lanes,
+            )
+        # dy_sum[g, k] = sum(dy[n, g, k, o0, o1])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1)
+        for n in range(N):
+            for o0o1 in range(O0 * O1):
+                dy_value = simd.load(dy_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+        dy_sum_new = simd.per_lane(dy_sum_so_far)
+        simd.store(dy_sum, gk, dy_sum_new, lanes)
+
+
+def conv2d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, N, O0, O1, G, K, TERM, LANES):
     for gk in range(gk_start, gk_stop):
         # dy_sum[g, k] = sum(dy[n, g, k, o0, o1])
         dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1)
@@ -18,60 +35,29 @@ def conv2d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, N, O0, O1, wants_dbia
             for o0o1 in range(0, O0 * O1, LANES):
                 whole = simd.fork(o0o1 + LANES <= O0 * O1)
                 lanes = simd.lanes(LANES, O0 * O1 - o0o1, whole)
-                if wants_dbias:
-                    simd.fetch_ahead(dy, (n * (G * K) + gk) * (O0 * O1) + o0o1 + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0), LANES)
+                simd.fetch_ahead(
+                    dy,
+                    (n * (G * K) + gk) * (O0 * O1) + o0o1 + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0),
+                    LANES,
+                )
                 dy_value = simd.load(dy, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
                 dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value, simd.in_use(lanes))
         dy_sum_new = simd.across_lanes(dy_sum_so_far)
-        if wants_dbias:
-            simd.store(dy_sum, gk, dy_sum_new)
+        simd.store(dy_sum, gk, dy_sum_new)
 
 
-def conv2d_grad_dx_nchw(
-    plan, dx, N, G, C, I0, I1, dy, K, O0, O1, input_dilation0, dilation0, low0, stride0, input_dilation1,
-    dilation1, low1, stride1, w, R0, R1,
-):
-    # dx_sum[n, g, c, i0, i1] = sum(dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1] * w[g, k, c, r0, r1])
-    n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1],
-        "sum",
-        contraction.Array(dy, N, G, K, O0, O1)[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1],
-        contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1],
-        over=[k, r0, r1],
-    )
-
-
-def conv2d_grad_dw_nchw(
-    plan, dw, G, K, C, R0, R1, x, N, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, dy, O0, O1,
-):
-    # dw_sum[g, k, c, r0, r1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * dy[n, g, k, o0, o1])
-    g, k, c, r0, r1, n, o0, o1 = contraction.indices(G, K, C, R0, R1, N, O0, O1)
-    contraction.run(
-        plan,
-        contraction.Array(dw, G, K, C, R0, R1)[g, k, c, r0, r1],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1)[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1],
-        contraction.Array(dy, N, G, K, O0, O1)[n, g, k, o0, o1],
-        over=[n, o0, o1],
-    )
-
-
-def conv2d_grad_dbias_nchw(gk_start, gk_stop, dy_sum, dbias, wants_dbias, LANES):
+def conv2d_grad_dbias(gk_start, gk_stop, dy_sum, dbias, LANES):
     for gk in range(gk_start, gk_stop, LANES):
         whole = simd.fork(gk + LANES <= gk_stop)
         lanes = simd.lanes(LANES, gk_stop - gk, whole)
         # dbias[g, k] = dy_sum[g, k]
         dy_sum_gk = simd.load(dy_sum, gk, lanes)
-        if wants_dbias:
-            simd.store(dbias, gk, dy_sum_gk, lanes)
+        simd.store(dbias, gk, dy_sum_gk, lanes)
 
 
 def conv2d_grad_dy_sum_nhwc_part(
-    no0o1_start, no0o1_stop, gk_start, gk_stop, _dy_sum_parts, dy, wants_dbias, G, K, ahead, ahead_by_row,
-    ahead_by_column, part_rows, block_rows, TERM, part_size, LANES,
+    no0o1_start, no0o1_stop, gk_start, gk_stop, _dy_sum_parts, dy, G, K, ahead, ahead_by_row, ahead_by_column,
+    part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = no0o1_start // part_rows
     for block in range(no0o1_start, no0o1_stop, block_rows):
@@ -80,21 +66,22 @@ def conv2d_grad_dy_sum_nhwc_part(
             whole = simd.fork(gk + LANES <= gk_stop)
             lanes = simd.lanes(LANES, gk_stop - gk, whole)
             # dy_sum[g, k] = sum(dy[n, o0, o1, g, k])
-            dy_sum_so_far = simd.reduction("sum", TERM, LANES)
+            dy_sum_so_far = simd.one_block("sum", TERM, LANES)
             for no0o1 in range(block, block_stop):
-                if wants_dbias:
-                    simd.fetch_ahead(dy, no0o1 * (G * K) + gk + ahead + (no0o1 - block) * ahead_by_row + gk * ahead_by_column, LANES)
+                simd.fetch_ahead(
+                    dy, no0o1 * (G * K) + gk + ahead + (no0o1 - block) * ahead_by_row + gk * ahead_by_column,
+                    LANES,
+                )
                 dy_value = simd.load(dy, no0o1 * (G * K) + gk, lanes)
                 dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
             slot = part * part_size + gk
-            if wants_dbias:
-                if block > no0o1_start:
-                    dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
-                simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
+            if block > no0o1_start:
+                dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+            simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
 
 
 def conv2d_grad_dy_sum_nhwc_merge(
-    gk_start, gk_stop, _dy_sum_parts, dy_sum, wants_dbias, TERM, part_count, part_size, LANES,
+    gk_start, gk_stop, _dy_sum_parts, dy_sum, TERM, part_count, part_size, LANES,
 ):
     for gk in range(gk_start, gk_stop, LANES):
         whole = simd.fork(gk + LANES <= gk_stop)
@@ -105,108 +92,110 @@ def conv2d_grad_dy_sum_nhwc_merge(
             slot = part * part_size + gk
             dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
         dy_sum_new = simd.per_lane(dy_sum_so_far)
-        if wants_dbias:
-            simd.store(dy_sum, gk, dy_sum_new, lanes)
-
-
-def conv2d_grad_dx_nhwc(
-    plan, dx, N, I0, I1, G, C, dy, O0, O1, K, input_dilation0, dilation0, low0, stride0, input_dilation1,
-    dilation1, low1, stride1, w, R0, R1,
-):
-    # dx_sum[n, i0, i1, g, c] = sum(dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k] * w[r0, r1, c, g, k])
-    n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c],
-        "sum",
-        contraction.Array(dy, N, O0, O1, G, K)[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k],
-        contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k],
-        over=[k, r0, r1],
-    )
-
-
-def conv2d_grad_dw_nhwc(
-    plan, dw, R0, R1, C, G, K, x, N, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, dy, O0, O1,
-):
-    # dw_sum[r0, r1, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * dy[n, o0, o1, g, k])
-    r0, r1, c, g, k, n, o0, o1 = contraction.indices(R0, R1, C, G, K, N, O0, O1)
-    contraction.run(
-        plan,
-        contraction.Array(dw, R0, R1, C, G, K)[r0, r1, c, g, k],
-        "sum",
-        contraction.Array(x, N, I0, I1, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c],
-        contraction.Array(dy, N, O0, O1, G, K)[n, o0, o1, g, k],
-        over=[n, o0, o1],
-    )
+        simd.store(dy_sum, gk, dy_sum_new, lanes)
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, O1, dy, wants_dx, dx, C, I0, I1, input_dilation0, dilation0, low0,
-    stride0, input_dilation1, dilation1, low1, stride1, w, R0, R1, wants_dw, dw, x, dbias, **_,
+    plan, *, G, K, wants_dbias, O0, O1, N, dy, wants_dx, C, I0, I1, R0, R1, dx, input_dilation0, dilation0,
+    low0, stride0, input_dilation1, dilation1, low1, stride1, w, wants_dw, dw, x, dbias, **_,
 ):
+    LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
-        _work = (4 * (G * K) * N * (O0 * O1) + 400 * (G * K)) / 16
-        _tiles = plan.tiles([G * K], _work, [1])
-        plan.run(
-            conv2d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, N, O0, O1, wants_dbias, G, K, plan.real, plan.fixed(LANES),
-            work=_work, derives=[dy_sum],
-        )
+        with plan.alternative(plan.suits_turning(G * K, O0 * O1, N * (O0 * O1), longest=0.5)):
+            dy_tile = plan.tile(dy, N * (O0 * O1), LANES)
+            _work = 4 * (G * K) * N * (O0 * O1) / 16
+            _tiles = plan.tiles([G * K], _work, [LANES])
+            plan.run(
+                conv2d_grad_dy_sum_nchw_turned, *_tiles, dy, dy_tile, dy_sum, N, O0, O1, G, K,
+                plan.turn_in(dy, LANES), plan.real, plan.fixed(LANES), work=_work, derives=[dy_sum],
+            )
+        with plan.otherwise():
+            _work = (4 * (G * K) * N * (O0 * O1) + 400 * (G * K)) / 16
+            _tiles = plan.tiles([G * K], _work, [1])
+            plan.run(
+                conv2d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, N, O0, O1, G, K, plan.real, plan.fixed(LANES),
+                work=_work, derives=[dy_sum],
+            )
     if wants_dx:
-        conv2d_grad_dx_nchw(
-            plan, dx, N, G, C, I0, I1, dy, K, O0, O1, input_dilation0, dilation0, low0, stride0, input_dilation1,
-            dilation1, low1, stride1, w, R0, R1,
+        # dx_sum[n, g, c, i0, i1] = sum(dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+        #     (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1] * w[g, k, c, r0, r1])
+        n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1], "sum",
+            contraction.Array(dy, N, G, K, O0, O1)[
+                n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1,
+            ],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[k, r0, r1],
         )
     if wants_dw:
-        conv2d_grad_dw_nchw(
-            plan, dw, G, K, C, R0, R1, x, N, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-            low1, input_dilation1, dy, O0, O1,
+        # dw_sum[g, k, c, r0, r1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * dy[n, g, k, o0, o1])
+        g, k, c, r0, r1, n, o0, o1 = contraction.indices(G, K, C, R0, R1, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0, R1)[g, k, c, r0, r1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(dy, N, G, K, O0, O1)[n, g, k, o0, o1], over=[n, o0, o1],
         )
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 3 * (G * K) / 16
         _tiles = plan.tiles([G * K], _work, [LANES])
-        plan.run(conv2d_grad_dbias_nchw, *_tiles, dy_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
+        plan.run(conv2d_grad_dbias, *_tiles, dy_sum, dbias, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dw, w)
 
 
 def schedule_nhwc(
-    plan, *, G, K, wants_dbias, N, O0, O1, dy, wants_dx, dx, I0, I1, C, input_dilation0, dilation0, low0,
-    stride0, input_dilation1, dilation1, low1, stride1, w, R0, R1, wants_dw, dw, x, dbias, **_,
+    plan, *, G, K, wants_dbias, N, O0, O1, dy, wants_dx, I0, I1, C, R0, R1, dx, input_dilation0, dilation0,
+    low0, stride0, input_dilation1, dilation1, low1, stride1, w, wants_dw, dw, x, dbias, **_,
 ):
+    LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 4 * (G * K) * (N * O0 * O1) / 16
         _parts = plan.parts(N * O0 * O1, 1, [G * K], LANES, _work)
         _dy_sum_parts = plan.states("sum", _parts)
         plan.run(
-            conv2d_grad_dy_sum_nhwc_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, wants_dbias, G, K,
-            _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real,
+            conv2d_grad_dy_sum_nhwc_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, G, K, _parts.ahead,
+            _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real,
             _parts.size, plan.fixed(LANES), work=_work,
         )
         plan.run(
-            conv2d_grad_dy_sum_nhwc_merge, *_parts.merged_columns, _dy_sum_parts, dy_sum, wants_dbias, plan.real,
+            conv2d_grad_dy_sum_nhwc_merge, *_parts.merged_columns, _dy_sum_parts, dy_sum, plan.real,
             _parts.rows.count, _parts.size, plan.fixed(LANES), work=_parts.merge_work,
         )
     if wants_dx:
-        conv2d_grad_dx_nhwc(
-            plan, dx, N, I0, I1, G, C, dy, O0, O1, K, input_dilation0, dilation0, low0, stride0, input_dilation1,
-            dilation1, low1, stride1, w, R0, R1,
+        # dx_sum[n, i0, i1, g, c] = sum(dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1, g, k] * w[r0, r1, c, g, k])
+        n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c], "sum",
+            contraction.Array(dy, N, O0, O1, G, K)[
+                n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k,
+            ],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[k, r0, r1],
         )
     if wants_dw:
-        conv2d_grad_dw_nhwc(
-            plan, dw, R0, R1, C, G, K, x, N, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-            low1, input_dilation1, dy, O0, O1,
+        # dw_sum[r0, r1, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * dy[n, o0, o1, g, k])
+        r0, r1, c, g, k, n, o0, o1 = contraction.indices(R0, R1, C, G, K, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, C, G, K)[r0, r1, c, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(dy, N, O0, O1, G, K)[n, o0, o1, g, k], over=[n, o0, o1],
         )
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 3 * (G * K) / 16
         _tiles = plan.tiles([G * K], _work, [LANES])
-        plan.run(conv2d_grad_dbias_nchw, *_tiles, dy_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
+        plan.run(conv2d_grad_dbias, *_tiles, dy_sum, dbias, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv2d", "937f43d86c98"
+__edition__ = "conv2d", "dc5da923e08d"

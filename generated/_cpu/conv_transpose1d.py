@@ -2,48 +2,31 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv_transpose1d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `conv_transpose1d`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction
 
 
-def conv_transpose1d_y_nchw(plan, y, N, G, K, O0, x, C, I0, dilation0, low0, stride0, w, R0, bias, has_bias):
+def schedule_nchw(plan, *, N, G, K, O0, C, R0, y, x, I0, dilation0, low0, stride0, w, bias, has_bias, **_):
     # y_sum[n, g, k, o0] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0] * w[g, c, k, r0])
     n, g, k, o0, c, r0 = contraction.indices(N, G, K, O0, C, R0)
     contraction.run(
-        plan,
-        contraction.Array(y, N, G, K, O0)[n, g, k, o0],
-        "sum",
+        plan, contraction.Array(y, N, G, K, O0)[n, g, k, o0], "sum",
         contraction.Array(x, N, G, C, I0)[n, g, c, (o0 - r0 * dilation0 + low0) / stride0],
-        contraction.Array(w, G, C, K, R0)[g, c, k, r0],
-        over=[c, r0],
+        contraction.Array(w, G, C, K, R0)[g, c, k, r0], over=[c, r0],
         bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
     )
 
 
-def conv_transpose1d_y_nhwc(plan, y, N, O0, G, K, x, I0, C, dilation0, low0, stride0, w, R0, bias, has_bias):
+def schedule_nhwc(plan, *, N, O0, G, K, C, R0, y, x, I0, dilation0, low0, stride0, w, bias, has_bias, **_):
     # y_sum[n, o0, g, k] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, g, c] * w[r0, k, g, c])
     n, o0, g, k, c, r0 = contraction.indices(N, O0, G, K, C, R0)
     contraction.run(
-        plan,
-        contraction.Array(y, N, O0, G, K)[n, o0, g, k],
-        "sum",
+        plan, contraction.Array(y, N, O0, G, K)[n, o0, g, k], "sum",
         contraction.Array(x, N, I0, G, C)[n, (o0 - r0 * dilation0 + low0) / stride0, g, c],
-        contraction.Array(w, R0, K, G, C)[r0, k, g, c],
-        over=[c, r0],
+        contraction.Array(w, R0, K, G, C)[r0, k, g, c], over=[c, r0],
         bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
     )
 
 
-def schedule_nchw(plan, *, y, N, G, K, O0, x, C, I0, dilation0, low0, stride0, w, R0, bias, has_bias, **_):
-    conv_transpose1d_y_nchw(plan, y, N, G, K, O0, x, C, I0, dilation0, low0, stride0, w, R0, bias, has_bias)
-
-
-def schedule_nhwc(plan, *, y, N, O0, G, K, x, I0, C, dilation0, low0, stride0, w, R0, bias, has_bias, **_):
-    conv_transpose1d_y_nhwc(plan, y, N, O0, G, K, x, I0, C, dilation0, low0, stride0, w, R0, bias, has_bias)
-
-
-__edition__ = "conv_transpose1d", "a91a9a71cbc9"
+__edition__ = "conv_transpose1d", "07b5980682aa"

@@ -2,66 +2,45 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv_transpose3d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `conv_transpose3d`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction
 
 
-def conv_transpose3d_y_nchw(
-    plan, y, N, G, K, O0, O1, O2, x, C, I0, I1, I2, dilation0, low0, stride0, dilation1, low1, stride1,
-    dilation2, low2, stride2, w, R0, R1, R2, bias, has_bias,
+def schedule_nchw(
+    plan, *, N, G, K, O0, O1, O2, C, R0, R1, R2, y, x, I0, I1, I2, dilation0, low0, stride0, dilation1, low1,
+    stride1, dilation2, low2, stride2, w, bias, has_bias, **_,
 ):
-    # y_sum[n, g, k, o0, o1, o2] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 * dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2] * w[g, c, k, r0, r1, r2])
+    # y_sum[n, g, k, o0, o1, o2] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
+    #     dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2] * w[g, c, k, r0, r1, r2])
     n, g, k, o0, o1, o2, c, r0, r1, r2 = contraction.indices(N, G, K, O0, O1, O2, C, R0, R1, R2)
     contraction.run(
-        plan,
-        contraction.Array(y, N, G, K, O0, O1, O2)[n, g, k, o0, o1, o2],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1, I2)[n, g, c, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1, (o2 - r2 * dilation2 + low2) / stride2],
-        contraction.Array(w, G, C, K, R0, R1, R2)[g, c, k, r0, r1, r2],
-        over=[c, r0, r1, r2],
+        plan, contraction.Array(y, N, G, K, O0, O1, O2)[n, g, k, o0, o1, o2], "sum",
+        contraction.Array(x, N, G, C, I0, I1, I2)[
+            n, g, c, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1,
+            (o2 - r2 * dilation2 + low2) / stride2,
+        ],
+        contraction.Array(w, G, C, K, R0, R1, R2)[g, c, k, r0, r1, r2], over=[c, r0, r1, r2],
         bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
-    )
-
-
-def conv_transpose3d_y_nhwc(
-    plan, y, N, O0, O1, O2, G, K, x, I0, I1, I2, C, dilation0, low0, stride0, dilation1, low1, stride1,
-    dilation2, low2, stride2, w, R0, R1, R2, bias, has_bias,
-):
-    # y_sum[n, o0, o1, o2, g, k] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 * dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2, g, c] * w[r0, r1, r2, k, g, c])
-    n, o0, o1, o2, g, k, c, r0, r1, r2 = contraction.indices(N, O0, O1, O2, G, K, C, R0, R1, R2)
-    contraction.run(
-        plan,
-        contraction.Array(y, N, O0, O1, O2, G, K)[n, o0, o1, o2, g, k],
-        "sum",
-        contraction.Array(x, N, I0, I1, I2, G, C)[n, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1, (o2 - r2 * dilation2 + low2) / stride2, g, c],
-        contraction.Array(w, R0, R1, R2, K, G, C)[r0, r1, r2, k, g, c],
-        over=[c, r0, r1, r2],
-        bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
-    )
-
-
-def schedule_nchw(
-    plan, *, y, N, G, K, O0, O1, O2, x, C, I0, I1, I2, dilation0, low0, stride0, dilation1, low1, stride1,
-    dilation2, low2, stride2, w, R0, R1, R2, bias, has_bias, **_,
-):
-    conv_transpose3d_y_nchw(
-        plan, y, N, G, K, O0, O1, O2, x, C, I0, I1, I2, dilation0, low0, stride0, dilation1, low1, stride1,
-        dilation2, low2, stride2, w, R0, R1, R2, bias, has_bias,
     )
 
 
 def schedule_nhwc(
-    plan, *, y, N, O0, O1, O2, G, K, x, I0, I1, I2, C, dilation0, low0, stride0, dilation1, low1, stride1,
-    dilation2, low2, stride2, w, R0, R1, R2, bias, has_bias, **_,
+    plan, *, N, O0, O1, O2, G, K, C, R0, R1, R2, y, x, I0, I1, I2, dilation0, low0, stride0, dilation1, low1,
+    stride1, dilation2, low2, stride2, w, bias, has_bias, **_,
 ):
-    conv_transpose3d_y_nhwc(
-        plan, y, N, O0, O1, O2, G, K, x, I0, I1, I2, C, dilation0, low0, stride0, dilation1, low1, stride1,
-        dilation2, low2, stride2, w, R0, R1, R2, bias, has_bias,
+    # y_sum[n, o0, o1, o2, g, k] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
+    #     dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2, g, c] * w[r0, r1, r2, k, g, c])
+    n, o0, o1, o2, g, k, c, r0, r1, r2 = contraction.indices(N, O0, O1, O2, G, K, C, R0, R1, R2)
+    contraction.run(
+        plan, contraction.Array(y, N, O0, O1, O2, G, K)[n, o0, o1, o2, g, k], "sum",
+        contraction.Array(x, N, I0, I1, I2, G, C)[
+            n, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1,
+            (o2 - r2 * dilation2 + low2) / stride2, g, c,
+        ],
+        contraction.Array(w, R0, R1, R2, K, G, C)[r0, r1, r2, k, g, c], over=[c, r0, r1, r2],
+        bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
     )
 
 
-__edition__ = "conv_transpose3d", "a295457677ce"
+__edition__ = "conv_transpose3d", "d07f3abc27d1"

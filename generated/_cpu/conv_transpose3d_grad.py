@@ -2,17 +2,32 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv_transpose3d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `conv_transpose3d_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction, simd
 
 
-def conv_transpose3d_grad_dy_sum_nchw(
-    gk_start, gk_stop, dy, dy_sum, N, O0, O1, O2, wants_dbias, G, K, TERM, LANES,
+def conv_transpose3d_grad_dy_sum_nchw_turned(
+    gk_start, gk_stop, dy, dy_tile, dy_sum, N, O0, O1, O2, G, K, turn_dy_in, TERM, LANES,
 ):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        for n in range(N):
+            simd.turn_rows(
+                turn_dy_in, dy_tile, n * O0 * O1 * O2 * LANES, dy,
+                n * G * K * O0 * O1 * O2 + gk * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes,
+            )
+        # dy_sum[g, k] = sum(dy[n, g, k, o0, o1, o2])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1 * O2)
+        for n in range(N):
+            for o0o1o2 in range(O0 * O1 * O2):
+                dy_value = simd.load(dy_tile, (n * (O0 * O1 * O2) + o0o1o2) * LANES, LANES)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+        dy_sum_new = simd.per_lane(dy_sum_so_far)
+        simd.store(dy_sum, gk, dy_sum_new, lanes)
+
+
+def conv_transpose3d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, N, O0, O1, O2, G, K, TERM, LANES):
     chosen = simd.where(O0 * O1 * O2 <= 16384, simd.maximum(O0 * O1 * O2, 512), 0)
     for gk in range(gk_start, gk_stop):
         # dy_sum[g, k] = sum(dy[n, g, k, o0, o1, o2])
@@ -21,60 +36,25 @@ def conv_transpose3d_grad_dy_sum_nchw(
             for o0o1o2 in range(0, O0 * O1 * O2, LANES):
                 whole = simd.fork(o0o1o2 + LANES <= O0 * O1 * O2)
                 lanes = simd.lanes(LANES, O0 * O1 * O2 - o0o1o2, whole)
-                if wants_dbias:
-                    simd.fetch_ahead(dy, (n * (G * K) + gk) * (O0 * O1 * O2) + o0o1o2 + chosen, LANES)
+                simd.fetch_ahead(dy, (n * (G * K) + gk) * (O0 * O1 * O2) + o0o1o2 + chosen, LANES)
                 dy_value = simd.load(dy, (n * (G * K) + gk) * (O0 * O1 * O2) + o0o1o2, lanes)
                 dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value, simd.in_use(lanes))
         dy_sum_new = simd.across_lanes(dy_sum_so_far)
-        if wants_dbias:
-            simd.store(dy_sum, gk, dy_sum_new)
+        simd.store(dy_sum, gk, dy_sum_new)
 
 
-def conv_transpose3d_grad_dx_nchw(
-    plan, dx, N, G, C, I0, I1, I2, dy, K, O0, O1, O2, stride0, dilation0, low0, stride1, dilation1, low1,
-    stride2, dilation2, low2, w, R0, R1, R2,
-):
-    # dx_sum[n, g, c, i0, i1, i2] = sum(dy[n, g, k, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 - low1 + r1 * dilation1, i2 * stride2 - low2 + r2 * dilation2] * w[g, c, k, r0, r1, r2])
-    n, g, c, i0, i1, i2, k, r0, r1, r2 = contraction.indices(N, G, C, I0, I1, I2, K, R0, R1, R2)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, G, C, I0, I1, I2)[n, g, c, i0, i1, i2],
-        "sum",
-        contraction.Array(dy, N, G, K, O0, O1, O2)[n, g, k, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1, i2 * stride2 + r2 * dilation2 - low2],
-        contraction.Array(w, G, C, K, R0, R1, R2)[g, c, k, r0, r1, r2],
-        over=[k, r0, r1, r2],
-    )
-
-
-def conv_transpose3d_grad_dw_nchw(
-    plan, dw, G, C, K, R0, R1, R2, x, N, I0, I1, I2, dilation0, low0, stride0, dilation1, low1, stride1,
-    dilation2, low2, stride2, dy, O0, O1, O2,
-):
-    # dw_sum[g, c, k, r0, r1, r2] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 * dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2] * dy[n, g, k, o0, o1, o2])
-    g, c, k, r0, r1, r2, n, o0, o1, o2 = contraction.indices(G, C, K, R0, R1, R2, N, O0, O1, O2)
-    contraction.run(
-        plan,
-        contraction.Array(dw, G, C, K, R0, R1, R2)[g, c, k, r0, r1, r2],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1, I2)[n, g, c, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1, (o2 - r2 * dilation2 + low2) / stride2],
-        contraction.Array(dy, N, G, K, O0, O1, O2)[n, g, k, o0, o1, o2],
-        over=[n, o0, o1, o2],
-    )
-
-
-def conv_transpose3d_grad_dbias_nchw(gk_start, gk_stop, dy_sum, dbias, wants_dbias, LANES):
+def conv_transpose3d_grad_dbias_nchw(gk_start, gk_stop, dy_sum, dbias, LANES):
     for gk in range(gk_start, gk_stop, LANES):
         whole = simd.fork(gk + LANES <= gk_stop)
         lanes = simd.lanes(LANES, gk_stop - gk, whole)
         # dbias[g, k] = dy_sum[g, k]
         dy_sum_gk = simd.load(dy_sum, gk, lanes)
-        if wants_dbias:
-            simd.store(dbias, gk, dy_sum_gk, lanes)
+        simd.store(dbias, gk, dy_sum_gk, lanes)
 
 
 def conv_transpose3d_grad_dy_sum_nhwc_part(
-    no0o1o2_start, no0o1o2_stop, g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy, wants_dbias, G, K,
-    ahead, pitch, part_rows, block_rows, TERM, part_size, LANES,
+    no0o1o2_start, no0o1o2_stop, g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy, G, K, ahead, pitch,
+    part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = no0o1o2_start // part_rows
     for block in range(no0o1o2_start, no0o1o2_stop, block_rows):
@@ -84,22 +64,19 @@ def conv_transpose3d_grad_dy_sum_nhwc_part(
                 whole = simd.fork(k + LANES <= k_stop)
                 lanes = simd.lanes(LANES, k_stop - k, whole)
                 # dy_sum[k, g] = sum(dy[n, o0, o1, o2, g, k])
-                dy_sum_so_far = simd.reduction("sum", TERM, LANES)
+                dy_sum_so_far = simd.one_block("sum", TERM, LANES)
                 for no0o1o2 in range(block, block_stop):
-                    if wants_dbias:
-                        simd.fetch_ahead(dy, (no0o1o2 * G + g) * K + k + ahead, LANES)
+                    simd.fetch_ahead(dy, (no0o1o2 * G + g) * K + k + ahead, LANES)
                     dy_value = simd.load(dy, (no0o1o2 * G + g) * K + k, lanes)
                     dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
                 slot = part * part_size + g * pitch + k
-                if wants_dbias:
-                    if block > no0o1o2_start:
-                        dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
-                    simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
+                if block > no0o1o2_start:
+                    dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+                simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
 
 
 def conv_transpose3d_grad_dy_sum_nhwc_merge(
-    g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy_sum, pitch, wants_dbias, G, TERM, part_count,
-    part_size, LANES,
+    g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy_sum, pitch, G, TERM, part_count, part_size, LANES,
 ):
     for g in range(g_start, g_stop):
         for k in range(k_start, k_stop, LANES):
@@ -111,124 +88,152 @@ def conv_transpose3d_grad_dy_sum_nhwc_merge(
                 slot = part * part_size + g * pitch + k
                 dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
             dy_sum_new = simd.per_lane(dy_sum_so_far)
-            if wants_dbias:
-                simd.store(dy_sum, k * G + g, dy_sum_new, lanes, G)
+            simd.store(dy_sum, k * G + g, dy_sum_new, lanes, G)
 
 
-def conv_transpose3d_grad_dx_nhwc(
-    plan, dx, N, I0, I1, I2, G, C, dy, O0, O1, O2, K, stride0, dilation0, low0, stride1, dilation1, low1,
-    stride2, dilation2, low2, w, R0, R1, R2,
+def conv_transpose3d_grad_dbias_nhwc_turned(
+    g_start, g_stop, k_start, k_stop, dy_sum, dbias_tile, dbias, G, K, turn_dbias_out, LANES,
 ):
-    # dx_sum[n, i0, i1, i2, g, c] = sum(dy[n, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 - low1 + r1 * dilation1, i2 * stride2 - low2 + r2 * dilation2, g, k] * w[r0, r1, r2, k, g, c])
-    n, i0, i1, i2, g, c, k, r0, r1, r2 = contraction.indices(N, I0, I1, I2, G, C, K, R0, R1, R2)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, I0, I1, I2, G, C)[n, i0, i1, i2, g, c],
-        "sum",
-        contraction.Array(dy, N, O0, O1, O2, G, K)[n, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1, i2 * stride2 + r2 * dilation2 - low2, g, k],
-        contraction.Array(w, R0, R1, R2, K, G, C)[r0, r1, r2, k, g, c],
-        over=[k, r0, r1, r2],
-    )
-
-
-def conv_transpose3d_grad_dw_nhwc(
-    plan, dw, R0, R1, R2, K, G, C, x, N, I0, I1, I2, dilation0, low0, stride0, dilation1, low1, stride1,
-    dilation2, low2, stride2, dy, O0, O1, O2,
-):
-    # dw_sum[r0, r1, r2, k, g, c] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 * dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2, g, c] * dy[n, o0, o1, o2, g, k])
-    r0, r1, r2, k, g, c, n, o0, o1, o2 = contraction.indices(R0, R1, R2, K, G, C, N, O0, O1, O2)
-    contraction.run(
-        plan,
-        contraction.Array(dw, R0, R1, R2, K, G, C)[r0, r1, r2, k, g, c],
-        "sum",
-        contraction.Array(x, N, I0, I1, I2, G, C)[n, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1, (o2 - r2 * dilation2 + low2) / stride2, g, c],
-        contraction.Array(dy, N, O0, O1, O2, G, K)[n, o0, o1, o2, g, k],
-        over=[n, o0, o1, o2],
-    )
+    for k_block in range(k_start, k_stop, 128):
+        columns = min(128, k_stop - k_block)
+        for g in range(g_start, g_stop, LANES):
+            lanes = simd.lanes(LANES, g_stop - g)
+            for k in range(k_block, k_block + columns):
+                # dbias[g, k] = dy_sum[k, g]
+                dy_sum_kg = simd.load(dy_sum, k * G + g, lanes)
+                simd.store(dbias_tile, (k - k_block) * LANES, dy_sum_kg, LANES)
+            simd.turn_rows(turn_dbias_out, dbias_tile, 0, dbias, g * K + k_block, K, columns, lanes)
 
 
 def conv_transpose3d_grad_dbias_nhwc(
-    g_start, g_stop, k_start, k_stop, dy_sum, dbias, G, wants_dbias, K, LANES,
+    g_start, g_stop, k_start, k_stop, dy_sum, dy_sum_tile, dbias, G, K, turn_dy_sum_in, LANES,
 ):
-    for g in range(g_start, g_stop):
+    for g_block in range(g_start, g_stop, 128):
+        columns = min(128, g_stop - g_block)
         for k in range(k_start, k_stop, LANES):
-            whole = simd.fork(k + LANES <= k_stop)
-            lanes = simd.lanes(LANES, k_stop - k, whole)
-            # dbias[g, k] = dy_sum[k, g]
-            dy_sum_kg = simd.load(dy_sum, k * G + g, lanes, G)
-            if wants_dbias:
+            lanes = simd.lanes(LANES, k_stop - k)
+            simd.turn_rows(turn_dy_sum_in, dy_sum_tile, 0, dy_sum, k * G + g_block, G, columns, lanes)
+            for g in range(g_block, g_block + columns):
+                # dbias[g, k] = dy_sum[k, g]
+                dy_sum_kg = simd.load(dy_sum_tile, (g - g_block) * LANES, LANES)
                 simd.store(dbias, g * K + k, dy_sum_kg, lanes)
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, O1, O2, dy, wants_dx, dx, C, I0, I1, I2, stride0, dilation0, low0,
-    stride1, dilation1, low1, stride2, dilation2, low2, w, R0, R1, R2, wants_dw, dw, x, dbias, **_,
+    plan, *, G, K, wants_dbias, O0, O1, O2, N, dy, wants_dx, C, I0, I1, I2, R0, R1, R2, dx, stride0,
+    dilation0, low0, stride1, dilation1, low1, stride2, dilation2, low2, w, wants_dw, dw, x, dbias, **_,
 ):
+    LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
-        _work = (4 * (G * K) * N * (O0 * O1 * O2) + 400 * (G * K)) / 16
-        _tiles = plan.tiles([G * K], _work, [1])
-        plan.run(
-            conv_transpose3d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, N, O0, O1, O2, wants_dbias, G, K, plan.real,
-            plan.fixed(LANES), work=_work, derives=[dy_sum],
-        )
+        with plan.alternative(plan.suits_turning(G * K, O0 * O1 * O2, N * (O0 * O1 * O2), longest=0.5)):
+            dy_tile = plan.tile(dy, N * (O0 * O1 * O2), LANES)
+            _work = 4 * (G * K) * N * (O0 * O1 * O2) / 16
+            _tiles = plan.tiles([G * K], _work, [LANES])
+            plan.run(
+                conv_transpose3d_grad_dy_sum_nchw_turned, *_tiles, dy, dy_tile, dy_sum, N, O0, O1, O2, G, K,
+                plan.turn_in(dy, LANES), plan.real, plan.fixed(LANES), work=_work, derives=[dy_sum],
+            )
+        with plan.otherwise():
+            _work = (4 * (G * K) * N * (O0 * O1 * O2) + 400 * (G * K)) / 16
+            _tiles = plan.tiles([G * K], _work, [1])
+            plan.run(
+                conv_transpose3d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, N, O0, O1, O2, G, K, plan.real,
+                plan.fixed(LANES), work=_work, derives=[dy_sum],
+            )
     if wants_dx:
-        conv_transpose3d_grad_dx_nchw(
-            plan, dx, N, G, C, I0, I1, I2, dy, K, O0, O1, O2, stride0, dilation0, low0, stride1, dilation1, low1,
-            stride2, dilation2, low2, w, R0, R1, R2,
+        # dx_sum[n, g, c, i0, i1, i2] = sum(dy[n, g, k, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 -
+        #     low1 + r1 * dilation1, i2 * stride2 - low2 + r2 * dilation2] * w[g, c, k, r0, r1, r2])
+        n, g, c, i0, i1, i2, k, r0, r1, r2 = contraction.indices(N, G, C, I0, I1, I2, K, R0, R1, R2)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1, I2)[n, g, c, i0, i1, i2], "sum",
+            contraction.Array(dy, N, G, K, O0, O1, O2)[
+                n, g, k, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1,
+                i2 * stride2 + r2 * dilation2 - low2,
+            ],
+            contraction.Array(w, G, C, K, R0, R1, R2)[g, c, k, r0, r1, r2], over=[k, r0, r1, r2],
         )
     if wants_dw:
-        conv_transpose3d_grad_dw_nchw(
-            plan, dw, G, C, K, R0, R1, R2, x, N, I0, I1, I2, dilation0, low0, stride0, dilation1, low1, stride1,
-            dilation2, low2, stride2, dy, O0, O1, O2,
+        # dw_sum[g, c, k, r0, r1, r2] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1
+        #     * dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2] * dy[n, g, k, o0, o1, o2])
+        g, c, k, r0, r1, r2, n, o0, o1, o2 = contraction.indices(G, C, K, R0, R1, R2, N, O0, O1, O2)
+        contraction.run(
+            plan, contraction.Array(dw, G, C, K, R0, R1, R2)[g, c, k, r0, r1, r2], "sum",
+            contraction.Array(x, N, G, C, I0, I1, I2)[
+                n, g, c, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1,
+                (o2 - r2 * dilation2 + low2) / stride2,
+            ],
+            contraction.Array(dy, N, G, K, O0, O1, O2)[n, g, k, o0, o1, o2], over=[n, o0, o1, o2],
         )
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 3 * (G * K) / 16
         _tiles = plan.tiles([G * K], _work, [LANES])
-        plan.run(conv_transpose3d_grad_dbias_nchw, *_tiles, dy_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
+        plan.run(conv_transpose3d_grad_dbias_nchw, *_tiles, dy_sum, dbias, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dw, w)
 
 
 def schedule_nhwc(
-    plan, *, K, G, wants_dbias, N, O0, O1, O2, dy, wants_dx, dx, I0, I1, I2, C, stride0, dilation0, low0,
-    stride1, dilation1, low1, stride2, dilation2, low2, w, R0, R1, R2, wants_dw, dw, x, dbias, **_,
+    plan, *, K, G, wants_dbias, N, O0, O1, O2, dy, wants_dx, I0, I1, I2, C, R0, R1, R2, dx, stride0,
+    dilation0, low0, stride1, dilation1, low1, stride2, dilation2, low2, w, wants_dw, dw, x, dbias, **_,
 ):
+    LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, K * G if wants_dbias else 0)
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 4 * G * K * (N * O0 * O1 * O2) / 16
         _parts = plan.parts(N * O0 * O1 * O2, 1, [G, K], LANES, _work)
         _dy_sum_parts = plan.states("sum", _parts)
         plan.run(
-            conv_transpose3d_grad_dy_sum_nhwc_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, wants_dbias, G,
-            K, _parts.ahead, _parts.pitch, _parts.rows.size, _parts.block_rows, plan.real, _parts.size,
+            conv_transpose3d_grad_dy_sum_nhwc_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, G, K,
+            _parts.ahead, _parts.pitch, _parts.rows.size, _parts.block_rows, plan.real, _parts.size,
             plan.fixed(LANES), work=_work,
         )
         plan.run(
-            conv_transpose3d_grad_dy_sum_nhwc_merge, *_parts.merged_columns, _dy_sum_parts, dy_sum, _parts.pitch,
-            wants_dbias, G, plan.real, _parts.rows.count, _parts.size, plan.fixed(LANES), work=_parts.merge_work,
+            conv_transpose3d_grad_dy_sum_nhwc_merge, *_parts.merged_columns, _dy_sum_parts, dy_sum,
+            _parts.pitch, G, plan.real, _parts.rows.count, _parts.size, plan.fixed(LANES),
+            work=_parts.merge_work,
         )
     if wants_dx:
-        conv_transpose3d_grad_dx_nhwc(
-            plan, dx, N, I0, I1, I2, G, C, dy, O0, O1, O2, K, stride0, dilation0, low0, stride1, dilation1, low1,
-            stride2, dilation2, low2, w, R0, R1, R2,
+        # dx_sum[n, i0, i1, i2, g, c] = sum(dy[n, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 - low1 +
+        #     r1 * dilation1, i2 * stride2 - low2 + r2 * dilation2, g, k] * w[r0, r1, r2, k, g, c])
+        n, i0, i1, i2, g, c, k, r0, r1, r2 = contraction.indices(N, I0, I1, I2, G, C, K, R0, R1, R2)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, I2, G, C)[n, i0, i1, i2, g, c], "sum",
+            contraction.Array(dy, N, O0, O1, O2, G, K)[
+                n, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1,
+                i2 * stride2 + r2 * dilation2 - low2, g, k,
+            ],
+            contraction.Array(w, R0, R1, R2, K, G, C)[r0, r1, r2, k, g, c], over=[k, r0, r1, r2],
         )
     if wants_dw:
-        conv_transpose3d_grad_dw_nhwc(
-            plan, dw, R0, R1, R2, K, G, C, x, N, I0, I1, I2, dilation0, low0, stride0, dilation1, low1, stride1,
-            dilation2, low2, stride2, dy, O0, O1, O2,
+        # dw_sum[r0, r1, r2, k, g, c] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
+        #     dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2, g, c] * dy[n, o0, o1, o2, g, k])
+        r0, r1, r2, k, g, c, n, o0, o1, o2 = contraction.indices(R0, R1, R2, K, G, C, N, O0, O1, O2)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, R2, K, G, C)[r0, r1, r2, k, g, c], "sum",
+            contraction.Array(x, N, I0, I1, I2, G, C)[
+                n, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1,
+                (o2 - r2 * dilation2 + low2) / stride2, g, c,
+            ],
+            contraction.Array(dy, N, O0, O1, O2, G, K)[n, o0, o1, o2, g, k], over=[n, o0, o1, o2],
         )
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
-        _work = 3 * G * K / 16
-        _tiles = plan.tiles([G, K], _work, [1, LANES])
-        plan.run(
-            conv_transpose3d_grad_dbias_nhwc, *_tiles, dy_sum, dbias, G, wants_dbias, K, plan.fixed(LANES),
-            work=_work,
-        )
+        with plan.alternative(plan.suits_turning(G, K, 1, longest=0.5)):
+            dbias_tile = plan.tile(dbias, 128, LANES)
+            _work = 3 * G * K / 16
+            _tiles = plan.tiles([G, K], _work, [LANES, LANES])
+            plan.run(
+                conv_transpose3d_grad_dbias_nhwc_turned, *_tiles, dy_sum, dbias_tile, dbias, G, K,
+                plan.turn_out(dbias, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            dy_sum_tile = plan.tile(dy_sum, 128, LANES)
+            _work = 3 * G * K / 16
+            _tiles = plan.tiles([G, K], _work, [LANES, LANES])
+            plan.run(
+                conv_transpose3d_grad_dbias_nhwc, *_tiles, dy_sum, dy_sum_tile, dbias, G, K,
+                plan.turn_in(dy_sum, LANES), plan.fixed(LANES), work=_work,
+            )
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose3d", "a295457677ce"
+__edition__ = "conv_transpose3d", "d07f3abc27d1"

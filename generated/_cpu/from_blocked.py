@@ -2,14 +2,24 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `from_blocked`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `from_blocked`, and the schedules that launch them."""
 
 import numpy as np
 
 from .._runtime.cpu import simd
+
+
+def from_blocked_y_no_s_turned(n_start, n_stop, x, x_tile, y_tile, y, B, L, C, turn_x_in, turn_y_out, LANES):
+    for n in range(n_start, n_stop, LANES):
+        lanes = simd.lanes(LANES, n_stop - n)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, n * B * L, B * L, B * L, lanes)
+        for c in range(C):
+            # y[n, c] = x[n, c // L, c % L]
+            b = c // L
+            l = c % L
+            x_value = simd.peek(x_tile, (b * L + l) * LANES, LANES)
+            simd.store(y_tile, c * LANES, x_value, LANES)
+        simd.turn_rows(turn_y_out, y_tile, 0, y, n * C, C, C, lanes)
 
 
 def from_blocked_y_no_s(n_start, n_stop, c_start, c_stop, x, y, L, B, C, LANES):
@@ -101,7 +111,9 @@ def from_blocked_subscript_check1_part(
             remainder = simd.ramp(c, lanes) % L
             holds = (N > 0) & (S > 0) & ~simd.inside(remainder, L)
             violated_sum_so_far = simd.accumulate(violated_sum_so_far, 1, holds & simd.in_use(lanes))
-            subscript_max_so_far = simd.accumulate(subscript_max_so_far, remainder, holds & simd.in_use(lanes))
+            subscript_max_so_far = simd.accumulate(
+                subscript_max_so_far, remainder, holds & simd.in_use(lanes),
+            )
         slot = part * LANES
         if block > c_start:
             violated_sum_so_far = simd.merge(violated_sum_so_far, _violated_sum_parts, slot)
@@ -130,15 +142,24 @@ def from_blocked_subscript_check1_merge(
     simd.store(subscript, 0, subscript_max)
 
 
-def schedule(plan, *, S, C, N, x, y, L, B, **_):
+def schedule(plan, *, S, N, C, B, L, y, x, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
-        LANES = plan.lanes(plan.real)
-        _work = 3 * C * N / 16
-        _tiles = plan.tiles([N, C], _work, [1, LANES])
-        plan.run(from_blocked_y_no_s, *_tiles, x, y, L, B, C, plan.fixed(LANES), work=_work)
+        with plan.alternative(plan.suits_turning(N, C, C + B * L, longest=0.5)):
+            y_tile = plan.tile(y, C, LANES)
+            x_tile = plan.tile(x, B * L, LANES)
+            _work = 3 * C * N / 16
+            _tiles = plan.tiles([N], _work, [LANES])
+            plan.run(
+                from_blocked_y_no_s_turned, *_tiles, x, x_tile, y_tile, y, B, L, C, plan.turn_in(x, LANES),
+                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = 3 * C * N / 16
+            _tiles = plan.tiles([N, C], _work, [1, LANES])
+            plan.run(from_blocked_y_no_s, *_tiles, x, y, L, B, C, plan.fixed(LANES), work=_work)
     with plan.otherwise():
         if plan.has_axes(S):
-            LANES = plan.lanes(plan.real)
             _work = 3 * C * N * S / 16
             _tiles = plan.tiles([N, C, S], _work, [1, 1, LANES])
             plan.run(from_blocked_y, *_tiles, x, y, B, L, S, C, plan.fixed(LANES), work=_work)
@@ -156,8 +177,9 @@ def schedule_check0(plan, *, C, N, S, L, B, violated, subscript, **_):
         plan.fixed(LANES), work=_work,
     )
     plan.run(
-        from_blocked_subscript_check0_merge, *_parts.merged_columns, _violated_sum_parts, _subscript_max_parts,
-        violated, subscript, np.dtype("int64"), _parts.rows.count, plan.fixed(LANES), work=_parts.merge_work,
+        from_blocked_subscript_check0_merge, *_parts.merged_columns, _violated_sum_parts,
+        _subscript_max_parts, violated, subscript, np.dtype("int64"), _parts.rows.count, plan.fixed(LANES),
+        work=_parts.merge_work,
     )
 
 
@@ -173,9 +195,10 @@ def schedule_check1(plan, *, C, N, S, L, violated, subscript, **_):
         plan.fixed(LANES), work=_work,
     )
     plan.run(
-        from_blocked_subscript_check1_merge, *_parts.merged_columns, _violated_sum_parts, _subscript_max_parts,
-        violated, subscript, np.dtype("int64"), _parts.rows.count, plan.fixed(LANES), work=_parts.merge_work,
+        from_blocked_subscript_check1_merge, *_parts.merged_columns, _violated_sum_parts,
+        _subscript_max_parts, violated, subscript, np.dtype("int64"), _parts.rows.count, plan.fixed(LANES),
+        work=_parts.merge_work,
     )
 
 
-__edition__ = "from_blocked", "b9b43b3c9746"
+__edition__ = "from_blocked", "85351018365e"

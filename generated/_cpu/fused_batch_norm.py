@@ -2,16 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `fused_batch_norm`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `fused_batch_norm`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
 def fused_batch_norm_new_variance_nchw_no_s_part(
-    n_start, n_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, training, C, ahead,
+    n_start, n_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, ahead,
     ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = n_start // part_rows
@@ -21,66 +18,80 @@ def fused_batch_norm_new_variance_nchw_no_s_part(
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
             # batch_mean_sum[c] = sum(x[n, c])
-            batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
-            # batch_variance_sum[c] = deviation(x[n, c])
-            batch_variance_sum_so_far = simd.reduction("deviation", TERM, LANES)
+            batch_mean_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # batch_variance_sum[c] = sum((x[n, c] - batch_mean[c]) * (x[n, c] - batch_mean[c]))
+            batch_variance_sum_so_far = simd.one_block("squares", TERM, LANES)
             for n in range(block, block_stop):
-                if training:
-                    simd.fetch_ahead(x, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES)
                 x_nc = simd.load(x, n * C + c, lanes)
                 batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_nc)
             # The block is still in cache: measure it from its own mean.
             share = 1 / simd.cast((block_stop - block), REAL)
-            batch_variance_sum_so_far = simd.centred(batch_variance_sum_so_far, simd.per_lane(batch_mean_sum_so_far) * share)
+            origin = simd.per_lane(batch_mean_sum_so_far) * share
+            batch_variance_sum_so_far = simd.centred(batch_variance_sum_so_far, origin)
             for n in range(block, block_stop):
+                simd.fetch_ahead(
+                    x, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
                 x_nc = simd.load(x, n * C + c, lanes)
                 batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, x_nc)
             slot = part * part_size + c
-            if training:
-                if block > n_start:
-                    batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
-                simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
-            if training:
-                if block > n_start:
-                    batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
-                simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
+            if block > n_start:
+                batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
+            simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
+            if block > n_start:
+                batch_variance_sum_so_far = simd.merge(
+                    batch_variance_sum_so_far, _batch_variance_sum_parts, slot,
+                )
+            simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
 
 
 def fused_batch_norm_new_variance_nchw_no_s_merge(
-    c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, running_mean, running_variance, scale,
-    batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance, N, training, count, momentum,
-    epsilon, TERM, part_count, part_size, REAL, LANES,
+    c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, running_mean, batch_mean, saved_mean,
+    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, N, training, count, momentum,
+    C, epsilon, TERM, part_count, part_size, REAL, LANES,
 ):
-    number = simd.cast(N, REAL)
-    holds = count > 0
-    difference = 1 - momentum
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
         # batch_mean_sum[c] = sum(x[n, c])
         batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
-        # batch_variance_sum[c] = deviation(x[n, c])
-        batch_variance_sum_so_far = simd.reduction("deviation", TERM, LANES)
+        # batch_variance_sum[c] = sum((x[n, c] - batch_mean[c]) * (x[n, c] - batch_mean[c]))
+        batch_variance_sum_so_far = simd.reduction("squares", TERM, LANES)
         for part in range(part_count):
             slot = part * part_size + c
             batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
             batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
         batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
-        batch_variance_sum = simd.per_lane(batch_variance_sum_so_far)
         # batch_mean[c] = batch_mean_sum[c] / N
-        batch_mean_new = batch_mean_sum / number
+        batch_mean_new = batch_mean_sum / simd.cast(N, REAL)
         # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
         running_mean_c = simd.load(running_mean, c, lanes)
         chosen = simd.where(training, batch_mean_new, running_mean_c)
         # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
         #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
-        chosen_2 = simd.where(holds, difference * running_mean_c + momentum * chosen, running_mean_c)
+        chosen_2 = simd.where(count > 0, (1 - momentum) * running_mean_c + momentum * chosen, running_mean_c)
         new_mean_new = simd.where(training, chosen_2, running_mean_c)
+        if training:
+            simd.store(batch_mean, c, batch_mean_new, lanes)
+        simd.store(saved_mean, c, chosen, lanes)
+        simd.store(new_mean, c, new_mean_new, lanes)
+        moved = simd.about(batch_variance_sum_so_far, batch_mean_new)
+        if training and simd.any_not_finite(moved, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # batch_variance_sum[c] = sum((x[n, c] - batch_mean[c]) * (x[n, c] - batch_mean[c]))
+            batch_variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for n in range(N):
+                x_nc = simd.load(x, n * C + c, lanes)
+                difference = x_nc - batch_mean_new
+                batch_variance_sum_so_far_2 = simd.accumulate(
+                    batch_variance_sum_so_far_2, difference * difference,
+                )
+            moved = simd.finite_or(moved, simd.per_lane(batch_variance_sum_so_far_2))
         # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / N, running_variance[c]) +
         #     epsilon)
         running_variance_c = simd.load(running_variance, c, lanes)
-        chosen_3 = simd.where(training, batch_variance_sum / number, running_variance_c)
+        chosen_3 = simd.where(training, moved / simd.cast(N, REAL), running_variance_c)
         saved_inv_std_rsqrt = simd.rsqrt(chosen_3 + epsilon)
         # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
         scale_c = simd.load(scale, c, lanes)
@@ -89,15 +100,47 @@ def fused_batch_norm_new_variance_nchw_no_s_merge(
         # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
         #     where(training, batch_variance_sum[c] / N, running_variance[c]) * (momentum * count /
         #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
-        chosen_4 = simd.where(holds, difference * running_variance_c + chosen_3 * ratio, running_variance_c)
+        chosen_4 = simd.where(
+            count > 0, (1 - momentum) * running_variance_c + chosen_3 * ratio, running_variance_c,
+        )
         new_variance_new = simd.where(training, chosen_4, running_variance_c)
-        if training:
-            simd.store(batch_mean, c, batch_mean_new, lanes)
-        simd.store(saved_mean, c, chosen, lanes)
-        simd.store(new_mean, c, new_mean_new, lanes)
         simd.store(y_factor, c, y_factor_new, lanes)
         simd.store(saved_inv_std, c, saved_inv_std_rsqrt, lanes)
         simd.store(new_variance, c, new_variance_new, lanes)
+
+
+def fused_batch_norm_y_nchw_no_s_turned(
+    n_start, n_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, batch_mean, running_mean,
+    y_factor, offset, y_tile, y, C, has_side_input, activation_is_relu, training, turn_x_in,
+    turn_side_input_in, turn_y_out, LANES,
+):
+    for c_block in range(c_start, c_stop, 128):
+        columns = min(128, c_stop - c_block)
+        for n in range(n_start, n_stop, LANES):
+            lanes = simd.lanes(LANES, n_stop - n)
+            simd.turn_rows(turn_x_in, x_tile, 0, x, n * C + c_block, C, columns, lanes)
+            if has_side_input:
+                simd.turn_rows(
+                    turn_side_input_in, side_input_tile, 0, side_input, n * C + c_block, C, columns, lanes,
+                )
+            for c in range(c_block, c_block + columns):
+                # y[n, c] = where(activation_is_relu, where((x[n, c] - where(training, batch_mean[c],
+                #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c], 0)
+                #     <= 0, 0, (x[n, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] +
+                #     offset[c] + where(has_side_input, side_input[n, c], 0)), (x[n, c] - where(training,
+                #     batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input,
+                #     side_input[n, c], 0))
+                x_nc = simd.load(x_tile, (c - c_block) * LANES, LANES)
+                batch_mean_c = simd.load(batch_mean, c)
+                running_mean_c = simd.load(running_mean, c)
+                y_factor_c = simd.load(y_factor, c)
+                product = (x_nc - simd.where(training, batch_mean_c, running_mean_c)) * y_factor_c
+                offset_c = simd.load(offset, c)
+                side_input_nc = simd.load(side_input_tile, (c - c_block) * LANES, LANES)
+                total = product + offset_c + simd.where(has_side_input, side_input_nc, 0)
+                chosen = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
+                simd.store(y_tile, (c - c_block) * LANES, chosen, LANES)
+            simd.turn_rows(turn_y_out, y_tile, 0, y, n * C + c_block, C, columns, lanes)
 
 
 def fused_batch_norm_y_nchw_no_s(
@@ -126,6 +169,87 @@ def fused_batch_norm_y_nchw_no_s(
             total = product + offset_c + simd.where(has_side_input, side_input_nc, 0)
             chosen = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
             simd.store(y, n * C + c, chosen, lanes)
+
+
+def fused_batch_norm_y_nchw_turned(
+    c_start, c_stop, x, x_tile, side_input, side_input_tile, running_mean, saved_mean, new_mean,
+    running_variance, scale, saved_inv_std, new_variance, offset, y_tile, y, N, S, C, has_side_input,
+    training, count, momentum, epsilon, activation_is_relu, turn_x_in, turn_side_input_in, TERM, REAL,
+    turn_y_out, LANES,
+):
+    ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        for n in range(N):
+            simd.turn_rows(turn_x_in, x_tile, n * S * LANES, x, n * C * S + c * S, S, S, lanes)
+        if has_side_input:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_side_input_in, side_input_tile, n * S * LANES, side_input, n * C * S + c * S, S, S,
+                    lanes,
+                )
+        # batch_mean_sum[c] = sum(x[n, c, s])
+        batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        for n in range(N):
+            for s in range(S):
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_ncs)
+        batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
+        # batch_mean[c] = batch_mean_sum[c] / (N * S)
+        batch_mean = batch_mean_sum / simd.cast(N * S, REAL)
+        # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
+        running_mean_c = simd.load(running_mean, c, lanes)
+        chosen = simd.where(training, batch_mean, running_mean_c)
+        # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
+        #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
+        chosen_2 = simd.where(count > 0, (1 - momentum) * running_mean_c + momentum * chosen, running_mean_c)
+        new_mean_new = simd.where(training, chosen_2, running_mean_c)
+        simd.store(saved_mean, c, chosen, lanes)
+        simd.store(new_mean, c, new_mean_new, lanes)
+        # batch_variance_sum[c] = sum((x[n, c, s] - batch_mean[c]) * (x[n, c, s] - batch_mean[c]))
+        batch_variance_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        for n in range(N):
+            for s in range(S):
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                difference = x_ncs - batch_mean
+                batch_variance_sum_so_far = simd.accumulate(
+                    batch_variance_sum_so_far, difference * difference,
+                )
+        batch_variance_sum = simd.per_lane(batch_variance_sum_so_far)
+        # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c])
+        #     + epsilon)
+        running_variance_c = simd.load(running_variance, c, lanes)
+        chosen_3 = simd.where(training, batch_variance_sum / simd.cast(N * S, REAL), running_variance_c)
+        saved_inv_std_rsqrt = simd.rsqrt(chosen_3 + epsilon)
+        # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c, lanes)
+        y_factor = saved_inv_std_rsqrt * scale_c
+        # saved_inv_std[c] = saved_inv_std_rsqrt[c]
+        # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
+        #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
+        #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
+        chosen_4 = simd.where(
+            count > 0, (1 - momentum) * running_variance_c + chosen_3 * ratio, running_variance_c,
+        )
+        new_variance_new = simd.where(training, chosen_4, running_variance_c)
+        simd.store(saved_inv_std, c, saved_inv_std_rsqrt, lanes)
+        simd.store(new_variance, c, new_variance_new, lanes)
+        offset_c = simd.load(offset, c, lanes)
+        for n in range(N):
+            for s in range(S):
+                # y[n, c, s] = where(activation_is_relu, where((x[n, c, s] - where(training, batch_mean[c],
+                #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s],
+                #     0) <= 0, 0, (x[n, c, s] - where(training, batch_mean[c], running_mean[c])) * y_factor[c]
+                #     + offset[c] + where(has_side_input, side_input[n, c, s], 0)), (x[n, c, s] -
+                #     where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
+                #     where(has_side_input, side_input[n, c, s], 0))
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                side_input_ncs = simd.load(side_input_tile, (n * S + s) * LANES, LANES)
+                total = (x_ncs - chosen) * y_factor + offset_c + simd.where(has_side_input, side_input_ncs, 0)
+                chosen_5 = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
+                simd.store(y_tile, (n * S + s) * LANES, chosen_5, LANES)
+        for n in range(N):
+            simd.turn_rows(turn_y_out, y_tile, n * S * LANES, y, n * C * S + c * S, S, S, lanes)
 
 
 def fused_batch_norm_y_nchw(
@@ -163,7 +287,9 @@ def fused_batch_norm_y_nchw(
                 lanes = simd.lanes(LANES, S - s, whole)
                 x_ncs = simd.load(x, (n * C + c) * S + s, lanes)
                 difference = x_ncs - batch_mean
-                batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, difference * difference, simd.in_use(lanes))
+                batch_variance_sum_so_far = simd.accumulate(
+                    batch_variance_sum_so_far, difference * difference, simd.in_use(lanes),
+                )
         batch_variance_sum = simd.across_lanes(batch_variance_sum_so_far)
         # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c])
         #     + epsilon)
@@ -177,7 +303,9 @@ def fused_batch_norm_y_nchw(
         # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
         #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
         #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
-        chosen_4 = simd.where(count > 0, (1 - momentum) * running_variance_c + chosen_3 * ratio, running_variance_c)
+        chosen_4 = simd.where(
+            count > 0, (1 - momentum) * running_variance_c + chosen_3 * ratio, running_variance_c,
+        )
         new_variance_new = simd.where(training, chosen_4, running_variance_c)
         simd.store(saved_inv_std, c, saved_inv_std_rsqrt)
         simd.store(new_variance, c, new_variance_new)
@@ -186,9 +314,14 @@ def fused_batch_norm_y_nchw(
             for s in range(0, S, LANES):
                 whole = simd.fork(s + LANES <= S)
                 lanes = simd.lanes(LANES, S - s, whole)
-                simd.fetch_ahead(x, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES)
+                simd.fetch_ahead(
+                    x, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES,
+                )
                 if has_side_input:
-                    simd.fetch_ahead(side_input, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES)
+                    simd.fetch_ahead(
+                        side_input, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0),
+                        LANES,
+                    )
                 # y[n, c, s] = where(activation_is_relu, where((x[n, c, s] - where(training, batch_mean[c],
                 #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s],
                 #     0) <= 0, 0, (x[n, c, s] - where(training, batch_mean[c], running_mean[c])) * y_factor[c]
@@ -203,8 +336,8 @@ def fused_batch_norm_y_nchw(
 
 
 def fused_batch_norm_new_variance_nhwc_part(
-    ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, training, C,
-    ahead, ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL, part_size, LANES,
+    ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, ahead,
+    ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = ns_start // part_rows
     for block in range(ns_start, ns_stop, block_rows):
@@ -213,66 +346,80 @@ def fused_batch_norm_new_variance_nhwc_part(
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
             # batch_mean_sum[c] = sum(x[n, s, c])
-            batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
-            # batch_variance_sum[c] = deviation(x[n, s, c])
-            batch_variance_sum_so_far = simd.reduction("deviation", TERM, LANES)
+            batch_mean_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # batch_variance_sum[c] = sum((x[n, s, c] - batch_mean[c]) * (x[n, s, c] - batch_mean[c]))
+            batch_variance_sum_so_far = simd.one_block("squares", TERM, LANES)
             for ns in range(block, block_stop):
-                if training:
-                    simd.fetch_ahead(x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES)
                 x_nsc = simd.load(x, ns * C + c, lanes)
                 batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_nsc)
             # The block is still in cache: measure it from its own mean.
             share = 1 / simd.cast((block_stop - block), REAL)
-            batch_variance_sum_so_far = simd.centred(batch_variance_sum_so_far, simd.per_lane(batch_mean_sum_so_far) * share)
+            origin = simd.per_lane(batch_mean_sum_so_far) * share
+            batch_variance_sum_so_far = simd.centred(batch_variance_sum_so_far, origin)
             for ns in range(block, block_stop):
+                simd.fetch_ahead(
+                    x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
                 x_nsc = simd.load(x, ns * C + c, lanes)
                 batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, x_nsc)
             slot = part * part_size + c
-            if training:
-                if block > ns_start:
-                    batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
-                simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
-            if training:
-                if block > ns_start:
-                    batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
-                simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
+            if block > ns_start:
+                batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
+            simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
+            if block > ns_start:
+                batch_variance_sum_so_far = simd.merge(
+                    batch_variance_sum_so_far, _batch_variance_sum_parts, slot,
+                )
+            simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
 
 
 def fused_batch_norm_new_variance_nhwc_merge(
-    c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, running_mean, running_variance, scale,
-    batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance, N, S, training, count, momentum,
-    epsilon, TERM, part_count, part_size, REAL, LANES,
+    c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, running_mean, batch_mean, saved_mean,
+    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, N, S, training, count,
+    momentum, C, epsilon, TERM, part_count, part_size, REAL, LANES,
 ):
-    number = simd.cast(N * S, REAL)
-    holds = count > 0
-    difference = 1 - momentum
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
         # batch_mean_sum[c] = sum(x[n, s, c])
         batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
-        # batch_variance_sum[c] = deviation(x[n, s, c])
-        batch_variance_sum_so_far = simd.reduction("deviation", TERM, LANES)
+        # batch_variance_sum[c] = sum((x[n, s, c] - batch_mean[c]) * (x[n, s, c] - batch_mean[c]))
+        batch_variance_sum_so_far = simd.reduction("squares", TERM, LANES)
         for part in range(part_count):
             slot = part * part_size + c
             batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
             batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
         batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
-        batch_variance_sum = simd.per_lane(batch_variance_sum_so_far)
         # batch_mean[c] = batch_mean_sum[c] / (N * S)
-        batch_mean_new = batch_mean_sum / number
+        batch_mean_new = batch_mean_sum / simd.cast(N * S, REAL)
         # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
         running_mean_c = simd.load(running_mean, c, lanes)
         chosen = simd.where(training, batch_mean_new, running_mean_c)
         # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
         #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
-        chosen_2 = simd.where(holds, difference * running_mean_c + momentum * chosen, running_mean_c)
+        chosen_2 = simd.where(count > 0, (1 - momentum) * running_mean_c + momentum * chosen, running_mean_c)
         new_mean_new = simd.where(training, chosen_2, running_mean_c)
+        if training:
+            simd.store(batch_mean, c, batch_mean_new, lanes)
+        simd.store(saved_mean, c, chosen, lanes)
+        simd.store(new_mean, c, new_mean_new, lanes)
+        moved = simd.about(batch_variance_sum_so_far, batch_mean_new)
+        if training and simd.any_not_finite(moved, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # batch_variance_sum[c] = sum((x[n, s, c] - batch_mean[c]) * (x[n, s, c] - batch_mean[c]))
+            batch_variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for ns in range(N * S):
+                x_nsc = simd.load(x, ns * C + c, lanes)
+                difference = x_nsc - batch_mean_new
+                batch_variance_sum_so_far_2 = simd.accumulate(
+                    batch_variance_sum_so_far_2, difference * difference,
+                )
+            moved = simd.finite_or(moved, simd.per_lane(batch_variance_sum_so_far_2))
         # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c])
         #     + epsilon)
         running_variance_c = simd.load(running_variance, c, lanes)
-        chosen_3 = simd.where(training, batch_variance_sum / number, running_variance_c)
+        chosen_3 = simd.where(training, moved / simd.cast(N * S, REAL), running_variance_c)
         saved_inv_std_rsqrt = simd.rsqrt(chosen_3 + epsilon)
         # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
         scale_c = simd.load(scale, c, lanes)
@@ -281,15 +428,47 @@ def fused_batch_norm_new_variance_nhwc_merge(
         # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
         #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
         #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
-        chosen_4 = simd.where(holds, difference * running_variance_c + chosen_3 * ratio, running_variance_c)
+        chosen_4 = simd.where(
+            count > 0, (1 - momentum) * running_variance_c + chosen_3 * ratio, running_variance_c,
+        )
         new_variance_new = simd.where(training, chosen_4, running_variance_c)
-        if training:
-            simd.store(batch_mean, c, batch_mean_new, lanes)
-        simd.store(saved_mean, c, chosen, lanes)
-        simd.store(new_mean, c, new_mean_new, lanes)
         simd.store(y_factor, c, y_factor_new, lanes)
         simd.store(saved_inv_std, c, saved_inv_std_rsqrt, lanes)
         simd.store(new_variance, c, new_variance_new, lanes)
+
+
+def fused_batch_norm_y_nhwc_turned(
+    ns_start, ns_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, batch_mean, running_mean,
+    y_factor, offset, y_tile, y, C, has_side_input, activation_is_relu, training, turn_x_in,
+    turn_side_input_in, turn_y_out, LANES,
+):
+    for c_block in range(c_start, c_stop, 128):
+        columns = min(128, c_stop - c_block)
+        for ns in range(ns_start, ns_stop, LANES):
+            lanes = simd.lanes(LANES, ns_stop - ns)
+            simd.turn_rows(turn_x_in, x_tile, 0, x, ns * C + c_block, C, columns, lanes)
+            if has_side_input:
+                simd.turn_rows(
+                    turn_side_input_in, side_input_tile, 0, side_input, ns * C + c_block, C, columns, lanes,
+                )
+            for c in range(c_block, c_block + columns):
+                # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c],
+                #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c],
+                #     0) <= 0, 0, (x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c]
+                #     + offset[c] + where(has_side_input, side_input[n, s, c], 0)), (x[n, s, c] -
+                #     where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
+                #     where(has_side_input, side_input[n, s, c], 0))
+                x_nsc = simd.load(x_tile, (c - c_block) * LANES, LANES)
+                batch_mean_c = simd.load(batch_mean, c)
+                running_mean_c = simd.load(running_mean, c)
+                y_factor_c = simd.load(y_factor, c)
+                product = (x_nsc - simd.where(training, batch_mean_c, running_mean_c)) * y_factor_c
+                offset_c = simd.load(offset, c)
+                side_input_nsc = simd.load(side_input_tile, (c - c_block) * LANES, LANES)
+                total = product + offset_c + simd.where(has_side_input, side_input_nsc, 0)
+                chosen = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
+                simd.store(y_tile, (c - c_block) * LANES, chosen, LANES)
+            simd.turn_rows(turn_y_out, y_tile, 0, y, ns * C + c_block, C, columns, lanes)
 
 
 def fused_batch_norm_y_nhwc(
@@ -322,102 +501,128 @@ def fused_batch_norm_y_nhwc(
 
 
 def schedule_nchw(
-    plan, *, S, C, training, N, x, running_mean, running_variance, scale, saved_mean, new_mean, saved_inv_std,
-    new_variance, count, momentum, epsilon, side_input, offset, y, has_side_input, activation_is_relu, **_,
+    plan, *, S, C, training, N, x, running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std,
+    new_variance, count, momentum, epsilon, y, side_input, offset, has_side_input, activation_is_relu, **_,
 ):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
         batch_mean = plan.temporary(plan.real, C if training else 0)
         y_factor = plan.temporary(plan.real, C)
-        LANES = plan.lanes(plan.real)
-        _work = 8 * C * N / 16
+        _work = 11 * C * N / 16
         _parts = plan.parts(N, 1, [C], LANES, _work)
         _batch_mean_sum_parts = plan.states("sum", _parts)
-        _batch_variance_sum_parts = plan.states("deviation", _parts)
-        plan.run(
-            fused_batch_norm_new_variance_nchw_no_s_part, _parts.rows, *_parts.columns, _batch_mean_sum_parts,
-            _batch_variance_sum_parts, x, training, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-            _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES), work=_work,
-        )
+        _batch_variance_sum_parts = plan.states("squares", _parts)
+        if training:
+            plan.run(
+                fused_batch_norm_new_variance_nchw_no_s_part, _parts.rows, *_parts.columns,
+                _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_row,
+                _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real, plan.real,
+                _parts.size, plan.fixed(LANES), work=_work,
+            )
         plan.run(
             fused_batch_norm_new_variance_nchw_no_s_merge, *_parts.merged_columns, _batch_mean_sum_parts,
-            _batch_variance_sum_parts, running_mean, running_variance, scale, batch_mean, saved_mean, new_mean,
-            y_factor, saved_inv_std, new_variance, N, training, count, momentum, epsilon, plan.real,
+            _batch_variance_sum_parts, running_mean, batch_mean, saved_mean, new_mean, x, running_variance,
+            scale, y_factor, saved_inv_std, new_variance, N, training, count, momentum, C, epsilon, plan.real,
             _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
         )
-        LANES = plan.lanes(plan.real)
-        _work = 13 * C * N / 16
-        _tiles = plan.tiles([N, C], _work, [1, LANES])
-        plan.run(
-            fused_batch_norm_y_nchw_no_s, *_tiles, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
-            has_side_input, activation_is_relu, training, plan.fixed(LANES), work=_work,
-        )
-        plan.allow_in_place(saved_mean, running_variance)
-        plan.allow_in_place(saved_mean, scale)
-        plan.allow_in_place(saved_inv_std, running_variance)
-        plan.allow_in_place(saved_inv_std, scale)
-        plan.allow_in_place(y, x)
-        plan.allow_in_place(y, side_input)
-        plan.allow_in_place(new_mean, running_variance)
-        plan.allow_in_place(new_mean, scale)
-        plan.allow_in_place(new_variance, running_variance)
-        plan.allow_in_place(new_variance, scale)
+        with plan.alternative(plan.suits_turning(N, C, 1, longest=0.5)):
+            y_tile = plan.tile(y, 128, LANES)
+            x_tile = plan.tile(x, 128, LANES)
+            side_input_tile = plan.tile(side_input, 128, LANES)
+            _work = 13 * C * N / 16
+            _tiles = plan.tiles([N, C], _work, [LANES, LANES])
+            plan.run(
+                fused_batch_norm_y_nchw_no_s_turned, *_tiles, x, x_tile, side_input, side_input_tile,
+                batch_mean, running_mean, y_factor, offset, y_tile, y, C, has_side_input, activation_is_relu,
+                training, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_out(y, LANES),
+                plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = 13 * C * N / 16
+            _tiles = plan.tiles([N, C], _work, [1, LANES])
+            plan.run(
+                fused_batch_norm_y_nchw_no_s, *_tiles, x, side_input, batch_mean, running_mean, y_factor,
+                offset, y, C, has_side_input, activation_is_relu, training, plan.fixed(LANES), work=_work,
+            )
+        plan.allow_in_place(saved_mean, running_variance, scale)
+        plan.allow_in_place(new_mean, running_variance, scale)
     with plan.otherwise():
         if plan.has_axes(S):
-            LANES = plan.lanes(plan.real)
-            _work = (24 * C * N * S + 874 * C) / 16
-            _tiles = plan.tiles([C], _work, [1])
-            plan.run(
-                fused_batch_norm_y_nchw, *_tiles, x, running_mean, saved_mean, new_mean, running_variance, scale,
-                saved_inv_std, new_variance, side_input, offset, y, N, S, C, training, count, momentum, epsilon,
-                has_side_input, activation_is_relu, plan.real, plan.real, plan.fixed(LANES), work=_work,
-            )
-            plan.allow_in_place(saved_inv_std, running_variance)
-            plan.allow_in_place(saved_inv_std, scale)
-            plan.allow_in_place(y, x)
-            plan.allow_in_place(y, side_input)
-            plan.allow_in_place(new_variance, running_variance)
-            plan.allow_in_place(new_variance, scale)
+            with plan.alternative(plan.suits_turning(C, S, N * S + N * S + N * S, longest=0.5)):
+                y_tile = plan.tile(y, N * S, LANES)
+                x_tile = plan.tile(x, N * S, LANES)
+                side_input_tile = plan.tile(side_input, N * S, LANES)
+                _work = (24 * C * N * S + 74 * C) / 16
+                _tiles = plan.tiles([C], _work, [LANES])
+                plan.run(
+                    fused_batch_norm_y_nchw_turned, *_tiles, x, x_tile, side_input, side_input_tile,
+                    running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std, new_variance,
+                    offset, y_tile, y, N, S, C, has_side_input, training, count, momentum, epsilon,
+                    activation_is_relu, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.real,
+                    plan.real, plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = (24 * C * N * S + 874 * C) / 16
+                _tiles = plan.tiles([C], _work, [1])
+                plan.run(
+                    fused_batch_norm_y_nchw, *_tiles, x, running_mean, saved_mean, new_mean, running_variance,
+                    scale, saved_inv_std, new_variance, side_input, offset, y, N, S, C, training, count,
+                    momentum, epsilon, has_side_input, activation_is_relu, plan.real, plan.real,
+                    plan.fixed(LANES), work=_work,
+                )
+    plan.allow_in_place(saved_inv_std, running_variance, scale)
+    plan.allow_in_place(y, x, side_input)
+    plan.allow_in_place(new_variance, running_variance, scale)
 
 
 def schedule_nhwc(
-    plan, *, C, training, N, S, x, running_mean, running_variance, scale, saved_mean, new_mean, saved_inv_std,
-    new_variance, count, momentum, epsilon, side_input, offset, y, has_side_input, activation_is_relu, **_,
+    plan, *, C, training, N, S, x, running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std,
+    new_variance, count, momentum, epsilon, y, side_input, offset, has_side_input, activation_is_relu, **_,
 ):
+    LANES = plan.lanes(plan.real)
     batch_mean = plan.temporary(plan.real, C if training else 0)
     y_factor = plan.temporary(plan.real, C)
-    LANES = plan.lanes(plan.real)
-    _work = 8 * C * (N * S) / 16
+    _work = 11 * C * (N * S) / 16
     _parts = plan.parts(N * S, 1, [C], LANES, _work)
     _batch_mean_sum_parts = plan.states("sum", _parts)
-    _batch_variance_sum_parts = plan.states("deviation", _parts)
-    plan.run(
-        fused_batch_norm_new_variance_nhwc_part, _parts.rows, *_parts.columns, _batch_mean_sum_parts,
-        _batch_variance_sum_parts, x, training, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-        _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES), work=_work,
-    )
+    _batch_variance_sum_parts = plan.states("squares", _parts)
+    if training:
+        plan.run(
+            fused_batch_norm_new_variance_nhwc_part, _parts.rows, *_parts.columns, _batch_mean_sum_parts,
+            _batch_variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+            _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
+            work=_work,
+        )
     plan.run(
         fused_batch_norm_new_variance_nhwc_merge, *_parts.merged_columns, _batch_mean_sum_parts,
-        _batch_variance_sum_parts, running_mean, running_variance, scale, batch_mean, saved_mean, new_mean,
-        y_factor, saved_inv_std, new_variance, N, S, training, count, momentum, epsilon, plan.real,
+        _batch_variance_sum_parts, running_mean, batch_mean, saved_mean, new_mean, x, running_variance, scale,
+        y_factor, saved_inv_std, new_variance, N, S, training, count, momentum, C, epsilon, plan.real,
         _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
     )
-    LANES = plan.lanes(plan.real)
-    _work = 13 * C * (N * S) / 16
-    _tiles = plan.tiles([N * S, C], _work, [1, LANES])
-    plan.run(
-        fused_batch_norm_y_nhwc, *_tiles, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
-        has_side_input, activation_is_relu, training, plan.fixed(LANES), work=_work,
-    )
-    plan.allow_in_place(saved_mean, running_variance)
-    plan.allow_in_place(saved_mean, scale)
-    plan.allow_in_place(saved_inv_std, running_variance)
-    plan.allow_in_place(saved_inv_std, scale)
-    plan.allow_in_place(y, x)
-    plan.allow_in_place(y, side_input)
-    plan.allow_in_place(new_mean, running_variance)
-    plan.allow_in_place(new_mean, scale)
-    plan.allow_in_place(new_variance, running_variance)
-    plan.allow_in_place(new_variance, scale)
+    with plan.alternative(plan.suits_turning(N * S, C, 1, longest=0.5)):
+        y_tile = plan.tile(y, 128, LANES)
+        x_tile = plan.tile(x, 128, LANES)
+        side_input_tile = plan.tile(side_input, 128, LANES)
+        _work = 13 * C * (N * S) / 16
+        _tiles = plan.tiles([N * S, C], _work, [LANES, LANES])
+        plan.run(
+            fused_batch_norm_y_nhwc_turned, *_tiles, x, x_tile, side_input, side_input_tile, batch_mean,
+            running_mean, y_factor, offset, y_tile, y, C, has_side_input, activation_is_relu, training,
+            plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_out(y, LANES),
+            plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        _work = 13 * C * (N * S) / 16
+        _tiles = plan.tiles([N * S, C], _work, [1, LANES])
+        plan.run(
+            fused_batch_norm_y_nhwc, *_tiles, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
+            has_side_input, activation_is_relu, training, plan.fixed(LANES), work=_work,
+        )
+    plan.allow_in_place(saved_mean, running_variance, scale)
+    plan.allow_in_place(saved_inv_std, running_variance, scale)
+    plan.allow_in_place(y, x, side_input)
+    plan.allow_in_place(new_mean, running_variance, scale)
+    plan.allow_in_place(new_variance, running_variance, scale)
 
 
-__edition__ = "fused_batch_norm", "7b0ae190b52d"
+__edition__ = "fused_batch_norm", "d709b0e4dcaf"

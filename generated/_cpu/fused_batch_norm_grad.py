@@ -2,240 +2,375 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `fused_batch_norm_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `fused_batch_norm_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def fused_batch_norm_grad_batch_mean_computed_nchw_no_s_part(
-    n_start, n_stop, c_start, c_stop, _batch_mean_sum_parts, x, has_saved_mean, training, activation_is_relu,
-    wants_dside_input, has_side_input, wants_doffset, wants_dx, wants_dscale, C, ahead, ahead_by_row,
-    ahead_by_column, part_rows, block_rows, TERM, part_size, LANES,
+def fused_batch_norm_grad_doffset_sum_early_nchw_no_s_part(
+    n_start, n_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
+    _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, has_saved_mean, training, has_saved_inv_std,
+    activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dscale, wants_dx, ahead,
+    ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = n_start // part_rows
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = (not has_saved_mean) & training & (holds | wants_dx | wants_dscale)
+    holds_2 = ((not has_saved_mean) | (not has_saved_inv_std)) & (holds | wants_dscale | wants_dx)
+    holds_3 = training & (holds_2 | (not activation_is_relu) & wants_dx) | (not activation_is_relu) & wants_dscale
+    holds_4 = (not activation_is_relu) & (wants_dscale | wants_doffset | wants_dx & training)
+    holds_5 = (not has_saved_mean) & training & (holds | wants_dscale | wants_dx)
+    holds_6 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
     for block in range(n_start, n_stop, block_rows):
         block_stop = min(block + block_rows, n_stop)
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
             # batch_mean_sum[c] = sum(x[n, c])
-            batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
+            batch_mean_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # batch_variance_sum[c] = sum((x[n, c] - where(has_saved_mean and training, saved_mean[c],
+            #     batch_mean_computed[c])) * (x[n, c] - where(has_saved_mean and training, saved_mean[c],
+            #     batch_mean_computed[c])))
+            batch_variance_sum_so_far = simd.one_block("squares", TERM, LANES)
+            # dy_x_sum_early[c] = sum(dy[n, c] * (x[n, c] - where(training and has_saved_mean, saved_mean[c],
+            #     where(training, batch_mean_computed[c], running_mean[c]))))
+            dy_x_sum_early_so_far = simd.one_block("offsets", TERM, LANES)
+            # doffset_sum_early[c] = sum(dy[n, c])
+            doffset_sum_early_so_far = simd.one_block("sum", TERM, LANES)
             for n in range(block, block_stop):
-                if holds_2:
-                    simd.fetch_ahead(x, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES)
                 x_nc = simd.load(x, n * C + c, lanes)
                 batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_nc)
+            # The block is still in cache: measure it from its own mean.
+            share = 1 / simd.cast((block_stop - block), REAL)
+            saved_mean_c = simd.load(saved_mean, c, lanes)
+            origin = simd.where(
+                (not has_saved_mean) | (not training), simd.per_lane(batch_mean_sum_so_far) * share,
+                simd.where(has_saved_mean & training, saved_mean_c, 0.0),
+            )
+            batch_variance_sum_so_far = simd.centred(batch_variance_sum_so_far, origin)
+            running_mean_c = simd.load(running_mean, c, lanes)
+            chosen = simd.where(
+                training & has_saved_mean, saved_mean_c, simd.where(training, 0.0, running_mean_c),
+            )
+            origin_2 = simd.where(
+                (not has_saved_mean) & training, simd.per_lane(batch_mean_sum_so_far) * share, chosen,
+            )
+            dy_x_sum_early_so_far = simd.centred(dy_x_sum_early_so_far, origin_2)
+            for n in range(block, block_stop):
+                if holds_3:
+                    simd.fetch_ahead(
+                        x, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                if holds_4:
+                    simd.fetch_ahead(
+                        dy, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                dy_nc = simd.load(dy, n * C + c, lanes)
+                doffset_sum_early_so_far = simd.accumulate(doffset_sum_early_so_far, dy_nc)
+                x_nc = simd.load(x, n * C + c, lanes)
+                batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, x_nc)
+                dy_x_sum_early_so_far = simd.accumulate(dy_x_sum_early_so_far, (dy_nc, x_nc))
             slot = part * part_size + c
-            if holds_2:
+            if holds_5:
                 if block > n_start:
                     batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
                 simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
+            if holds_6:
+                if block > n_start:
+                    batch_variance_sum_so_far = simd.merge(
+                        batch_variance_sum_so_far, _batch_variance_sum_parts, slot,
+                    )
+                simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
+            if (not activation_is_relu) & (wants_dscale | wants_dx & training):
+                if block > n_start:
+                    dy_x_sum_early_so_far = simd.merge(dy_x_sum_early_so_far, _dy_x_sum_early_parts, slot)
+                simd.suspend(_dy_x_sum_early_parts, slot, dy_x_sum_early_so_far)
+            if (not activation_is_relu) & (wants_doffset | wants_dx & training):
+                if block > n_start:
+                    doffset_sum_early_so_far = simd.merge(
+                        doffset_sum_early_so_far, _doffset_sum_early_parts, slot,
+                    )
+                simd.suspend(_doffset_sum_early_parts, slot, doffset_sum_early_so_far)
 
 
-def fused_batch_norm_grad_batch_mean_computed_nchw_no_s_merge(
-    c_start, c_stop, _batch_mean_sum_parts, batch_mean_computed, N, has_saved_mean, training,
-    activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dx, wants_dscale, TERM,
-    part_count, part_size, REAL, LANES,
+def fused_batch_norm_grad_doffset_sum_early_nchw_no_s_merge(
+    c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
+    _doffset_sum_early_parts, doffset_sum_early, batch_mean_computed, saved_mean, x, running_variance,
+    saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy, dy_x_sum_early, activation_is_relu,
+    wants_doffset, wants_dx, training, N, has_saved_mean, wants_dside_input, has_side_input, wants_dscale,
+    has_saved_inv_std, C, epsilon, TERM, part_count, part_size, REAL, LANES,
 ):
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = (not has_saved_mean) & training & (holds | wants_dx | wants_dscale)
+    holds_2 = (not has_saved_mean) & training & (holds | wants_dscale | wants_dx)
+    holds_3 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
+    holds_4 = wants_dside_input & has_side_input | wants_dscale | wants_doffset
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
         # batch_mean_sum[c] = sum(x[n, c])
         batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
+        # batch_variance_sum[c] = sum((x[n, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        batch_variance_sum_so_far = simd.reduction("squares", TERM, LANES)
+        # dy_x_sum_early[c] = sum(dy[n, c] * (x[n, c] - where(training and has_saved_mean, saved_mean[c],
+        #     where(training, batch_mean_computed[c], running_mean[c]))))
+        dy_x_sum_early_so_far = simd.reduction("offsets", TERM, LANES)
+        # doffset_sum_early[c] = sum(dy[n, c])
+        doffset_sum_early_so_far = simd.reduction("sum", TERM, LANES)
         for part in range(part_count):
             slot = part * part_size + c
             batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
+            batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
+            dy_x_sum_early_so_far = simd.merge(dy_x_sum_early_so_far, _dy_x_sum_early_parts, slot)
+            doffset_sum_early_so_far = simd.merge(doffset_sum_early_so_far, _doffset_sum_early_parts, slot)
         batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
+        doffset_sum_early_new = simd.per_lane(doffset_sum_early_so_far)
+        if (not activation_is_relu) & (wants_doffset | wants_dx & training):
+            simd.store(doffset_sum_early, c, doffset_sum_early_new, lanes)
         # batch_mean_computed[c] = batch_mean_sum[c] / N
         batch_mean_computed_new = batch_mean_sum / simd.cast(N, REAL)
         if holds_2:
             simd.store(batch_mean_computed, c, batch_mean_computed_new, lanes)
-
-
-def fused_batch_norm_grad_doffset_factor_nchw_no_s_part(
-    n_start, n_stop, c_start, c_stop, _batch_variance_sum_parts, x, saved_mean, batch_mean_computed,
-    has_saved_inv_std, training, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
-    wants_dscale, wants_dx, C, ahead, ahead_by_row, ahead_by_column, has_saved_mean, part_rows, block_rows,
-    TERM, part_size, LANES,
-):
-    part = n_start // part_rows
-    holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
-    for block in range(n_start, n_stop, block_rows):
-        block_stop = min(block + block_rows, n_stop)
-        for c in range(c_start, c_stop, LANES):
-            whole = simd.fork(c + LANES <= c_stop)
-            lanes = simd.lanes(LANES, c_stop - c, whole)
+        saved_mean_c = simd.load(saved_mean, c, lanes)
+        chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_new)
+        moved = simd.about(batch_variance_sum_so_far, chosen)
+        if holds_3 and simd.any_not_finite(moved, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
             # batch_variance_sum[c] = sum((x[n, c] - where(has_saved_mean and training, saved_mean[c],
             #     batch_mean_computed[c])) * (x[n, c] - where(has_saved_mean and training, saved_mean[c],
             #     batch_mean_computed[c])))
-            batch_variance_sum_so_far = simd.reduction("sum", TERM, LANES)
-            saved_mean_c = simd.load(saved_mean, c, lanes)
-            batch_mean_computed_c = simd.load(batch_mean_computed, c, lanes)
-            chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
-            for n in range(block, block_stop):
-                if holds_2:
-                    simd.fetch_ahead(x, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES)
+            batch_variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for n in range(N):
                 x_nc = simd.load(x, n * C + c, lanes)
                 difference = x_nc - chosen
-                batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, difference * difference)
-            slot = part * part_size + c
-            if holds_2:
-                if block > n_start:
-                    batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
-                simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
-
-
-def fused_batch_norm_grad_doffset_factor_nchw_no_s_merge(
-    c_start, c_stop, _batch_variance_sum_parts, running_variance, saved_inv_std, scale, doffset_rsqrt,
-    doffset_factor, training, N, epsilon, has_saved_inv_std, activation_is_relu, wants_dside_input,
-    has_side_input, wants_doffset, wants_dscale, wants_dx, TERM, part_count, part_size, REAL, LANES,
-):
-    holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = wants_dside_input & has_side_input | wants_dscale | wants_doffset
-    for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
-        # batch_variance_sum[c] = sum((x[n, c] - where(has_saved_mean and training, saved_mean[c],
-        #     batch_mean_computed[c])) * (x[n, c] - where(has_saved_mean and training, saved_mean[c],
-        #     batch_mean_computed[c])))
-        batch_variance_sum_so_far = simd.reduction("sum", TERM, LANES)
-        for part in range(part_count):
-            slot = part * part_size + c
-            batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
-        batch_variance_sum = simd.per_lane(batch_variance_sum_so_far)
+                batch_variance_sum_so_far_2 = simd.accumulate(
+                    batch_variance_sum_so_far_2, difference * difference,
+                )
+            moved = simd.finite_or(moved, simd.per_lane(batch_variance_sum_so_far_2))
         # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / N, running_variance[c]) + epsilon)
         running_variance_c = simd.load(running_variance, c, lanes)
-        chosen = simd.where(training, batch_variance_sum / simd.cast(N, REAL), running_variance_c)
-        doffset_rsqrt_new = simd.rsqrt(chosen + epsilon)
+        chosen_2 = simd.where(training, moved / simd.cast(N, REAL), running_variance_c)
+        doffset_rsqrt_new = simd.rsqrt(chosen_2 + epsilon)
         # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
         saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
-        chosen_2 = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_new)
+        chosen_3 = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_new)
         scale_c = simd.load(scale, c, lanes)
-        doffset_factor_new = chosen_2 * scale_c
+        doffset_factor_new = chosen_3 * scale_c
         if (not has_saved_inv_std) & (holds | wants_dscale | wants_dx):
             simd.store(doffset_rsqrt, c, doffset_rsqrt_new, lanes)
-        if activation_is_relu & holds_2 | wants_dx:
+        if activation_is_relu & holds_4 | wants_dx:
             simd.store(doffset_factor, c, doffset_factor_new, lanes)
+        running_mean_c = simd.load(running_mean, c, lanes)
+        chosen_4 = simd.where(
+            training & has_saved_mean, saved_mean_c,
+            simd.where(training, batch_mean_computed_new, running_mean_c),
+        )
+        moved_2 = simd.about(dy_x_sum_early_so_far, chosen_4)
+        if (not activation_is_relu) & (wants_dscale | wants_dx & training) and simd.any_not_finite(moved_2, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # dy_x_sum_early[c] = sum(dy[n, c] * (x[n, c] - where(training and has_saved_mean, saved_mean[c],
+            #     where(training, batch_mean_computed[c], running_mean[c]))))
+            dy_x_sum_early_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for n in range(N):
+                dy_nc = simd.load(dy, n * C + c, lanes)
+                x_nc = simd.load(x, n * C + c, lanes)
+                dy_x_sum_early_so_far_2 = simd.accumulate(dy_x_sum_early_so_far_2, dy_nc * (x_nc - chosen_4))
+            moved_2 = simd.finite_or(moved_2, simd.per_lane(dy_x_sum_early_so_far_2))
+        if (not activation_is_relu) & (wants_dscale | wants_dx & training):
+            simd.store(dy_x_sum_early, c, moved_2, lanes)
 
 
-def fused_batch_norm_grad_dscale_nchw_no_s_part(
-    n_start, n_stop, c_start, c_stop, _doffset_sum_parts, _dy_x_sum_parts, dy, x, side_input, saved_mean,
-    batch_mean_computed, running_mean, doffset_factor, offset, wants_doffset, wants_dx, training,
-    wants_dscale, C, ahead, ahead_by_row, ahead_by_column, activation_is_relu, has_side_input, has_saved_mean,
-    part_rows, block_rows, TERM, part_size, LANES,
+def fused_batch_norm_grad_doffset_nchw_no_s_part(
+    n_start, n_stop, c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input,
+    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, C, ahead, ahead_by_row,
+    ahead_by_column, activation_is_relu, has_side_input, wants_doffset, wants_dscale, wants_dx, training,
+    has_saved_mean, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = n_start // part_rows
-    holds = activation_is_relu & (wants_doffset | wants_dx & training) | wants_dscale
-    holds_2 = activation_is_relu & has_side_input & (wants_doffset | wants_dx & training)
-    holds_3 = activation_is_relu & has_side_input & (wants_dscale | wants_dx & training)
+    holds = activation_is_relu & has_side_input & (wants_doffset | wants_dscale | wants_dx & training)
     for block in range(n_start, n_stop, block_rows):
         block_stop = min(block + block_rows, n_stop)
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
-            # doffset_sum[c] = sum(dy[n, c], where=where(activation_is_relu, not (x[n, c] - where(training and
-            #     has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
-            #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c], 0) <= 0, True))
-            doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
-            # dy_x_sum[c] = sum(dy[n, c] * (x[n, c] - where(training and has_saved_mean, saved_mean[c],
+            # doffset_sum_late[c] = sum(dy[n, c], where=where(activation_is_relu, not (x[n, c] -
+            #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+            #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c],
+            #     0) <= 0, True))
+            doffset_sum_late_so_far = simd.one_block("sum", TERM, LANES)
+            # dy_x_sum_late[c] = sum(dy[n, c] * (x[n, c] - where(training and has_saved_mean, saved_mean[c],
             #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu,
             #     not (x[n, c] - where(training and has_saved_mean, saved_mean[c], where(training,
             #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
             #     where(has_side_input, side_input[n, c], 0) <= 0, True))
-            dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
+            dy_x_sum_late_so_far = simd.one_block("sum", TERM, LANES)
             saved_mean_c = simd.load(saved_mean, c, lanes)
             batch_mean_computed_c = simd.load(batch_mean_computed, c, lanes)
             running_mean_c = simd.load(running_mean, c, lanes)
-            chosen = simd.where(training & has_saved_mean, saved_mean_c, simd.where(training, batch_mean_computed_c, running_mean_c))
+            chosen = simd.where(
+                training & has_saved_mean, saved_mean_c,
+                simd.where(training, batch_mean_computed_c, running_mean_c),
+            )
             doffset_factor_c = simd.load(doffset_factor, c, lanes)
             offset_c = simd.load(offset, c, lanes)
             for n in range(block, block_stop):
-                if wants_doffset | wants_dx & training | wants_dscale:
-                    simd.fetch_ahead(dy, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES)
-                if holds | wants_dx & training:
-                    simd.fetch_ahead(x, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES)
-                if holds_2 | holds_3:
-                    simd.fetch_ahead(side_input, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES)
+                simd.fetch_ahead(
+                    dy, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                simd.fetch_ahead(
+                    x, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                if holds:
+                    simd.fetch_ahead(
+                        side_input, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column,
+                        LANES,
+                    )
                 x_nc = simd.load(x, n * C + c, lanes)
                 difference = x_nc - chosen
                 side_input_nc = simd.load(side_input, n * C + c, lanes)
                 total = difference * doffset_factor_c + offset_c + simd.where(has_side_input, side_input_nc, 0)
-                holds_4 = simd.where(activation_is_relu, ~(total <= 0), True)
+                holds_2 = simd.where(activation_is_relu, ~(total <= 0), True)
                 dy_nc = simd.load(dy, n * C + c, lanes)
-                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_nc, holds_4)
-                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_nc * difference, holds_4)
+                doffset_sum_late_so_far = simd.accumulate(doffset_sum_late_so_far, dy_nc, holds_2)
+                dy_x_sum_late_so_far = simd.accumulate(dy_x_sum_late_so_far, dy_nc * difference, holds_2)
             slot = part * part_size + c
-            if wants_doffset | wants_dx & training:
+            if activation_is_relu & (wants_doffset | wants_dx & training):
                 if block > n_start:
-                    doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
-                simd.suspend(_doffset_sum_parts, slot, doffset_sum_so_far)
-            if wants_dscale | wants_dx & training:
+                    doffset_sum_late_so_far = simd.merge(
+                        doffset_sum_late_so_far, _doffset_sum_late_parts, slot,
+                    )
+                simd.suspend(_doffset_sum_late_parts, slot, doffset_sum_late_so_far)
+            if activation_is_relu & (wants_dscale | wants_dx & training):
                 if block > n_start:
-                    dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
-                simd.suspend(_dy_x_sum_parts, slot, dy_x_sum_so_far)
+                    dy_x_sum_late_so_far = simd.merge(dy_x_sum_late_so_far, _dy_x_sum_late_parts, slot)
+                simd.suspend(_dy_x_sum_late_parts, slot, dy_x_sum_late_so_far)
 
 
-def fused_batch_norm_grad_dscale_nchw_no_s_merge(
-    c_start, c_stop, _doffset_sum_parts, _dy_x_sum_parts, saved_inv_std, doffset_rsqrt, scale, dx_choice,
-    doffset, dx_factor, dscale, has_saved_inv_std, N, wants_dx, training, wants_doffset, wants_dscale, TERM,
-    part_count, part_size, REAL, LANES,
+def fused_batch_norm_grad_doffset_nchw_no_s_merge(
+    c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std,
+    doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, activation_is_relu,
+    has_saved_inv_std, N, wants_dx, training, wants_dscale, wants_doffset, TERM, part_count, part_size, REAL,
+    LANES,
 ):
     number = simd.cast(N, REAL)
-    ratio = -1 / number
-    ratio_2 = -0.5 / number
+    ratio = -0.5 / number
+    ratio_2 = -1 / number
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
-        # doffset_sum[c] = sum(dy[n, c], where=where(activation_is_relu, not (x[n, c] - where(training and
-        #     has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+        # doffset_sum_late[c] = sum(dy[n, c], where=where(activation_is_relu, not (x[n, c] - where(training
+        #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
         #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c], 0) <= 0, True))
-        doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
-        # dy_x_sum[c] = sum(dy[n, c] * (x[n, c] - where(training and has_saved_mean, saved_mean[c],
+        doffset_sum_late_so_far = simd.reduction("sum", TERM, LANES)
+        # dy_x_sum_late[c] = sum(dy[n, c] * (x[n, c] - where(training and has_saved_mean, saved_mean[c],
         #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
         #     (x[n, c] - where(training and has_saved_mean, saved_mean[c], where(training,
         #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
         #     where(has_side_input, side_input[n, c], 0) <= 0, True))
-        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
+        dy_x_sum_late_so_far = simd.reduction("sum", TERM, LANES)
         for part in range(part_count):
             slot = part * part_size + c
-            doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
-            dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
-        doffset_sum = simd.per_lane(doffset_sum_so_far)
-        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
-        # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
-        #     saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / N), 0.0)
-        saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
-        doffset_rsqrt_c = simd.load(doffset_rsqrt, c, lanes)
-        chosen = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_c)
-        scale_c = simd.load(scale, c, lanes)
-        chosen_2 = simd.where(doffset_sum != 0, doffset_sum * chosen * scale_c * ratio, 0.0)
-        # doffset[c] = doffset_sum[c]
+            doffset_sum_late_so_far = simd.merge(doffset_sum_late_so_far, _doffset_sum_late_parts, slot)
+            dy_x_sum_late_so_far = simd.merge(dy_x_sum_late_so_far, _dy_x_sum_late_parts, slot)
+        doffset_sum_late = simd.per_lane(doffset_sum_late_so_far)
+        dy_x_sum_late = simd.per_lane(dy_x_sum_late_so_far)
+        # dy_x_sum[c] = where(activation_is_relu, dy_x_sum_late[c], dy_x_sum_early[c])
+        dy_x_sum_early_c = simd.load(dy_x_sum_early, c, lanes)
+        dy_x_sum = simd.where(activation_is_relu, dy_x_sum_late, dy_x_sum_early_c)
         # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
         #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c],
         #     doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / N),
         #     0.0)
         holds = dy_x_sum != 0
-        chosen_3 = simd.where(holds, dy_x_sum * scale_c * chosen * chosen * chosen * ratio_2, 0.0)
-        dx_factor_new = 2 * chosen_3
+        scale_c = simd.load(scale, c, lanes)
+        saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
+        doffset_rsqrt_c = simd.load(doffset_rsqrt, c, lanes)
+        chosen = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_c)
+        chosen_2 = simd.where(holds, dy_x_sum * scale_c * chosen * chosen * chosen * ratio, 0.0)
+        dx_factor_new = 2 * chosen_2
         # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
         #     doffset_rsqrt[c]), 0.0)
         dscale_new = simd.where(holds, dy_x_sum * chosen, 0.0)
-        if wants_dx & training:
-            simd.store(dx_choice, c, chosen_2, lanes)
-        if wants_doffset:
-            simd.store(doffset, c, doffset_sum, lanes)
+        # doffset_sum[c] = where(activation_is_relu, doffset_sum_late[c], doffset_sum_early[c])
+        doffset_sum_early_c = simd.load(doffset_sum_early, c, lanes)
+        chosen_3 = simd.where(activation_is_relu, doffset_sum_late, doffset_sum_early_c)
+        # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / N), 0.0)
+        chosen_4 = simd.where(chosen_3 != 0, chosen_3 * chosen * scale_c * ratio_2, 0.0)
+        # doffset[c] = doffset_sum[c]
         if wants_dx & training:
             simd.store(dx_factor, c, dx_factor_new, lanes)
         if wants_dscale:
             simd.store(dscale, c, dscale_new, lanes)
+        if wants_dx & training:
+            simd.store(dx_choice, c, chosen_4, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, chosen_3, lanes)
+
+
+def fused_batch_norm_grad_dside_input_nchw_no_s_turned(
+    n_start, n_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, dy, dy_tile, saved_mean,
+    batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset, dx_tile,
+    dside_input_tile, dx, dside_input, wants_dx, activation_is_relu, training, wants_dside_input,
+    has_side_input, C, has_saved_mean, turn_x_in, turn_side_input_in, turn_dy_in, turn_dx_out,
+    turn_dside_input_out, LANES,
+):
+    holds = wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
+    holds_2 = activation_is_relu & has_side_input & (wants_dx | wants_dside_input)
+    for c_block in range(c_start, c_stop, 128):
+        columns = min(128, c_stop - c_block)
+        for n in range(n_start, n_stop, LANES):
+            lanes = simd.lanes(LANES, n_stop - n)
+            if holds:
+                simd.turn_rows(turn_x_in, x_tile, 0, x, n * C + c_block, C, columns, lanes)
+            if holds_2:
+                simd.turn_rows(
+                    turn_side_input_in, side_input_tile, 0, side_input, n * C + c_block, C, columns, lanes,
+                )
+            if wants_dx | wants_dside_input & has_side_input:
+                simd.turn_rows(turn_dy_in, dy_tile, 0, dy, n * C + c_block, C, columns, lanes)
+            for c in range(c_block, c_block + columns):
+                # dx[n, c] = where(training, (x[n, c] - where(has_saved_mean and training, saved_mean[c],
+                #     batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) +
+                #     where(where(activation_is_relu, not (x[n, c] - where(training and has_saved_mean,
+                #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+                #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c], 0) <= 0, True),
+                #     dy[n, c] * doffset_factor[c], 0.0)
+                x_nc = simd.load(x_tile, (c - c_block) * LANES, LANES)
+                saved_mean_c = simd.load(saved_mean, c)
+                batch_mean_computed_c = simd.load(batch_mean_computed, c)
+                chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
+                dx_factor_c = simd.load(dx_factor, c)
+                dx_choice_c = simd.load(dx_choice, c)
+                chosen_2 = simd.where(training, (x_nc - chosen) * dx_factor_c + dx_choice_c, 0.0)
+                running_mean_c = simd.load(running_mean, c)
+                chosen_3 = simd.where(
+                    training & has_saved_mean, saved_mean_c,
+                    simd.where(training, batch_mean_computed_c, running_mean_c),
+                )
+                doffset_factor_c = simd.load(doffset_factor, c)
+                offset_c = simd.load(offset, c)
+                side_input_nc = simd.load(side_input_tile, (c - c_block) * LANES, LANES)
+                total = (x_nc - chosen_3) * doffset_factor_c + offset_c + simd.where(has_side_input, side_input_nc, 0)
+                holds_3 = simd.where(activation_is_relu, ~(total <= 0), True)
+                dy_nc = simd.load(dy_tile, (c - c_block) * LANES, LANES)
+                dx_new = chosen_2 + simd.where(holds_3, dy_nc * doffset_factor_c, 0.0)
+                # dside_input[n, c] = where(has_side_input, where(where(activation_is_relu, not (x[n, c] -
+                #     where(training and has_saved_mean, saved_mean[c], where(training,
+                #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+                #     where(has_side_input, side_input[n, c], 0) <= 0, True), dy[n, c], 0.0), 0.0)
+                dside_input_new = simd.where(has_side_input, simd.where(holds_3, dy_nc, 0.0), 0.0)
+                if wants_dx:
+                    simd.store(dx_tile, (c - c_block) * LANES, dx_new, LANES)
+                if wants_dside_input:
+                    simd.store(dside_input_tile, (c - c_block) * LANES, dside_input_new, LANES)
+            if wants_dx:
+                simd.turn_rows(turn_dx_out, dx_tile, 0, dx, n * C + c_block, C, columns, lanes)
+            if wants_dside_input:
+                simd.turn_rows(
+                    turn_dside_input_out, dside_input_tile, 0, dside_input, n * C + c_block, C, columns,
+                    lanes,
+                )
 
 
 def fused_batch_norm_grad_dside_input_nchw_no_s(
@@ -244,7 +379,7 @@ def fused_batch_norm_grad_dside_input_nchw_no_s(
     wants_dside_input, has_side_input, C, has_saved_mean, LANES,
 ):
     holds = wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
-    holds_2 = wants_dx & activation_is_relu & has_side_input | wants_dside_input & has_side_input & activation_is_relu
+    holds_2 = activation_is_relu & has_side_input & (wants_dx | wants_dside_input)
     for n in range(n_start, n_stop):
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
@@ -269,7 +404,10 @@ def fused_batch_norm_grad_dside_input_nchw_no_s(
             dx_choice_c = simd.load(dx_choice, c, lanes)
             chosen_2 = simd.where(training, (x_nc - chosen) * dx_factor_c + dx_choice_c, 0.0)
             running_mean_c = simd.load(running_mean, c, lanes)
-            chosen_3 = simd.where(training & has_saved_mean, saved_mean_c, simd.where(training, batch_mean_computed_c, running_mean_c))
+            chosen_3 = simd.where(
+                training & has_saved_mean, saved_mean_c,
+                simd.where(training, batch_mean_computed_c, running_mean_c),
+            )
             doffset_factor_c = simd.load(doffset_factor, c, lanes)
             offset_c = simd.load(offset, c, lanes)
             side_input_nc = simd.load(side_input, n * C + c, lanes)
@@ -288,23 +426,157 @@ def fused_batch_norm_grad_dside_input_nchw_no_s(
                 simd.store(dside_input, n * C + c, dside_input_new, lanes)
 
 
+def fused_batch_norm_grad_dside_input_nchw_turned(
+    c_start, c_stop, x, x_tile, dy, dy_tile, side_input, side_input_tile, saved_mean, running_variance,
+    saved_inv_std, scale, running_mean, offset, dside_input_tile, doffset, dscale, dx_tile, dx, dside_input,
+    activation_is_relu, wants_doffset, wants_dx, wants_dside_input, has_side_input, wants_dscale, training, N,
+    S, C, has_saved_mean, epsilon, has_saved_inv_std, turn_x_in, turn_dy_in, turn_side_input_in, TERM, REAL,
+    turn_dx_out, turn_dside_input_out, LANES,
+):
+    holds = activation_is_relu & (wants_doffset | wants_dx | wants_dside_input & has_side_input)
+    holds_2 = wants_doffset | wants_dscale | wants_dx | wants_dside_input & has_side_input
+    holds_3 = activation_is_relu & has_side_input & (wants_doffset | wants_dscale | wants_dx | wants_dside_input)
+    number = simd.cast(N * S, REAL)
+    ratio = -1 / number
+    ratio_2 = -0.5 / number
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        if holds | wants_dscale | wants_dx & training:
+            for n in range(N):
+                simd.turn_rows(turn_x_in, x_tile, n * S * LANES, x, n * C * S + c * S, S, S, lanes)
+        if holds_2:
+            for n in range(N):
+                simd.turn_rows(turn_dy_in, dy_tile, n * S * LANES, dy, n * C * S + c * S, S, S, lanes)
+        if holds_3:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_side_input_in, side_input_tile, n * S * LANES, side_input, n * C * S + c * S, S, S,
+                    lanes,
+                )
+        # batch_mean_sum[c] = sum(x[n, c, s])
+        batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        for n in range(N):
+            for s in range(S):
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_ncs)
+        batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
+        # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
+        batch_mean_computed = batch_mean_sum / simd.cast(N * S, REAL)
+        # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        batch_variance_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        saved_mean_c = simd.load(saved_mean, c, lanes)
+        chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed)
+        for n in range(N):
+            for s in range(S):
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                difference = x_ncs - chosen
+                batch_variance_sum_so_far = simd.accumulate(
+                    batch_variance_sum_so_far, difference * difference,
+                )
+        batch_variance_sum = simd.per_lane(batch_variance_sum_so_far)
+        # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+        #     epsilon)
+        running_variance_c = simd.load(running_variance, c, lanes)
+        chosen_2 = simd.where(training, batch_variance_sum / simd.cast(N * S, REAL), running_variance_c)
+        doffset_rsqrt = simd.rsqrt(chosen_2 + epsilon)
+        # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
+        saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
+        scale_c = simd.load(scale, c, lanes)
+        product = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt) * scale_c
+        # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training
+        #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+        #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c],
+        #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+        #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+        #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        running_mean_c = simd.load(running_mean, c, lanes)
+        chosen_3 = simd.where(
+            training & has_saved_mean, saved_mean_c,
+            simd.where(training, batch_mean_computed, running_mean_c),
+        )
+        offset_c = simd.load(offset, c, lanes)
+        for n in range(N):
+            for s in range(S):
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                difference = x_ncs - chosen_3
+                side_input_ncs = simd.load(side_input_tile, (n * S + s) * LANES, LANES)
+                total = difference * product + offset_c + simd.where(has_side_input, side_input_ncs, 0)
+                holds_4 = simd.where(activation_is_relu, ~(total <= 0), True)
+                dy_ncs = simd.load(dy_tile, (n * S + s) * LANES, LANES)
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ncs, holds_4)
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_ncs * difference, holds_4)
+                # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s]
+                #     - where(training and has_saved_mean, saved_mean[c], where(training,
+                #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+                #     where(has_side_input, side_input[n, c, s], 0) <= 0, True), dy[n, c, s], 0.0), 0.0)
+                chosen_4 = simd.where(has_side_input, simd.where(holds_4, dy_ncs, 0.0), 0.0)
+                if wants_dside_input:
+                    simd.store(dside_input_tile, (n * S + s) * LANES, chosen_4, LANES)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
+        # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+        chosen_4 = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt)
+        chosen_5 = simd.where(doffset_sum != 0, doffset_sum * chosen_4 * scale_c * ratio, 0.0)
+        # doffset[c] = doffset_sum[c]
+        # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c],
+        #     doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N *
+        #     S)), 0.0)
+        holds_4 = dy_x_sum != 0
+        chosen_6 = simd.where(holds_4, dy_x_sum * scale_c * chosen_4 * chosen_4 * chosen_4 * ratio_2, 0.0)
+        dx_factor = 2 * chosen_6
+        # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+        #     doffset_rsqrt[c]), 0.0)
+        dscale_new = simd.where(holds_4, dy_x_sum * chosen_4, 0.0)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        for n in range(N):
+            for s in range(S):
+                # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training,
+                #     saved_mean[c], batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) +
+                #     where(where(activation_is_relu, not (x[n, c, s] - where(training and has_saved_mean,
+                #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+                #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0,
+                #     True), dy[n, c, s] * doffset_factor[c], 0.0)
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                chosen_7 = simd.where(training, (x_ncs - chosen) * dx_factor + chosen_5, 0.0)
+                side_input_ncs = simd.load(side_input_tile, (n * S + s) * LANES, LANES)
+                total = (x_ncs - chosen_3) * product + offset_c + simd.where(has_side_input, side_input_ncs, 0)
+                dy_ncs = simd.load(dy_tile, (n * S + s) * LANES, LANES)
+                chosen_8 = simd.where(
+                    simd.where(activation_is_relu, ~(total <= 0), True), dy_ncs * product, 0.0,
+                )
+                if wants_dx:
+                    simd.store(dx_tile, (n * S + s) * LANES, chosen_7 + chosen_8, LANES)
+        if wants_dx:
+            for n in range(N):
+                simd.turn_rows(turn_dx_out, dx_tile, n * S * LANES, dx, n * C * S + c * S, S, S, lanes)
+        if wants_dside_input:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_dside_input_out, dside_input_tile, n * S * LANES, dside_input, n * C * S + c * S, S,
+                    S, lanes,
+                )
+
+
 def fused_batch_norm_grad_dside_input_nchw(
     c_start, c_stop, x, saved_mean, running_variance, saved_inv_std, scale, dy, side_input, running_mean,
     offset, dside_input, doffset, dscale, dx, N, S, C, has_saved_mean, training, epsilon, has_saved_inv_std,
-    activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dx, wants_dscale, TERM, REAL,
+    activation_is_relu, wants_doffset, wants_dx, wants_dside_input, has_side_input, wants_dscale, TERM, REAL,
     LANES,
 ):
-    holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = (not has_saved_mean) & training & (holds | wants_dx | wants_dscale)
-    holds_3 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
-    holds_4 = holds_2 | holds_3 | activation_is_relu & (wants_doffset | wants_dx & training)
-    holds_5 = holds_4 | wants_dscale | wants_dx & training | wants_dx & (activation_is_relu | training)
-    holds_6 = holds_5 | wants_dside_input & has_side_input & activation_is_relu
-    holds_7 = wants_doffset | wants_dx & training | wants_dscale | wants_dx | wants_dside_input & has_side_input
-    holds_8 = activation_is_relu & has_side_input & (wants_doffset | wants_dx & training)
-    holds_9 = activation_is_relu & has_side_input & (wants_dscale | wants_dx & training)
-    holds_10 = holds_8 | holds_9 | wants_dx & activation_is_relu & has_side_input
-    holds_11 = holds_10 | wants_dside_input & has_side_input & activation_is_relu
+    holds = activation_is_relu & (wants_doffset | wants_dx | wants_dside_input & has_side_input)
+    holds_2 = wants_doffset | wants_dscale | wants_dx | wants_dside_input & has_side_input
+    holds_3 = activation_is_relu & has_side_input & (wants_doffset | wants_dscale | wants_dx | wants_dside_input)
     number = simd.cast(N * S, REAL)
     ratio = -1 / number
     ratio_2 = -0.5 / number
@@ -332,7 +604,9 @@ def fused_batch_norm_grad_dside_input_nchw(
                 lanes = simd.lanes(LANES, S - s, whole)
                 x_ncs = simd.load(x, (n * C + c) * S + s, lanes)
                 difference = x_ncs - chosen
-                batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, difference * difference, simd.in_use(lanes))
+                batch_variance_sum_so_far = simd.accumulate(
+                    batch_variance_sum_so_far, difference * difference, simd.in_use(lanes),
+                )
         batch_variance_sum = simd.across_lanes(batch_variance_sum_so_far)
         # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
         #     epsilon)
@@ -354,31 +628,43 @@ def fused_batch_norm_grad_dside_input_nchw(
         #     where(has_side_input, side_input[n, c, s], 0) <= 0, True))
         dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
         running_mean_c = simd.load(running_mean, c)
-        chosen_3 = simd.where(training & has_saved_mean, saved_mean_c, simd.where(training, batch_mean_computed, running_mean_c))
+        chosen_3 = simd.where(
+            training & has_saved_mean, saved_mean_c,
+            simd.where(training, batch_mean_computed, running_mean_c),
+        )
         offset_c = simd.load(offset, c)
         for n in range(N):
             for s in range(0, S, LANES):
                 whole = simd.fork(s + LANES <= S)
                 lanes = simd.lanes(LANES, S - s, whole)
-                if holds_6:
-                    simd.fetch_ahead(x, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES)
-                if holds_7:
-                    simd.fetch_ahead(dy, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES)
-                if holds_11:
-                    simd.fetch_ahead(side_input, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES)
+                if holds | wants_dscale | wants_dx & training:
+                    simd.fetch_ahead(
+                        x, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES,
+                    )
+                if holds_2:
+                    simd.fetch_ahead(
+                        dy, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES,
+                    )
+                if holds_3:
+                    simd.fetch_ahead(
+                        side_input, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0),
+                        LANES,
+                    )
                 x_ncs = simd.load(x, (n * C + c) * S + s, lanes)
                 difference = x_ncs - chosen_3
                 side_input_ncs = simd.load(side_input, (n * C + c) * S + s, lanes)
                 total = difference * product + offset_c + simd.where(has_side_input, side_input_ncs, 0)
-                holds_12 = simd.where(activation_is_relu, ~(total <= 0), True)
+                holds_4 = simd.where(activation_is_relu, ~(total <= 0), True)
                 dy_ncs = simd.load(dy, (n * C + c) * S + s, lanes)
-                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ncs, holds_12 & simd.in_use(lanes))
-                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_ncs * difference, holds_12 & simd.in_use(lanes))
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ncs, holds_4 & simd.in_use(lanes))
+                dy_x_sum_so_far = simd.accumulate(
+                    dy_x_sum_so_far, dy_ncs * difference, holds_4 & simd.in_use(lanes),
+                )
                 # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s]
                 #     - where(training and has_saved_mean, saved_mean[c], where(training,
                 #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
                 #     where(has_side_input, side_input[n, c, s], 0) <= 0, True), dy[n, c, s], 0.0), 0.0)
-                chosen_4 = simd.where(has_side_input, simd.where(holds_12, dy_ncs, 0.0), 0.0)
+                chosen_4 = simd.where(has_side_input, simd.where(holds_4, dy_ncs, 0.0), 0.0)
                 if wants_dside_input:
                     simd.store(dside_input, (n * C + c) * S + s, chosen_4, lanes)
         doffset_sum = simd.across_lanes(doffset_sum_so_far)
@@ -392,12 +678,12 @@ def fused_batch_norm_grad_dside_input_nchw(
         #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c],
         #     doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N *
         #     S)), 0.0)
-        holds_12 = dy_x_sum != 0
-        chosen_6 = simd.where(holds_12, dy_x_sum * scale_c * chosen_4 * chosen_4 * chosen_4 * ratio_2, 0.0)
+        holds_4 = dy_x_sum != 0
+        chosen_6 = simd.where(holds_4, dy_x_sum * scale_c * chosen_4 * chosen_4 * chosen_4 * ratio_2, 0.0)
         dx_factor = 2 * chosen_6
         # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
         #     doffset_rsqrt[c]), 0.0)
-        dscale_new = simd.where(holds_12, dy_x_sum * chosen_4, 0.0)
+        dscale_new = simd.where(holds_4, dy_x_sum * chosen_4, 0.0)
         if wants_doffset:
             simd.store(doffset, c, doffset_sum)
         if wants_dscale:
@@ -417,239 +703,382 @@ def fused_batch_norm_grad_dside_input_nchw(
                 side_input_ncs = simd.load(side_input, (n * C + c) * S + s, lanes)
                 total = (x_ncs - chosen_3) * product + offset_c + simd.where(has_side_input, side_input_ncs, 0)
                 dy_ncs = simd.load(dy, (n * C + c) * S + s, lanes)
-                chosen_8 = simd.where(simd.where(activation_is_relu, ~(total <= 0), True), dy_ncs * product, 0.0)
+                chosen_8 = simd.where(
+                    simd.where(activation_is_relu, ~(total <= 0), True), dy_ncs * product, 0.0,
+                )
                 if wants_dx:
                     simd.store(dx, (n * C + c) * S + s, chosen_7 + chosen_8, lanes)
 
 
-def fused_batch_norm_grad_batch_mean_computed_nhwc_part(
-    ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, x, has_saved_mean, training,
-    activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dx, wants_dscale, C, ahead,
-    ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, part_size, LANES,
+def fused_batch_norm_grad_doffset_sum_early_nhwc_part(
+    ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts,
+    _dy_x_sum_early_parts, _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, has_saved_mean,
+    training, has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
+    wants_dscale, wants_dx, ahead, ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL,
+    part_size, LANES,
 ):
     part = ns_start // part_rows
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = (not has_saved_mean) & training & (holds | wants_dx | wants_dscale)
+    holds_2 = ((not has_saved_mean) | (not has_saved_inv_std)) & (holds | wants_dscale | wants_dx)
+    holds_3 = training & (holds_2 | (not activation_is_relu) & wants_dx) | (not activation_is_relu) & wants_dscale
+    holds_4 = (not activation_is_relu) & (wants_dscale | wants_doffset | wants_dx & training)
+    holds_5 = (not has_saved_mean) & training & (holds | wants_dscale | wants_dx)
+    holds_6 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
     for block in range(ns_start, ns_stop, block_rows):
         block_stop = min(block + block_rows, ns_stop)
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
             # batch_mean_sum[c] = sum(x[n, s, c])
-            batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
+            batch_mean_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+            #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+            #     batch_mean_computed[c])))
+            batch_variance_sum_so_far = simd.one_block("squares", TERM, LANES)
+            # dy_x_sum_early[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean,
+            #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))))
+            dy_x_sum_early_so_far = simd.one_block("offsets", TERM, LANES)
+            # doffset_sum_early[c] = sum(dy[n, s, c])
+            doffset_sum_early_so_far = simd.one_block("sum", TERM, LANES)
             for ns in range(block, block_stop):
-                if holds_2:
-                    simd.fetch_ahead(x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES)
                 x_nsc = simd.load(x, ns * C + c, lanes)
                 batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_nsc)
+            # The block is still in cache: measure it from its own mean.
+            share = 1 / simd.cast((block_stop - block), REAL)
+            saved_mean_c = simd.load(saved_mean, c, lanes)
+            origin = simd.where(
+                (not has_saved_mean) | (not training), simd.per_lane(batch_mean_sum_so_far) * share,
+                simd.where(has_saved_mean & training, saved_mean_c, 0.0),
+            )
+            batch_variance_sum_so_far = simd.centred(batch_variance_sum_so_far, origin)
+            running_mean_c = simd.load(running_mean, c, lanes)
+            chosen = simd.where(
+                training & has_saved_mean, saved_mean_c, simd.where(training, 0.0, running_mean_c),
+            )
+            origin_2 = simd.where(
+                (not has_saved_mean) & training, simd.per_lane(batch_mean_sum_so_far) * share, chosen,
+            )
+            dy_x_sum_early_so_far = simd.centred(dy_x_sum_early_so_far, origin_2)
+            for ns in range(block, block_stop):
+                if holds_3:
+                    simd.fetch_ahead(
+                        x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                if holds_4:
+                    simd.fetch_ahead(
+                        dy, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                dy_nsc = simd.load(dy, ns * C + c, lanes)
+                doffset_sum_early_so_far = simd.accumulate(doffset_sum_early_so_far, dy_nsc)
+                x_nsc = simd.load(x, ns * C + c, lanes)
+                batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, x_nsc)
+                dy_x_sum_early_so_far = simd.accumulate(dy_x_sum_early_so_far, (dy_nsc, x_nsc))
             slot = part * part_size + c
-            if holds_2:
+            if holds_5:
                 if block > ns_start:
                     batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
                 simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
+            if holds_6:
+                if block > ns_start:
+                    batch_variance_sum_so_far = simd.merge(
+                        batch_variance_sum_so_far, _batch_variance_sum_parts, slot,
+                    )
+                simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
+            if (not activation_is_relu) & (wants_dscale | wants_dx & training):
+                if block > ns_start:
+                    dy_x_sum_early_so_far = simd.merge(dy_x_sum_early_so_far, _dy_x_sum_early_parts, slot)
+                simd.suspend(_dy_x_sum_early_parts, slot, dy_x_sum_early_so_far)
+            if (not activation_is_relu) & (wants_doffset | wants_dx & training):
+                if block > ns_start:
+                    doffset_sum_early_so_far = simd.merge(
+                        doffset_sum_early_so_far, _doffset_sum_early_parts, slot,
+                    )
+                simd.suspend(_doffset_sum_early_parts, slot, doffset_sum_early_so_far)
 
 
-def fused_batch_norm_grad_batch_mean_computed_nhwc_merge(
-    c_start, c_stop, _batch_mean_sum_parts, batch_mean_computed, N, S, has_saved_mean, training,
-    activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dx, wants_dscale, TERM,
-    part_count, part_size, REAL, LANES,
+def fused_batch_norm_grad_doffset_sum_early_nhwc_merge(
+    c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
+    _doffset_sum_early_parts, doffset_sum_early, batch_mean_computed, saved_mean, x, running_variance,
+    saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy, dy_x_sum_early, activation_is_relu,
+    wants_doffset, wants_dx, training, N, S, has_saved_mean, wants_dside_input, has_side_input, wants_dscale,
+    has_saved_inv_std, C, epsilon, TERM, part_count, part_size, REAL, LANES,
 ):
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = (not has_saved_mean) & training & (holds | wants_dx | wants_dscale)
+    holds_2 = (not has_saved_mean) & training & (holds | wants_dscale | wants_dx)
+    holds_3 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
+    holds_4 = wants_dside_input & has_side_input | wants_dscale | wants_doffset
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
         # batch_mean_sum[c] = sum(x[n, s, c])
         batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
+        # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        batch_variance_sum_so_far = simd.reduction("squares", TERM, LANES)
+        # dy_x_sum_early[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean,
+        #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))))
+        dy_x_sum_early_so_far = simd.reduction("offsets", TERM, LANES)
+        # doffset_sum_early[c] = sum(dy[n, s, c])
+        doffset_sum_early_so_far = simd.reduction("sum", TERM, LANES)
         for part in range(part_count):
             slot = part * part_size + c
             batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
+            batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
+            dy_x_sum_early_so_far = simd.merge(dy_x_sum_early_so_far, _dy_x_sum_early_parts, slot)
+            doffset_sum_early_so_far = simd.merge(doffset_sum_early_so_far, _doffset_sum_early_parts, slot)
         batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
+        doffset_sum_early_new = simd.per_lane(doffset_sum_early_so_far)
+        if (not activation_is_relu) & (wants_doffset | wants_dx & training):
+            simd.store(doffset_sum_early, c, doffset_sum_early_new, lanes)
         # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
         batch_mean_computed_new = batch_mean_sum / simd.cast(N * S, REAL)
         if holds_2:
             simd.store(batch_mean_computed, c, batch_mean_computed_new, lanes)
-
-
-def fused_batch_norm_grad_doffset_factor_nhwc_part(
-    ns_start, ns_stop, c_start, c_stop, _batch_variance_sum_parts, x, saved_mean, batch_mean_computed,
-    has_saved_inv_std, training, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
-    wants_dscale, wants_dx, C, ahead, ahead_by_row, ahead_by_column, has_saved_mean, part_rows, block_rows,
-    TERM, part_size, LANES,
-):
-    part = ns_start // part_rows
-    holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
-    for block in range(ns_start, ns_stop, block_rows):
-        block_stop = min(block + block_rows, ns_stop)
-        for c in range(c_start, c_stop, LANES):
-            whole = simd.fork(c + LANES <= c_stop)
-            lanes = simd.lanes(LANES, c_stop - c, whole)
+        saved_mean_c = simd.load(saved_mean, c, lanes)
+        chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_new)
+        moved = simd.about(batch_variance_sum_so_far, chosen)
+        if holds_3 and simd.any_not_finite(moved, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
             # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
             #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
             #     batch_mean_computed[c])))
-            batch_variance_sum_so_far = simd.reduction("sum", TERM, LANES)
-            saved_mean_c = simd.load(saved_mean, c, lanes)
-            batch_mean_computed_c = simd.load(batch_mean_computed, c, lanes)
-            chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
-            for ns in range(block, block_stop):
-                if holds_2:
-                    simd.fetch_ahead(x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES)
+            batch_variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for ns in range(N * S):
                 x_nsc = simd.load(x, ns * C + c, lanes)
                 difference = x_nsc - chosen
-                batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, difference * difference)
-            slot = part * part_size + c
-            if holds_2:
-                if block > ns_start:
-                    batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
-                simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
-
-
-def fused_batch_norm_grad_doffset_factor_nhwc_merge(
-    c_start, c_stop, _batch_variance_sum_parts, running_variance, saved_inv_std, scale, doffset_rsqrt,
-    doffset_factor, training, N, S, epsilon, has_saved_inv_std, activation_is_relu, wants_dside_input,
-    has_side_input, wants_doffset, wants_dscale, wants_dx, TERM, part_count, part_size, REAL, LANES,
-):
-    holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    holds_2 = wants_dside_input & has_side_input | wants_dscale | wants_doffset
-    for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
-        # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
-        #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
-        #     batch_mean_computed[c])))
-        batch_variance_sum_so_far = simd.reduction("sum", TERM, LANES)
-        for part in range(part_count):
-            slot = part * part_size + c
-            batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
-        batch_variance_sum = simd.per_lane(batch_variance_sum_so_far)
+                batch_variance_sum_so_far_2 = simd.accumulate(
+                    batch_variance_sum_so_far_2, difference * difference,
+                )
+            moved = simd.finite_or(moved, simd.per_lane(batch_variance_sum_so_far_2))
         # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
         #     epsilon)
         running_variance_c = simd.load(running_variance, c, lanes)
-        chosen = simd.where(training, batch_variance_sum / simd.cast(N * S, REAL), running_variance_c)
-        doffset_rsqrt_new = simd.rsqrt(chosen + epsilon)
+        chosen_2 = simd.where(training, moved / simd.cast(N * S, REAL), running_variance_c)
+        doffset_rsqrt_new = simd.rsqrt(chosen_2 + epsilon)
         # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
         saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
-        chosen_2 = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_new)
+        chosen_3 = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_new)
         scale_c = simd.load(scale, c, lanes)
-        doffset_factor_new = chosen_2 * scale_c
+        doffset_factor_new = chosen_3 * scale_c
         if (not has_saved_inv_std) & (holds | wants_dscale | wants_dx):
             simd.store(doffset_rsqrt, c, doffset_rsqrt_new, lanes)
-        if activation_is_relu & holds_2 | wants_dx:
+        if activation_is_relu & holds_4 | wants_dx:
             simd.store(doffset_factor, c, doffset_factor_new, lanes)
+        running_mean_c = simd.load(running_mean, c, lanes)
+        chosen_4 = simd.where(
+            training & has_saved_mean, saved_mean_c,
+            simd.where(training, batch_mean_computed_new, running_mean_c),
+        )
+        moved_2 = simd.about(dy_x_sum_early_so_far, chosen_4)
+        if (not activation_is_relu) & (wants_dscale | wants_dx & training) and simd.any_not_finite(moved_2, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # dy_x_sum_early[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean,
+            #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))))
+            dy_x_sum_early_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for ns in range(N * S):
+                dy_nsc = simd.load(dy, ns * C + c, lanes)
+                x_nsc = simd.load(x, ns * C + c, lanes)
+                dy_x_sum_early_so_far_2 = simd.accumulate(
+                    dy_x_sum_early_so_far_2, dy_nsc * (x_nsc - chosen_4),
+                )
+            moved_2 = simd.finite_or(moved_2, simd.per_lane(dy_x_sum_early_so_far_2))
+        if (not activation_is_relu) & (wants_dscale | wants_dx & training):
+            simd.store(dy_x_sum_early, c, moved_2, lanes)
 
 
-def fused_batch_norm_grad_dscale_nhwc_part(
-    ns_start, ns_stop, c_start, c_stop, _doffset_sum_parts, _dy_x_sum_parts, dy, x, side_input, saved_mean,
-    batch_mean_computed, running_mean, doffset_factor, offset, wants_doffset, wants_dx, training,
-    wants_dscale, C, ahead, ahead_by_row, ahead_by_column, activation_is_relu, has_side_input, has_saved_mean,
-    part_rows, block_rows, TERM, part_size, LANES,
+def fused_batch_norm_grad_doffset_nhwc_part(
+    ns_start, ns_stop, c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input,
+    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, C, ahead, ahead_by_row,
+    ahead_by_column, activation_is_relu, has_side_input, wants_doffset, wants_dscale, wants_dx, training,
+    has_saved_mean, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = ns_start // part_rows
-    holds = activation_is_relu & (wants_doffset | wants_dx & training) | wants_dscale
-    holds_2 = activation_is_relu & has_side_input & (wants_doffset | wants_dx & training)
-    holds_3 = activation_is_relu & has_side_input & (wants_dscale | wants_dx & training)
+    holds = activation_is_relu & has_side_input & (wants_doffset | wants_dscale | wants_dx & training)
     for block in range(ns_start, ns_stop, block_rows):
         block_stop = min(block + block_rows, ns_stop)
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
-            # doffset_sum[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] -
+            # doffset_sum_late[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] -
             #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
             #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s,
             #     c], 0) <= 0, True))
-            doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
-            # dy_x_sum[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean, saved_mean[c],
-            #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu,
-            #     not (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training,
-            #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
-            #     where(has_side_input, side_input[n, s, c], 0) <= 0, True))
-            dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
+            doffset_sum_late_so_far = simd.one_block("sum", TERM, LANES)
+            # dy_x_sum_late[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean,
+            #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))),
+            #     where=where(activation_is_relu, not (x[n, s, c] - where(training and has_saved_mean,
+            #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+            #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, True))
+            dy_x_sum_late_so_far = simd.one_block("sum", TERM, LANES)
             saved_mean_c = simd.load(saved_mean, c, lanes)
             batch_mean_computed_c = simd.load(batch_mean_computed, c, lanes)
             running_mean_c = simd.load(running_mean, c, lanes)
-            chosen = simd.where(training & has_saved_mean, saved_mean_c, simd.where(training, batch_mean_computed_c, running_mean_c))
+            chosen = simd.where(
+                training & has_saved_mean, saved_mean_c,
+                simd.where(training, batch_mean_computed_c, running_mean_c),
+            )
             doffset_factor_c = simd.load(doffset_factor, c, lanes)
             offset_c = simd.load(offset, c, lanes)
             for ns in range(block, block_stop):
-                if wants_doffset | wants_dx & training | wants_dscale:
-                    simd.fetch_ahead(dy, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES)
-                if holds | wants_dx & training:
-                    simd.fetch_ahead(x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES)
-                if holds_2 | holds_3:
-                    simd.fetch_ahead(side_input, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES)
+                simd.fetch_ahead(
+                    dy, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                simd.fetch_ahead(
+                    x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                if holds:
+                    simd.fetch_ahead(
+                        side_input, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column,
+                        LANES,
+                    )
                 x_nsc = simd.load(x, ns * C + c, lanes)
                 difference = x_nsc - chosen
                 side_input_nsc = simd.load(side_input, ns * C + c, lanes)
                 total = difference * doffset_factor_c + offset_c + simd.where(has_side_input, side_input_nsc, 0)
-                holds_4 = simd.where(activation_is_relu, ~(total <= 0), True)
+                holds_2 = simd.where(activation_is_relu, ~(total <= 0), True)
                 dy_nsc = simd.load(dy, ns * C + c, lanes)
-                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_nsc, holds_4)
-                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_nsc * difference, holds_4)
+                doffset_sum_late_so_far = simd.accumulate(doffset_sum_late_so_far, dy_nsc, holds_2)
+                dy_x_sum_late_so_far = simd.accumulate(dy_x_sum_late_so_far, dy_nsc * difference, holds_2)
             slot = part * part_size + c
-            if wants_doffset | wants_dx & training:
+            if activation_is_relu & (wants_doffset | wants_dx & training):
                 if block > ns_start:
-                    doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
-                simd.suspend(_doffset_sum_parts, slot, doffset_sum_so_far)
-            if wants_dscale | wants_dx & training:
+                    doffset_sum_late_so_far = simd.merge(
+                        doffset_sum_late_so_far, _doffset_sum_late_parts, slot,
+                    )
+                simd.suspend(_doffset_sum_late_parts, slot, doffset_sum_late_so_far)
+            if activation_is_relu & (wants_dscale | wants_dx & training):
                 if block > ns_start:
-                    dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
-                simd.suspend(_dy_x_sum_parts, slot, dy_x_sum_so_far)
+                    dy_x_sum_late_so_far = simd.merge(dy_x_sum_late_so_far, _dy_x_sum_late_parts, slot)
+                simd.suspend(_dy_x_sum_late_parts, slot, dy_x_sum_late_so_far)
 
 
-def fused_batch_norm_grad_dscale_nhwc_merge(
-    c_start, c_stop, _doffset_sum_parts, _dy_x_sum_parts, saved_inv_std, doffset_rsqrt, scale, dx_choice,
-    doffset, dx_factor, dscale, has_saved_inv_std, N, S, wants_dx, training, wants_doffset, wants_dscale,
-    TERM, part_count, part_size, REAL, LANES,
+def fused_batch_norm_grad_doffset_nhwc_merge(
+    c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std,
+    doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, activation_is_relu,
+    has_saved_inv_std, N, S, wants_dx, training, wants_dscale, wants_doffset, TERM, part_count, part_size,
+    REAL, LANES,
 ):
     number = simd.cast(N * S, REAL)
-    ratio = -1 / number
-    ratio_2 = -0.5 / number
+    ratio = -0.5 / number
+    ratio_2 = -1 / number
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
-        # doffset_sum[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] - where(training
-        #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
-        #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, True))
-        doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
-        # dy_x_sum[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean, saved_mean[c],
+        # doffset_sum_late[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] -
+        #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+        #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c],
+        #     0) <= 0, True))
+        doffset_sum_late_so_far = simd.reduction("sum", TERM, LANES)
+        # dy_x_sum_late[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean, saved_mean[c],
         #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
         #     (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training,
         #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
         #     where(has_side_input, side_input[n, s, c], 0) <= 0, True))
-        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
+        dy_x_sum_late_so_far = simd.reduction("sum", TERM, LANES)
         for part in range(part_count):
             slot = part * part_size + c
-            doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
-            dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
-        doffset_sum = simd.per_lane(doffset_sum_so_far)
-        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
-        # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
-        #     saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
-        saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
-        doffset_rsqrt_c = simd.load(doffset_rsqrt, c, lanes)
-        chosen = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_c)
-        scale_c = simd.load(scale, c, lanes)
-        chosen_2 = simd.where(doffset_sum != 0, doffset_sum * chosen * scale_c * ratio, 0.0)
-        # doffset[c] = doffset_sum[c]
+            doffset_sum_late_so_far = simd.merge(doffset_sum_late_so_far, _doffset_sum_late_parts, slot)
+            dy_x_sum_late_so_far = simd.merge(dy_x_sum_late_so_far, _dy_x_sum_late_parts, slot)
+        doffset_sum_late = simd.per_lane(doffset_sum_late_so_far)
+        dy_x_sum_late = simd.per_lane(dy_x_sum_late_so_far)
+        # dy_x_sum[c] = where(activation_is_relu, dy_x_sum_late[c], dy_x_sum_early[c])
+        dy_x_sum_early_c = simd.load(dy_x_sum_early, c, lanes)
+        dy_x_sum = simd.where(activation_is_relu, dy_x_sum_late, dy_x_sum_early_c)
         # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
         #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c],
         #     doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N *
         #     S)), 0.0)
         holds = dy_x_sum != 0
-        chosen_3 = simd.where(holds, dy_x_sum * scale_c * chosen * chosen * chosen * ratio_2, 0.0)
-        dx_factor_new = 2 * chosen_3
+        scale_c = simd.load(scale, c, lanes)
+        saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
+        doffset_rsqrt_c = simd.load(doffset_rsqrt, c, lanes)
+        chosen = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_c)
+        chosen_2 = simd.where(holds, dy_x_sum * scale_c * chosen * chosen * chosen * ratio, 0.0)
+        dx_factor_new = 2 * chosen_2
         # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
         #     doffset_rsqrt[c]), 0.0)
         dscale_new = simd.where(holds, dy_x_sum * chosen, 0.0)
-        if wants_dx & training:
-            simd.store(dx_choice, c, chosen_2, lanes)
-        if wants_doffset:
-            simd.store(doffset, c, doffset_sum, lanes)
+        # doffset_sum[c] = where(activation_is_relu, doffset_sum_late[c], doffset_sum_early[c])
+        doffset_sum_early_c = simd.load(doffset_sum_early, c, lanes)
+        chosen_3 = simd.where(activation_is_relu, doffset_sum_late, doffset_sum_early_c)
+        # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+        chosen_4 = simd.where(chosen_3 != 0, chosen_3 * chosen * scale_c * ratio_2, 0.0)
+        # doffset[c] = doffset_sum[c]
         if wants_dx & training:
             simd.store(dx_factor, c, dx_factor_new, lanes)
         if wants_dscale:
             simd.store(dscale, c, dscale_new, lanes)
+        if wants_dx & training:
+            simd.store(dx_choice, c, chosen_4, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, chosen_3, lanes)
+
+
+def fused_batch_norm_grad_dside_input_nhwc_turned(
+    ns_start, ns_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, dy, dy_tile, saved_mean,
+    batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset, dx_tile,
+    dside_input_tile, dx, dside_input, wants_dx, activation_is_relu, training, wants_dside_input,
+    has_side_input, C, has_saved_mean, turn_x_in, turn_side_input_in, turn_dy_in, turn_dx_out,
+    turn_dside_input_out, LANES,
+):
+    holds = wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
+    holds_2 = activation_is_relu & has_side_input & (wants_dx | wants_dside_input)
+    for c_block in range(c_start, c_stop, 128):
+        columns = min(128, c_stop - c_block)
+        for ns in range(ns_start, ns_stop, LANES):
+            lanes = simd.lanes(LANES, ns_stop - ns)
+            if holds:
+                simd.turn_rows(turn_x_in, x_tile, 0, x, ns * C + c_block, C, columns, lanes)
+            if holds_2:
+                simd.turn_rows(
+                    turn_side_input_in, side_input_tile, 0, side_input, ns * C + c_block, C, columns, lanes,
+                )
+            if wants_dx | wants_dside_input & has_side_input:
+                simd.turn_rows(turn_dy_in, dy_tile, 0, dy, ns * C + c_block, C, columns, lanes)
+            for c in range(c_block, c_block + columns):
+                # dx[n, s, c] = where(training, (x[n, s, c] - where(has_saved_mean and training,
+                #     saved_mean[c], batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) +
+                #     where(where(activation_is_relu, not (x[n, s, c] - where(training and has_saved_mean,
+                #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+                #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0,
+                #     True), dy[n, s, c] * doffset_factor[c], 0.0)
+                x_nsc = simd.load(x_tile, (c - c_block) * LANES, LANES)
+                saved_mean_c = simd.load(saved_mean, c)
+                batch_mean_computed_c = simd.load(batch_mean_computed, c)
+                chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
+                dx_factor_c = simd.load(dx_factor, c)
+                dx_choice_c = simd.load(dx_choice, c)
+                chosen_2 = simd.where(training, (x_nsc - chosen) * dx_factor_c + dx_choice_c, 0.0)
+                running_mean_c = simd.load(running_mean, c)
+                chosen_3 = simd.where(
+                    training & has_saved_mean, saved_mean_c,
+                    simd.where(training, batch_mean_computed_c, running_mean_c),
+                )
+                doffset_factor_c = simd.load(doffset_factor, c)
+                offset_c = simd.load(offset, c)
+                side_input_nsc = simd.load(side_input_tile, (c - c_block) * LANES, LANES)
+                total = (x_nsc - chosen_3) * doffset_factor_c + offset_c + simd.where(has_side_input, side_input_nsc, 0)
+                holds_3 = simd.where(activation_is_relu, ~(total <= 0), True)
+                dy_nsc = simd.load(dy_tile, (c - c_block) * LANES, LANES)
+                dx_new = chosen_2 + simd.where(holds_3, dy_nsc * doffset_factor_c, 0.0)
+                # dside_input[n, s, c] = where(has_side_input, where(where(activation_is_relu, not (x[n, s, c]
+                #     - where(training and has_saved_mean, saved_mean[c], where(training,
+                #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+                #     where(has_side_input, side_input[n, s, c], 0) <= 0, True), dy[n, s, c], 0.0), 0.0)
+                chosen_4 = simd.where(has_side_input, simd.where(holds_3, dy_nsc, 0.0), 0.0)
+                if wants_dx:
+                    simd.store(dx_tile, (c - c_block) * LANES, dx_new, LANES)
+                if wants_dside_input:
+                    simd.store(dside_input_tile, (c - c_block) * LANES, chosen_4, LANES)
+            if wants_dx:
+                simd.turn_rows(turn_dx_out, dx_tile, 0, dx, ns * C + c_block, C, columns, lanes)
+            if wants_dside_input:
+                simd.turn_rows(
+                    turn_dside_input_out, dside_input_tile, 0, dside_input, ns * C + c_block, C, columns,
+                    lanes,
+                )
 
 
 def fused_batch_norm_grad_dside_input_nhwc(
@@ -658,7 +1087,7 @@ def fused_batch_norm_grad_dside_input_nhwc(
     wants_dside_input, has_side_input, C, has_saved_mean, LANES,
 ):
     holds = wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
-    holds_2 = wants_dx & activation_is_relu & has_side_input | wants_dside_input & has_side_input & activation_is_relu
+    holds_2 = activation_is_relu & has_side_input & (wants_dx | wants_dside_input)
     for ns in range(ns_start, ns_stop):
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
@@ -683,7 +1112,10 @@ def fused_batch_norm_grad_dside_input_nhwc(
             dx_choice_c = simd.load(dx_choice, c, lanes)
             chosen_2 = simd.where(training, (x_nsc - chosen) * dx_factor_c + dx_choice_c, 0.0)
             running_mean_c = simd.load(running_mean, c, lanes)
-            chosen_3 = simd.where(training & has_saved_mean, saved_mean_c, simd.where(training, batch_mean_computed_c, running_mean_c))
+            chosen_3 = simd.where(
+                training & has_saved_mean, saved_mean_c,
+                simd.where(training, batch_mean_computed_c, running_mean_c),
+            )
             doffset_factor_c = simd.load(doffset_factor, c, lanes)
             offset_c = simd.load(offset, c, lanes)
             side_input_nsc = simd.load(side_input, ns * C + c, lanes)
@@ -704,200 +1136,246 @@ def fused_batch_norm_grad_dside_input_nhwc(
 
 def schedule_nchw(
     plan, *, S, C, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input,
-    wants_doffset, wants_dx, wants_dscale, N, x, has_saved_inv_std, saved_mean, running_variance,
-    saved_inv_std, scale, epsilon, dy, side_input, running_mean, offset, doffset, dscale, dx, dside_input,
+    wants_doffset, wants_dscale, wants_dx, has_saved_inv_std, N, x, saved_mean, running_mean, dy,
+    running_variance, saved_inv_std, scale, epsilon, side_input, offset, dscale, doffset, dx, dside_input,
     **_,
 ):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
-        batch_mean_computed = plan.temporary(plan.real, C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) else 0)
-        if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale):
-            LANES = plan.lanes(plan.real)
-            _work = 4 * C * N / 16
+        batch_mean_computed = plan.temporary(
+            plan.real,
+            C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0,
+        )
+        doffset_rsqrt = plan.temporary(
+            plan.real,
+            C if not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0,
+        )
+        doffset_factor = plan.temporary(
+            plan.real,
+            C if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx else 0,
+        )
+        dy_x_sum_early = plan.temporary(
+            plan.real, C if not activation_is_relu and (wants_dscale or wants_dx and training) else 0,
+        )
+        doffset_sum_early = plan.temporary(
+            plan.real, C if not activation_is_relu and (wants_doffset or wants_dx and training) else 0,
+        )
+        if activation_is_relu and wants_dside_input and has_side_input or wants_dscale or wants_doffset or wants_dx:
+            _work = 23 * C * N / 16
             _parts = plan.parts(N, 1, [C], LANES, _work)
             _batch_mean_sum_parts = plan.states("sum", _parts)
+            _batch_variance_sum_parts = plan.states("squares", _parts)
+            _dy_x_sum_early_parts = plan.states("offsets", _parts)
+            _doffset_sum_early_parts = plan.states("sum", _parts)
+            if training and ((not has_saved_mean or not has_saved_inv_std) and (activation_is_relu and wants_dside_input and has_side_input or wants_doffset or wants_dscale or wants_dx) or not activation_is_relu and wants_dx) or not activation_is_relu and (wants_dscale or wants_doffset):
+                plan.run(
+                    fused_batch_norm_grad_doffset_sum_early_nchw_no_s_part, _parts.rows, *_parts.columns,
+                    _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
+                    _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, has_saved_mean, training,
+                    has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
+                    wants_dscale, wants_dx, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+                    _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
+                    work=_work,
+                )
             plan.run(
-                fused_batch_norm_grad_batch_mean_computed_nchw_no_s_part, _parts.rows, *_parts.columns,
-                _batch_mean_sum_parts, x, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input,
-                wants_doffset, wants_dx, wants_dscale, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-                _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
+                fused_batch_norm_grad_doffset_sum_early_nchw_no_s_merge, *_parts.merged_columns,
+                _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
+                _doffset_sum_early_parts, doffset_sum_early, batch_mean_computed, saved_mean, x,
+                running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy,
+                dy_x_sum_early, activation_is_relu, wants_doffset, wants_dx, training, N, has_saved_mean,
+                wants_dside_input, has_side_input, wants_dscale, has_saved_inv_std, C, epsilon, plan.real,
+                _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
             )
-            plan.run(
-                fused_batch_norm_grad_batch_mean_computed_nchw_no_s_merge, *_parts.merged_columns, _batch_mean_sum_parts,
-                batch_mean_computed, N, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input,
-                wants_doffset, wants_dx, wants_dscale, plan.real, _parts.rows.count, _parts.size, plan.real,
-                plan.fixed(LANES), work=_parts.merge_work,
-            )
-        doffset_rsqrt = plan.temporary(plan.real, C if not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0)
-        doffset_factor = plan.temporary(plan.real, C if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx else 0)
-        if not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 7 * C * N / 16
-            _parts = plan.parts(N, 1, [C], LANES, _work)
-            _batch_variance_sum_parts = plan.states("sum", _parts)
-            plan.run(
-                fused_batch_norm_grad_doffset_factor_nchw_no_s_part, _parts.rows, *_parts.columns,
-                _batch_variance_sum_parts, x, saved_mean, batch_mean_computed, has_saved_inv_std, training,
-                activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dscale, wants_dx, C,
-                _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column, has_saved_mean, _parts.rows.size,
-                _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
-            )
-            plan.run(
-                fused_batch_norm_grad_doffset_factor_nchw_no_s_merge, *_parts.merged_columns, _batch_variance_sum_parts,
-                running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor, training, N, epsilon,
-                has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dscale,
-                wants_dx, plan.real, _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
-            )
-        dx_choice = plan.temporary(plan.real, C if wants_dx and training else 0)
         dx_factor = plan.temporary(plan.real, C if wants_dx and training else 0)
-        if wants_doffset or wants_dx and training or wants_dscale:
-            LANES = plan.lanes(plan.real)
+        dx_choice = plan.temporary(plan.real, C if wants_dx and training else 0)
+        if wants_dscale or wants_doffset or wants_dx and training:
             _work = 31 * C * N / 16
             _parts = plan.parts(N, 1, [C], LANES, _work)
-            _doffset_sum_parts = plan.states("sum", _parts)
-            _dy_x_sum_parts = plan.states("sum", _parts)
+            _doffset_sum_late_parts = plan.states("sum", _parts)
+            _dy_x_sum_late_parts = plan.states("sum", _parts)
+            if activation_is_relu and (wants_doffset or wants_dscale or wants_dx and training):
+                plan.run(
+                    fused_batch_norm_grad_doffset_nchw_no_s_part, _parts.rows, *_parts.columns,
+                    _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input, saved_mean,
+                    batch_mean_computed, running_mean, doffset_factor, offset, C, _parts.ahead,
+                    _parts.ahead_by_row, _parts.ahead_by_column, activation_is_relu, has_side_input,
+                    wants_doffset, wants_dscale, wants_dx, training, has_saved_mean, _parts.rows.size,
+                    _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
+                )
             plan.run(
-                fused_batch_norm_grad_dscale_nchw_no_s_part, _parts.rows, *_parts.columns, _doffset_sum_parts,
-                _dy_x_sum_parts, dy, x, side_input, saved_mean, batch_mean_computed, running_mean, doffset_factor, offset,
-                wants_doffset, wants_dx, training, wants_dscale, C, _parts.ahead, _parts.ahead_by_row,
-                _parts.ahead_by_column, activation_is_relu, has_side_input, has_saved_mean, _parts.rows.size,
-                _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
-            )
-            plan.run(
-                fused_batch_norm_grad_dscale_nchw_no_s_merge, *_parts.merged_columns, _doffset_sum_parts, _dy_x_sum_parts,
-                saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale, has_saved_inv_std, N,
-                wants_dx, training, wants_doffset, wants_dscale, plan.real, _parts.rows.count, _parts.size, plan.real,
-                plan.fixed(LANES), work=_parts.merge_work,
+                fused_batch_norm_grad_doffset_nchw_no_s_merge, *_parts.merged_columns,
+                _doffset_sum_late_parts, _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std,
+                doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, activation_is_relu,
+                has_saved_inv_std, N, wants_dx, training, wants_dscale, wants_doffset, plan.real,
+                _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
             )
         if wants_dx or wants_dside_input:
-            LANES = plan.lanes(plan.real)
-            _work = 37 * C * N / 16
-            _tiles = plan.tiles([N, C], _work, [1, LANES])
-            plan.run(
-                fused_batch_norm_grad_dside_input_nchw_no_s, *_tiles, x, side_input, dy, saved_mean, batch_mean_computed,
-                dx_factor, dx_choice, running_mean, doffset_factor, offset, dx, dside_input, wants_dx, activation_is_relu,
-                training, wants_dside_input, has_side_input, C, has_saved_mean, plan.fixed(LANES), work=_work,
-            )
-        plan.allow_in_place(dx, x)
-        plan.allow_in_place(dx, dy)
-        plan.allow_in_place(dx, side_input)
-        plan.allow_in_place(dscale, running_variance)
-        plan.allow_in_place(dscale, saved_inv_std)
-        plan.allow_in_place(dscale, scale)
-        plan.allow_in_place(doffset, running_variance)
-        plan.allow_in_place(doffset, saved_inv_std)
-        plan.allow_in_place(doffset, scale)
-        plan.allow_in_place(dside_input, x)
-        plan.allow_in_place(dside_input, dy)
-        plan.allow_in_place(dside_input, side_input)
+            with plan.alternative(plan.suits_turning(N, C, 1, longest=0.5)):
+                dx_tile = plan.tile(dx, 128, LANES)
+                dside_input_tile = plan.tile(dside_input, 128, LANES)
+                x_tile = plan.tile(x, 128, LANES)
+                side_input_tile = plan.tile(side_input, 128, LANES)
+                dy_tile = plan.tile(dy, 128, LANES)
+                _work = 37 * C * N / 16
+                _tiles = plan.tiles([N, C], _work, [LANES, LANES])
+                plan.run(
+                    fused_batch_norm_grad_dside_input_nchw_no_s_turned, *_tiles, x, x_tile, side_input,
+                    side_input_tile, dy, dy_tile, saved_mean, batch_mean_computed, dx_factor, dx_choice,
+                    running_mean, doffset_factor, offset, dx_tile, dside_input_tile, dx, dside_input,
+                    wants_dx, activation_is_relu, training, wants_dside_input, has_side_input, C,
+                    has_saved_mean, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES),
+                    plan.turn_in(dy, LANES), plan.turn_out(dx, LANES), plan.turn_out(dside_input, LANES),
+                    plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = 37 * C * N / 16
+                _tiles = plan.tiles([N, C], _work, [1, LANES])
+                plan.run(
+                    fused_batch_norm_grad_dside_input_nchw_no_s, *_tiles, x, side_input, dy, saved_mean,
+                    batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset, dx,
+                    dside_input, wants_dx, activation_is_relu, training, wants_dside_input, has_side_input, C,
+                    has_saved_mean, plan.fixed(LANES), work=_work,
+                )
+        plan.allow_in_place(dside_input, x, dy, side_input)
     with plan.otherwise():
-        if plan.has_axes(S):
-            if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) or not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx or wants_doffset or wants_dx and training or wants_dscale or wants_dside_input:
-                LANES = plan.lanes(plan.real)
+        if plan.has_axes(S) and (wants_dx or wants_doffset or wants_dscale or wants_dside_input):
+            with plan.alternative(plan.suits_turning(C, S, N * S + N * S + N * S + N * S + N * S, longest=0.5)):
+                dx_tile = plan.tile(dx, N * S, LANES)
+                dside_input_tile = plan.tile(dside_input, N * S, LANES)
+                x_tile = plan.tile(x, N * S, LANES)
+                dy_tile = plan.tile(dy, N * S, LANES)
+                side_input_tile = plan.tile(side_input, N * S, LANES)
+                _work = (79 * C * N * S + 77 * C) / 16
+                _tiles = plan.tiles([C], _work, [LANES])
+                plan.run(
+                    fused_batch_norm_grad_dside_input_nchw_turned, *_tiles, x, x_tile, dy, dy_tile,
+                    side_input, side_input_tile, saved_mean, running_variance, saved_inv_std, scale,
+                    running_mean, offset, dside_input_tile, doffset, dscale, dx_tile, dx, dside_input,
+                    activation_is_relu, wants_doffset, wants_dx, wants_dside_input, has_side_input,
+                    wants_dscale, training, N, S, C, has_saved_mean, epsilon, has_saved_inv_std,
+                    plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.turn_in(side_input, LANES),
+                    plan.real, plan.real, plan.turn_out(dx, LANES), plan.turn_out(dside_input, LANES),
+                    plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
                 _work = (79 * C * N * S + 1677 * C) / 16
                 _tiles = plan.tiles([C], _work, [1])
                 plan.run(
-                    fused_batch_norm_grad_dside_input_nchw, *_tiles, x, saved_mean, running_variance, saved_inv_std, scale,
-                    dy, side_input, running_mean, offset, dside_input, doffset, dscale, dx, N, S, C, has_saved_mean, training,
-                    epsilon, has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
-                    wants_dx, wants_dscale, plan.real, plan.real, plan.fixed(LANES), work=_work,
+                    fused_batch_norm_grad_dside_input_nchw, *_tiles, x, saved_mean, running_variance,
+                    saved_inv_std, scale, dy, side_input, running_mean, offset, dside_input, doffset, dscale,
+                    dx, N, S, C, has_saved_mean, training, epsilon, has_saved_inv_std, activation_is_relu,
+                    wants_doffset, wants_dx, wants_dside_input, has_side_input, wants_dscale, plan.real,
+                    plan.real, plan.fixed(LANES), work=_work,
                 )
-            plan.allow_in_place(dx, x)
-            plan.allow_in_place(dx, dy)
-            plan.allow_in_place(dx, side_input)
-            plan.allow_in_place(dscale, running_variance)
-            plan.allow_in_place(dscale, saved_inv_std)
-            plan.allow_in_place(dscale, scale)
-            plan.allow_in_place(doffset, running_variance)
-            plan.allow_in_place(doffset, saved_inv_std)
-            plan.allow_in_place(doffset, scale)
+    plan.allow_in_place(dx, x, dy, side_input)
+    plan.allow_in_place(dscale, running_variance, saved_inv_std, scale)
+    plan.allow_in_place(doffset, running_variance, saved_inv_std, scale)
 
 
 def schedule_nhwc(
     plan, *, C, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input,
-    wants_doffset, wants_dx, wants_dscale, N, S, x, has_saved_inv_std, saved_mean, running_variance,
-    saved_inv_std, scale, epsilon, dy, side_input, running_mean, offset, doffset, dscale, dx, dside_input,
+    wants_doffset, wants_dscale, wants_dx, has_saved_inv_std, N, S, x, saved_mean, running_mean, dy,
+    running_variance, saved_inv_std, scale, epsilon, side_input, offset, dscale, doffset, dx, dside_input,
     **_,
 ):
-    batch_mean_computed = plan.temporary(plan.real, C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) else 0)
-    if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale):
-        LANES = plan.lanes(plan.real)
-        _work = 4 * C * (N * S) / 16
+    LANES = plan.lanes(plan.real)
+    batch_mean_computed = plan.temporary(
+        plan.real,
+        C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0,
+    )
+    doffset_rsqrt = plan.temporary(
+        plan.real,
+        C if not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0,
+    )
+    doffset_factor = plan.temporary(
+        plan.real,
+        C if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx else 0,
+    )
+    dy_x_sum_early = plan.temporary(
+        plan.real, C if not activation_is_relu and (wants_dscale or wants_dx and training) else 0,
+    )
+    doffset_sum_early = plan.temporary(
+        plan.real, C if not activation_is_relu and (wants_doffset or wants_dx and training) else 0,
+    )
+    if activation_is_relu and wants_dside_input and has_side_input or wants_dscale or wants_doffset or wants_dx:
+        _work = 23 * C * (N * S) / 16
         _parts = plan.parts(N * S, 1, [C], LANES, _work)
         _batch_mean_sum_parts = plan.states("sum", _parts)
+        _batch_variance_sum_parts = plan.states("squares", _parts)
+        _dy_x_sum_early_parts = plan.states("offsets", _parts)
+        _doffset_sum_early_parts = plan.states("sum", _parts)
+        if training and ((not has_saved_mean or not has_saved_inv_std) and (activation_is_relu and wants_dside_input and has_side_input or wants_doffset or wants_dscale or wants_dx) or not activation_is_relu and wants_dx) or not activation_is_relu and (wants_dscale or wants_doffset):
+            plan.run(
+                fused_batch_norm_grad_doffset_sum_early_nhwc_part, _parts.rows, *_parts.columns,
+                _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
+                _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, has_saved_mean, training,
+                has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
+                wants_dscale, wants_dx, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+                _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
+                work=_work,
+            )
         plan.run(
-            fused_batch_norm_grad_batch_mean_computed_nhwc_part, _parts.rows, *_parts.columns, _batch_mean_sum_parts,
-            x, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
-            wants_dx, wants_dscale, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size,
-            _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
+            fused_batch_norm_grad_doffset_sum_early_nhwc_merge, *_parts.merged_columns, _batch_mean_sum_parts,
+            _batch_variance_sum_parts, _dy_x_sum_early_parts, _doffset_sum_early_parts, doffset_sum_early,
+            batch_mean_computed, saved_mean, x, running_variance, saved_inv_std, scale, doffset_rsqrt,
+            doffset_factor, running_mean, dy, dy_x_sum_early, activation_is_relu, wants_doffset, wants_dx,
+            training, N, S, has_saved_mean, wants_dside_input, has_side_input, wants_dscale,
+            has_saved_inv_std, C, epsilon, plan.real, _parts.rows.count, _parts.size, plan.real,
+            plan.fixed(LANES), work=_parts.merge_work,
         )
-        plan.run(
-            fused_batch_norm_grad_batch_mean_computed_nhwc_merge, *_parts.merged_columns, _batch_mean_sum_parts,
-            batch_mean_computed, N, S, has_saved_mean, training, activation_is_relu, wants_dside_input,
-            has_side_input, wants_doffset, wants_dx, wants_dscale, plan.real, _parts.rows.count, _parts.size,
-            plan.real, plan.fixed(LANES), work=_parts.merge_work,
-        )
-    doffset_rsqrt = plan.temporary(plan.real, C if not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0)
-    doffset_factor = plan.temporary(plan.real, C if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx else 0)
-    if not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 7 * C * (N * S) / 16
-        _parts = plan.parts(N * S, 1, [C], LANES, _work)
-        _batch_variance_sum_parts = plan.states("sum", _parts)
-        plan.run(
-            fused_batch_norm_grad_doffset_factor_nhwc_part, _parts.rows, *_parts.columns, _batch_variance_sum_parts,
-            x, saved_mean, batch_mean_computed, has_saved_inv_std, training, activation_is_relu, wants_dside_input,
-            has_side_input, wants_doffset, wants_dscale, wants_dx, C, _parts.ahead, _parts.ahead_by_row,
-            _parts.ahead_by_column, has_saved_mean, _parts.rows.size, _parts.block_rows, plan.real, _parts.size,
-            plan.fixed(LANES), work=_work,
-        )
-        plan.run(
-            fused_batch_norm_grad_doffset_factor_nhwc_merge, *_parts.merged_columns, _batch_variance_sum_parts,
-            running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor, training, N, S, epsilon,
-            has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dscale,
-            wants_dx, plan.real, _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
-        )
-    dx_choice = plan.temporary(plan.real, C if wants_dx and training else 0)
     dx_factor = plan.temporary(plan.real, C if wants_dx and training else 0)
-    if wants_doffset or wants_dx and training or wants_dscale:
-        LANES = plan.lanes(plan.real)
+    dx_choice = plan.temporary(plan.real, C if wants_dx and training else 0)
+    if wants_dscale or wants_doffset or wants_dx and training:
         _work = 31 * C * (N * S) / 16
         _parts = plan.parts(N * S, 1, [C], LANES, _work)
-        _doffset_sum_parts = plan.states("sum", _parts)
-        _dy_x_sum_parts = plan.states("sum", _parts)
+        _doffset_sum_late_parts = plan.states("sum", _parts)
+        _dy_x_sum_late_parts = plan.states("sum", _parts)
+        if activation_is_relu and (wants_doffset or wants_dscale or wants_dx and training):
+            plan.run(
+                fused_batch_norm_grad_doffset_nhwc_part, _parts.rows, *_parts.columns,
+                _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input, saved_mean,
+                batch_mean_computed, running_mean, doffset_factor, offset, C, _parts.ahead,
+                _parts.ahead_by_row, _parts.ahead_by_column, activation_is_relu, has_side_input,
+                wants_doffset, wants_dscale, wants_dx, training, has_saved_mean, _parts.rows.size,
+                _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
+            )
         plan.run(
-            fused_batch_norm_grad_dscale_nhwc_part, _parts.rows, *_parts.columns, _doffset_sum_parts, _dy_x_sum_parts,
-            dy, x, side_input, saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, wants_doffset,
-            wants_dx, training, wants_dscale, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-            activation_is_relu, has_side_input, has_saved_mean, _parts.rows.size, _parts.block_rows, plan.real,
-            _parts.size, plan.fixed(LANES), work=_work,
-        )
-        plan.run(
-            fused_batch_norm_grad_dscale_nhwc_merge, *_parts.merged_columns, _doffset_sum_parts, _dy_x_sum_parts,
-            saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale, has_saved_inv_std, N, S,
-            wants_dx, training, wants_doffset, wants_dscale, plan.real, _parts.rows.count, _parts.size, plan.real,
+            fused_batch_norm_grad_doffset_nhwc_merge, *_parts.merged_columns, _doffset_sum_late_parts,
+            _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std, doffset_rsqrt, doffset_sum_early,
+            dx_factor, dscale, dx_choice, doffset, activation_is_relu, has_saved_inv_std, N, S, wants_dx,
+            training, wants_dscale, wants_doffset, plan.real, _parts.rows.count, _parts.size, plan.real,
             plan.fixed(LANES), work=_parts.merge_work,
         )
     if wants_dx or wants_dside_input:
-        LANES = plan.lanes(plan.real)
-        _work = 37 * C * (N * S) / 16
-        _tiles = plan.tiles([N * S, C], _work, [1, LANES])
-        plan.run(
-            fused_batch_norm_grad_dside_input_nhwc, *_tiles, x, side_input, dy, saved_mean, batch_mean_computed,
-            dx_factor, dx_choice, running_mean, doffset_factor, offset, dx, dside_input, wants_dx, activation_is_relu,
-            training, wants_dside_input, has_side_input, C, has_saved_mean, plan.fixed(LANES), work=_work,
-        )
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
-    plan.allow_in_place(dx, side_input)
-    plan.allow_in_place(dscale, running_variance)
-    plan.allow_in_place(dscale, saved_inv_std)
-    plan.allow_in_place(dscale, scale)
-    plan.allow_in_place(doffset, running_variance)
-    plan.allow_in_place(doffset, saved_inv_std)
-    plan.allow_in_place(doffset, scale)
-    plan.allow_in_place(dside_input, x)
-    plan.allow_in_place(dside_input, dy)
-    plan.allow_in_place(dside_input, side_input)
+        with plan.alternative(plan.suits_turning(N * S, C, 1, longest=0.5)):
+            dx_tile = plan.tile(dx, 128, LANES)
+            dside_input_tile = plan.tile(dside_input, 128, LANES)
+            x_tile = plan.tile(x, 128, LANES)
+            side_input_tile = plan.tile(side_input, 128, LANES)
+            dy_tile = plan.tile(dy, 128, LANES)
+            _work = 37 * C * (N * S) / 16
+            _tiles = plan.tiles([N * S, C], _work, [LANES, LANES])
+            plan.run(
+                fused_batch_norm_grad_dside_input_nhwc_turned, *_tiles, x, x_tile, side_input,
+                side_input_tile, dy, dy_tile, saved_mean, batch_mean_computed, dx_factor, dx_choice,
+                running_mean, doffset_factor, offset, dx_tile, dside_input_tile, dx, dside_input, wants_dx,
+                activation_is_relu, training, wants_dside_input, has_side_input, C, has_saved_mean,
+                plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_in(dy, LANES),
+                plan.turn_out(dx, LANES), plan.turn_out(dside_input, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = 37 * C * (N * S) / 16
+            _tiles = plan.tiles([N * S, C], _work, [1, LANES])
+            plan.run(
+                fused_batch_norm_grad_dside_input_nhwc, *_tiles, x, side_input, dy, saved_mean,
+                batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset, dx,
+                dside_input, wants_dx, activation_is_relu, training, wants_dside_input, has_side_input, C,
+                has_saved_mean, plan.fixed(LANES), work=_work,
+            )
+    plan.allow_in_place(dx, x, dy, side_input)
+    plan.allow_in_place(dscale, running_variance, saved_inv_std, scale)
+    plan.allow_in_place(doffset, running_variance, saved_inv_std, scale)
+    plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "fused_batch_norm", "7b0ae190b52d"
+__edition__ = "fused_batch_norm", "d709b0e4dcaf"

@@ -2,28 +2,129 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `fused_conv2d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `fused_conv2d_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction, simd
 
 
-def fused_conv2d_grad_conv_sum_nchw(
-    plan, conv_sum, N, G, K, O0, O1, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, R0, R1,
+def fused_conv2d_grad_terms_sum_nchw_turned(
+    gk_start, gk_stop, y, y_tile, conv_sum, conv_sum_tile, residual, residual_tile, dy, dy_tile, bias,
+    d_conv_sum_computed_tile, terms_sum, d_conv_sum_computed, has_y, activation_is_relu6, activation_is_relu,
+    wants_dresidual, wants_dx, wants_dw, wants_dbias, N, O0, O1, G, K, activation_is_hardswish,
+    activation_is_silu, activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_residual,
+    has_bias, alpha, turn_y_in, turn_conv_sum_in, turn_residual_in, turn_dy_in, TERM,
+    turn_d_conv_sum_computed_out, LANES,
 ):
-    # conv_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
-    n, g, k, o0, o1, c, r0, r1 = contraction.indices(N, G, K, O0, O1, C, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(conv_sum, N, G, K, O0, O1)[n, g, k, o0, o1],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1)[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1],
-        contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1],
-        over=[c, r0, r1],
-    )
+    holds = has_y & (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_2 = (not activation_is_relu) & (not activation_is_relu6) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_3 = activation_is_hardswish | activation_is_silu | activation_is_gelu
+    holds_4 = holds_2 & (holds_3 | activation_is_elu | activation_is_leaky_relu)
+    holds_5 = activation_is_gelu & (not activation_is_hardswish) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_6 = activation_is_silu & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_7 = (not activation_is_leaky_relu) & (not activation_is_elu) & (holds_5 | holds_6)
+    holds_8 = (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_10 = not activation_is_relu
+    holds_13 = holds_10 & (not activation_is_relu6) & (not activation_is_leaky_relu)
+    holds_14 = holds_13 & (not activation_is_elu) & (not activation_is_silu) & (not activation_is_hardswish)
+    holds_15 = activation_is_relu | activation_is_relu6 | activation_is_leaky_relu
+    holds_16 = holds_15 | activation_is_elu | activation_is_silu | activation_is_hardswish
+    holds_17 = (wants_dresidual | wants_dx | wants_dw | wants_dbias) & (holds_16 | activation_is_gelu)
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        if holds:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_y_in, y_tile, n * O0 * O1 * LANES, y, n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1,
+                    O0 * O1, lanes,
+                )
+        if holds_4 | (not has_y) & (holds_7 | holds_8):
+            for n in range(N):
+                simd.turn_rows(
+                    turn_conv_sum_in, conv_sum_tile, n * O0 * O1 * LANES, conv_sum,
+                    n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1, O0 * O1, lanes,
+                )
+        if has_residual & (holds_4 | (not has_y) & (holds_7 | holds_8)):
+            for n in range(N):
+                simd.turn_rows(
+                    turn_residual_in, residual_tile, n * O0 * O1 * LANES, residual,
+                    n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1, O0 * O1, lanes,
+                )
+        for n in range(N):
+            simd.turn_rows(
+                turn_dy_in, dy_tile, n * O0 * O1 * LANES, dy, n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1,
+                O0 * O1, lanes,
+            )
+        # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0, o1], d_conv_sum_computed[n,
+        #     g, k, o0, o1]))
+        terms_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1)
+        bias_gk = simd.load(bias, gk, lanes)
+        chosen = simd.where(has_bias, bias_gk, 0)
+        for n in range(N):
+            for o0o1 in range(O0 * O1):
+                # d_conv_sum_computed[n, g, k, o0, o1] = where(activation_is_relu, (_3 := where((_2 :=
+                #     where(has_y and (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1], (_1 :=
+                #     where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual,
+                #     residual[n, g, k, o0, o1], 0))) <= 0), 0.0, dy[n, g, k, o0, o1])),
+                #     where(activation_is_relu6, where(_2, 0.0, where(where(has_y and not activation_is_relu
+                #     and activation_is_relu6, y[n, g, k, o0, o1], _1) >= 6, 0.0, dy[n, g, k, o0, o1])),
+                #     where(activation_is_leaky_relu, where((_4 := _1 > 0), dy[n, g, k, o0, o1], dy[n, g, k,
+                #     o0, o1] * alpha), where(activation_is_elu, where(_4, dy[n, g, k, o0, o1], dy[n, g, k,
+                #     o0, o1] * exp(_1)), where(activation_is_silu, where((_5 := abs(_1) > 1000), _3, dy[n, g,
+                #     k, o0, o1] * (_6 := sigmoid(_1)) * (_1 * (1 - _6) + 1.0)),
+                #     where(activation_is_hardswish, where(_1 <= -3, 0.0, where(_1 >= 3, dy[n, g, k, o0, o1],
+                #     0.16666666666666666 * dy[n, g, k, o0, o1] * (_1 + 3 + _1))), where(_5, _3, dy[n, g, k,
+                #     o0, o1] * (0.3989422804014327 * _1 * exp(-((_7 := _1 * -0.7071067811865476) * _7)) + 0.5
+                #     * erfc(_7)))))))))
+                y_value = simd.load(y_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                conv_sum_value = simd.load(conv_sum_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                residual_value = simd.load(residual_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                total = chosen + conv_sum_value + simd.where(has_residual, residual_value, 0)
+                chosen_2 = simd.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
+                holds_9 = chosen_2 <= 0
+                dy_value = simd.load(dy_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                chosen_3 = simd.where(holds_9, 0.0, dy_value)
+                chosen_4 = simd.where(has_y & holds_10 & activation_is_relu6, y_value, total)
+                chosen_5 = simd.where(holds_9, 0.0, simd.where(chosen_4 >= 6, 0.0, dy_value))
+                holds_11 = total > 0
+                holds_12 = simd.absolute(total) > 1000
+                sigmoid_value = simd.sigmoid(total)
+                chosen_6 = simd.where(
+                    holds_12, chosen_3, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0),
+                )
+                chosen_7 = simd.where(
+                    total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total),
+                )
+                product = total * -0.7071067811865476
+                total_2 = 0.3989422804014327 * total * simd.gaussian(product) + 0.5 * simd.erfc(product)
+                chosen_8 = simd.where(
+                    activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_7),
+                    simd.where(holds_12, chosen_3, dy_value * total_2),
+                )
+                chosen_9 = simd.where(
+                    activation_is_elu, simd.where(holds_11, dy_value, dy_value * simd.exp(total)),
+                    simd.where(activation_is_silu, chosen_6, chosen_8),
+                )
+                chosen_10 = simd.where(
+                    activation_is_leaky_relu, simd.where(holds_11, dy_value, dy_value * alpha), chosen_9,
+                )
+                chosen_11 = simd.where(
+                    activation_is_relu, chosen_3, simd.where(activation_is_relu6, chosen_5, chosen_10),
+                )
+                chosen_12 = simd.where(holds_14 & (not activation_is_gelu), dy_value, chosen_11)
+                terms_sum_so_far = simd.accumulate(terms_sum_so_far, chosen_12)
+                if holds_17:
+                    simd.store(d_conv_sum_computed_tile, (n * (O0 * O1) + o0o1) * LANES, chosen_11, LANES)
+        terms_sum_new = simd.per_lane(terms_sum_so_far)
+        if wants_dbias:
+            simd.store(terms_sum, gk, terms_sum_new, lanes)
+        if holds_17:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_d_conv_sum_computed_out, d_conv_sum_computed_tile, n * O0 * O1 * LANES,
+                    d_conv_sum_computed, n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1, O0 * O1, lanes,
+                )
 
 
 def fused_conv2d_grad_terms_sum_nchw(
@@ -33,24 +134,19 @@ def fused_conv2d_grad_terms_sum_nchw(
     activation_is_leaky_relu, has_bias, alpha, TERM, LANES,
 ):
     holds = has_y & (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
-    holds_2 = not activation_is_relu
-    holds_3 = holds_2 & (not activation_is_relu6) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
-    holds_4 = activation_is_hardswish | activation_is_silu | activation_is_gelu
-    holds_5 = holds_3 & (holds_4 | activation_is_elu | activation_is_leaky_relu)
-    holds_6 = activation_is_gelu & (not activation_is_hardswish) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
-    holds_7 = activation_is_silu & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
-    holds_8 = (not activation_is_leaky_relu) & (not activation_is_elu) & (holds_6 | holds_7)
-    holds_9 = (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
-    holds_10 = activation_is_hardswish | activation_is_elu | activation_is_leaky_relu
-    holds_11 = holds_10 | activation_is_relu6 | activation_is_gelu | activation_is_silu
-    holds_12 = (wants_dresidual | wants_dx | wants_dw | wants_dbias) & (holds_11 | activation_is_relu)
-    holds_13 = wants_dbias & holds_2 & (not activation_is_relu6) & (not activation_is_leaky_relu)
+    holds_2 = (not activation_is_relu) & (not activation_is_relu6) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_3 = activation_is_hardswish | activation_is_silu | activation_is_gelu
+    holds_4 = holds_2 & (holds_3 | activation_is_elu | activation_is_leaky_relu)
+    holds_5 = activation_is_gelu & (not activation_is_hardswish) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_6 = activation_is_silu & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_7 = (not activation_is_leaky_relu) & (not activation_is_elu) & (holds_5 | holds_6)
+    holds_8 = (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_10 = not activation_is_relu
+    holds_13 = holds_10 & (not activation_is_relu6) & (not activation_is_leaky_relu)
     holds_14 = holds_13 & (not activation_is_elu) & (not activation_is_silu) & (not activation_is_hardswish)
-    holds_18 = holds_2 & (not activation_is_relu6) & (not activation_is_leaky_relu)
-    holds_19 = holds_18 & (not activation_is_elu) & (not activation_is_silu) & (not activation_is_hardswish)
-    holds_20 = activation_is_relu | activation_is_relu6 | activation_is_leaky_relu
-    holds_21 = holds_20 | activation_is_elu | activation_is_silu | activation_is_hardswish
-    holds_22 = (wants_dresidual | wants_dx | wants_dw | wants_dbias) & (holds_21 | activation_is_gelu)
+    holds_15 = activation_is_relu | activation_is_relu6 | activation_is_leaky_relu
+    holds_16 = holds_15 | activation_is_elu | activation_is_silu | activation_is_hardswish
+    holds_17 = (wants_dresidual | wants_dx | wants_dw | wants_dbias) & (holds_16 | activation_is_gelu)
     for gk in range(gk_start, gk_stop):
         # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
         #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
@@ -64,128 +160,87 @@ def fused_conv2d_grad_terms_sum_nchw(
                 whole = simd.fork(o0o1 + LANES <= O0 * O1)
                 lanes = simd.lanes(LANES, O0 * O1 - o0o1, whole)
                 if holds:
-                    simd.fetch_ahead(y, (n * (G * K) + gk) * (O0 * O1) + o0o1 + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0), LANES)
-                if has_residual & (holds_5 | (not has_y) & (holds_8 | holds_9)):
-                    simd.fetch_ahead(residual, (n * (G * K) + gk) * (O0 * O1) + o0o1 + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0), LANES)
-                if holds_12 | holds_14 & (not activation_is_gelu):
-                    simd.fetch_ahead(dy, (n * (G * K) + gk) * (O0 * O1) + o0o1 + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0), LANES)
-                # d_conv_sum_computed[n, g, k, o0, o1] = where(activation_is_relu, where(where(has_y and
-                #     (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1], where(has_bias, bias[g,
-                #     k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0))
-                #     <= 0, 0.0, dy[n, g, k, o0, o1]), where(activation_is_relu6, where(where(has_y and
-                #     (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1], where(has_bias, bias[g,
-                #     k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0))
-                #     <= 0, 0.0, where(where(has_y and not activation_is_relu and activation_is_relu6, y[n, g,
-                #     k, o0, o1], where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] +
-                #     where(has_residual, residual[n, g, k, o0, o1], 0)) >= 6, 0.0, dy[n, g, k, o0, o1])),
-                #     where(activation_is_leaky_relu, where(where(has_bias, bias[g, k], 0) + conv_sum[n, g, k,
-                #     o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0) > 0, dy[n, g, k, o0, o1],
-                #     dy[n, g, k, o0, o1] * alpha), where(activation_is_elu, where(where(has_bias, bias[g, k],
-                #     0) + conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0) > 0,
-                #     dy[n, g, k, o0, o1], dy[n, g, k, o0, o1] * exp(where(has_bias, bias[g, k], 0) +
-                #     conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0))),
-                #     where(activation_is_silu, where(abs(where(has_bias, bias[g, k], 0) + conv_sum[n, g, k,
-                #     o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0)) > 1000, where(where(has_y
-                #     and (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1], where(has_bias,
-                #     bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0,
-                #     o1], 0)) <= 0, 0.0, dy[n, g, k, o0, o1]), dy[n, g, k, o0, o1] * sigmoid(where(has_bias,
-                #     bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0,
-                #     o1], 0)) * ((where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] +
-                #     where(has_residual, residual[n, g, k, o0, o1], 0)) * (1 - sigmoid(where(has_bias,
-                #     bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0,
-                #     o1], 0))) + 1.0)), where(activation_is_hardswish, where(where(has_bias, bias[g, k], 0) +
-                #     conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0) <= -3,
-                #     0.0, where(where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] +
-                #     where(has_residual, residual[n, g, k, o0, o1], 0) >= 3, dy[n, g, k, o0, o1],
-                #     0.16666666666666666 * dy[n, g, k, o0, o1] * (where(has_bias, bias[g, k], 0) +
-                #     conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0) + 3 +
-                #     (where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual,
-                #     residual[n, g, k, o0, o1], 0))))), where(abs(where(has_bias, bias[g, k], 0) +
-                #     conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0)) > 1000,
-                #     where(where(has_y and (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1],
+                    simd.fetch_ahead(
+                        y,
+                        (n * (G * K) + gk) * (O0 * O1) + o0o1 + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0),
+                        LANES,
+                    )
+                if has_residual & (holds_4 | (not has_y) & (holds_7 | holds_8)):
+                    simd.fetch_ahead(
+                        residual,
+                        (n * (G * K) + gk) * (O0 * O1) + o0o1 + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0),
+                        LANES,
+                    )
+                simd.fetch_ahead(
+                    dy,
+                    (n * (G * K) + gk) * (O0 * O1) + o0o1 + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0),
+                    LANES,
+                )
+                # d_conv_sum_computed[n, g, k, o0, o1] = where(activation_is_relu, (_3 := where((_2 :=
+                #     where(has_y and (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1], (_1 :=
                 #     where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual,
-                #     residual[n, g, k, o0, o1], 0)) <= 0, 0.0, dy[n, g, k, o0, o1]), dy[n, g, k, o0, o1] *
-                #     (0.3989422804014327 * (where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] +
-                #     where(has_residual, residual[n, g, k, o0, o1], 0)) * exp(-((where(has_bias, bias[g, k],
-                #     0) + conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0)) *
-                #     -0.7071067811865476 * ((where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] +
-                #     where(has_residual, residual[n, g, k, o0, o1], 0)) * -0.7071067811865476))) + 0.5 *
-                #     erfc((where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual,
-                #     residual[n, g, k, o0, o1], 0)) * -0.7071067811865476)))))))))
+                #     residual[n, g, k, o0, o1], 0))) <= 0), 0.0, dy[n, g, k, o0, o1])),
+                #     where(activation_is_relu6, where(_2, 0.0, where(where(has_y and not activation_is_relu
+                #     and activation_is_relu6, y[n, g, k, o0, o1], _1) >= 6, 0.0, dy[n, g, k, o0, o1])),
+                #     where(activation_is_leaky_relu, where((_4 := _1 > 0), dy[n, g, k, o0, o1], dy[n, g, k,
+                #     o0, o1] * alpha), where(activation_is_elu, where(_4, dy[n, g, k, o0, o1], dy[n, g, k,
+                #     o0, o1] * exp(_1)), where(activation_is_silu, where((_5 := abs(_1) > 1000), _3, dy[n, g,
+                #     k, o0, o1] * (_6 := sigmoid(_1)) * (_1 * (1 - _6) + 1.0)),
+                #     where(activation_is_hardswish, where(_1 <= -3, 0.0, where(_1 >= 3, dy[n, g, k, o0, o1],
+                #     0.16666666666666666 * dy[n, g, k, o0, o1] * (_1 + 3 + _1))), where(_5, _3, dy[n, g, k,
+                #     o0, o1] * (0.3989422804014327 * _1 * exp(-((_7 := _1 * -0.7071067811865476) * _7)) + 0.5
+                #     * erfc(_7)))))))))
                 y_value = simd.load(y, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
                 conv_sum_value = simd.load(conv_sum, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
                 residual_value = simd.load(residual, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
                 total = chosen + conv_sum_value + simd.where(has_residual, residual_value, 0)
                 chosen_2 = simd.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
-                holds_15 = chosen_2 <= 0
+                holds_9 = chosen_2 <= 0
                 dy_value = simd.load(dy, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
-                chosen_3 = simd.where(holds_15, 0.0, dy_value)
-                chosen_4 = simd.where(has_y & holds_2 & activation_is_relu6, y_value, total)
-                chosen_5 = simd.where(holds_15, 0.0, simd.where(chosen_4 >= 6, 0.0, dy_value))
-                holds_16 = total > 0
-                holds_17 = simd.absolute(total) > 1000
+                chosen_3 = simd.where(holds_9, 0.0, dy_value)
+                chosen_4 = simd.where(has_y & holds_10 & activation_is_relu6, y_value, total)
+                chosen_5 = simd.where(holds_9, 0.0, simd.where(chosen_4 >= 6, 0.0, dy_value))
+                holds_11 = total > 0
+                holds_12 = simd.absolute(total) > 1000
                 sigmoid_value = simd.sigmoid(total)
-                chosen_6 = simd.where(holds_17, chosen_3, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0))
-                chosen_7 = simd.where(total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total))
+                chosen_6 = simd.where(
+                    holds_12, chosen_3, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0),
+                )
+                chosen_7 = simd.where(
+                    total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total),
+                )
                 product = total * -0.7071067811865476
                 total_2 = 0.3989422804014327 * total * simd.gaussian(product) + 0.5 * simd.erfc(product)
-                chosen_8 = simd.where(activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_7), simd.where(holds_17, chosen_3, dy_value * total_2))
-                chosen_9 = simd.where(activation_is_elu, simd.where(holds_16, dy_value, dy_value * simd.exp(total)), simd.where(activation_is_silu, chosen_6, chosen_8))
-                chosen_10 = simd.where(activation_is_leaky_relu, simd.where(holds_16, dy_value, dy_value * alpha), chosen_9)
-                chosen_11 = simd.where(activation_is_relu, chosen_3, simd.where(activation_is_relu6, chosen_5, chosen_10))
-                chosen_12 = simd.where(holds_19 & (not activation_is_gelu), dy_value, chosen_11)
+                chosen_8 = simd.where(
+                    activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_7),
+                    simd.where(holds_12, chosen_3, dy_value * total_2),
+                )
+                chosen_9 = simd.where(
+                    activation_is_elu, simd.where(holds_11, dy_value, dy_value * simd.exp(total)),
+                    simd.where(activation_is_silu, chosen_6, chosen_8),
+                )
+                chosen_10 = simd.where(
+                    activation_is_leaky_relu, simd.where(holds_11, dy_value, dy_value * alpha), chosen_9,
+                )
+                chosen_11 = simd.where(
+                    activation_is_relu, chosen_3, simd.where(activation_is_relu6, chosen_5, chosen_10),
+                )
+                chosen_12 = simd.where(holds_14 & (not activation_is_gelu), dy_value, chosen_11)
                 terms_sum_so_far = simd.accumulate(terms_sum_so_far, chosen_12, simd.in_use(lanes))
-                if holds_22:
+                if holds_17:
                     simd.store(d_conv_sum_computed, (n * (G * K) + gk) * (O0 * O1) + o0o1, chosen_11, lanes)
         terms_sum_new = simd.across_lanes(terms_sum_so_far)
         if wants_dbias:
             simd.store(terms_sum, gk, terms_sum_new)
 
 
-def fused_conv2d_grad_dx_nchw(
-    plan, dx, N, G, C, I0, I1, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-    activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, dy,
-    d_conv_sum_computed, K, O0, O1, input_dilation0, dilation0, low0, stride0, input_dilation1, dilation1,
-    low1, stride1, w, R0, R1,
-):
-    # dx_sum[n, g, c, i0, i1] = sum(where(not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1], d_conv_sum_computed[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1]) * w[g, k, c, r0, r1])
-    n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1],
-        "sum",
-        contraction.Array((dy if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu else d_conv_sum_computed), N, G, K, O0, O1)[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1],
-        contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1],
-        over=[k, r0, r1],
-    )
-
-
-def fused_conv2d_grad_dw_nchw(
-    plan, dw, G, K, C, R0, R1, x, N, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-    activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, dy,
-    d_conv_sum_computed, O0, O1,
-):
-    # dw_sum[g, k, c, r0, r1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * where(not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0, o1], d_conv_sum_computed[n, g, k, o0, o1]))
-    g, k, c, r0, r1, n, o0, o1 = contraction.indices(G, K, C, R0, R1, N, O0, O1)
-    contraction.run(
-        plan,
-        contraction.Array(dw, G, K, C, R0, R1)[g, k, c, r0, r1],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1)[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1],
-        contraction.Array((dy if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu else d_conv_sum_computed), N, G, K, O0, O1)[n, g, k, o0, o1],
-        over=[n, o0, o1],
-    )
-
-
-def fused_conv2d_grad_dbias_nchw(gk_start, gk_stop, terms_sum, dbias, wants_dbias, LANES):
+def fused_conv2d_grad_dbias(gk_start, gk_stop, terms_sum, dbias, LANES):
     for gk in range(gk_start, gk_stop, LANES):
         whole = simd.fork(gk + LANES <= gk_stop)
         lanes = simd.lanes(LANES, gk_stop - gk, whole)
         # dbias[g, k] = terms_sum[g, k]
         terms_sum_gk = simd.load(terms_sum, gk, lanes)
-        if wants_dbias:
-            simd.store(dbias, gk, terms_sum_gk, lanes)
+        simd.store(dbias, gk, terms_sum_gk, lanes)
 
 
 def fused_conv2d_grad_dresidual_nchw(
@@ -210,24 +265,97 @@ def fused_conv2d_grad_dresidual_nchw(
         dy_value = simd.load(dy, ngko0o1, lanes)
         d_conv_sum_computed_value = simd.load(d_conv_sum_computed, ngko0o1, lanes)
         chosen = simd.where(holds_5 & (not activation_is_gelu), dy_value, d_conv_sum_computed_value)
-        if wants_dresidual:
-            simd.store(dresidual, ngko0o1, chosen, lanes)
+        simd.store(dresidual, ngko0o1, chosen, lanes)
 
 
-def fused_conv2d_grad_conv_sum_nhwc(
-    plan, conv_sum, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, R0, R1,
+def fused_conv2d_grad_d_conv_sum_computed_nhwc_turned(
+    no0o1_start, no0o1_stop, gk_start, gk_stop, y, y_tile, conv_sum, conv_sum_tile, residual, residual_tile,
+    dy, dy_tile, bias, d_conv_sum_computed_tile, d_conv_sum_computed, has_y, activation_is_relu6,
+    activation_is_relu, wants_dresidual, wants_dx, wants_dw, wants_dbias, G, K, activation_is_hardswish,
+    activation_is_silu, activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_residual,
+    has_bias, alpha, turn_y_in, turn_conv_sum_in, turn_residual_in, turn_dy_in, turn_d_conv_sum_computed_out,
+    LANES,
 ):
-    # conv_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
-    n, o0, o1, g, k, c, r0, r1 = contraction.indices(N, O0, O1, G, K, C, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(conv_sum, N, O0, O1, G, K)[n, o0, o1, g, k],
-        "sum",
-        contraction.Array(x, N, I0, I1, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c],
-        contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k],
-        over=[c, r0, r1],
-    )
+    holds = has_y & (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_2 = (not activation_is_relu) & (not activation_is_relu6) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_3 = activation_is_hardswish | activation_is_silu | activation_is_gelu
+    holds_4 = holds_2 & (holds_3 | activation_is_elu | activation_is_leaky_relu)
+    holds_5 = activation_is_gelu & (not activation_is_hardswish) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_6 = activation_is_silu & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    holds_7 = (not activation_is_leaky_relu) & (not activation_is_elu) & (holds_5 | holds_6)
+    holds_8 = (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
+    for gk_block in range(gk_start, gk_stop, 128):
+        columns = min(128, gk_stop - gk_block)
+        for no0o1 in range(no0o1_start, no0o1_stop, LANES):
+            lanes = simd.lanes(LANES, no0o1_stop - no0o1)
+            if holds:
+                simd.turn_rows(turn_y_in, y_tile, 0, y, no0o1 * G * K + gk_block, G * K, columns, lanes)
+            if holds_4 | (not has_y) & (holds_7 | holds_8):
+                simd.turn_rows(
+                    turn_conv_sum_in, conv_sum_tile, 0, conv_sum, no0o1 * G * K + gk_block, G * K, columns,
+                    lanes,
+                )
+            if has_residual & (holds_4 | (not has_y) & (holds_7 | holds_8)):
+                simd.turn_rows(
+                    turn_residual_in, residual_tile, 0, residual, no0o1 * G * K + gk_block, G * K, columns,
+                    lanes,
+                )
+            simd.turn_rows(turn_dy_in, dy_tile, 0, dy, no0o1 * G * K + gk_block, G * K, columns, lanes)
+            for gk in range(gk_block, gk_block + columns):
+                # d_conv_sum_computed[n, o0, o1, g, k] = where(activation_is_relu, (_3 := where((_2 :=
+                #     where(has_y and (activation_is_relu or activation_is_relu6), y[n, o0, o1, g, k], (_1 :=
+                #     where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual,
+                #     residual[n, o0, o1, g, k], 0))) <= 0), 0.0, dy[n, o0, o1, g, k])),
+                #     where(activation_is_relu6, where(_2, 0.0, where(where(has_y and not activation_is_relu
+                #     and activation_is_relu6, y[n, o0, o1, g, k], _1) >= 6, 0.0, dy[n, o0, o1, g, k])),
+                #     where(activation_is_leaky_relu, where((_4 := _1 > 0), dy[n, o0, o1, g, k], dy[n, o0, o1,
+                #     g, k] * alpha), where(activation_is_elu, where(_4, dy[n, o0, o1, g, k], dy[n, o0, o1, g,
+                #     k] * exp(_1)), where(activation_is_silu, where((_5 := abs(_1) > 1000), _3, dy[n, o0, o1,
+                #     g, k] * (_6 := sigmoid(_1)) * (_1 * (1 - _6) + 1.0)), where(activation_is_hardswish,
+                #     where(_1 <= -3, 0.0, where(_1 >= 3, dy[n, o0, o1, g, k], 0.16666666666666666 * dy[n, o0,
+                #     o1, g, k] * (_1 + 3 + _1))), where(_5, _3, dy[n, o0, o1, g, k] * (0.3989422804014327 *
+                #     _1 * exp(-((_7 := _1 * -0.7071067811865476) * _7)) + 0.5 * erfc(_7)))))))))
+                y_value = simd.load(y_tile, (gk - gk_block) * LANES, LANES)
+                bias_gk = simd.load(bias, gk)
+                conv_sum_value = simd.load(conv_sum_tile, (gk - gk_block) * LANES, LANES)
+                residual_value = simd.load(residual_tile, (gk - gk_block) * LANES, LANES)
+                total = simd.where(has_bias, bias_gk, 0) + conv_sum_value + simd.where(has_residual, residual_value, 0)
+                chosen = simd.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
+                holds_9 = chosen <= 0
+                dy_value = simd.load(dy_tile, (gk - gk_block) * LANES, LANES)
+                chosen_2 = simd.where(holds_9, 0.0, dy_value)
+                chosen_3 = simd.where(has_y & (not activation_is_relu) & activation_is_relu6, y_value, total)
+                chosen_4 = simd.where(holds_9, 0.0, simd.where(chosen_3 >= 6, 0.0, dy_value))
+                holds_10 = total > 0
+                holds_11 = simd.absolute(total) > 1000
+                sigmoid_value = simd.sigmoid(total)
+                chosen_5 = simd.where(
+                    holds_11, chosen_2, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0),
+                )
+                chosen_6 = simd.where(
+                    total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total),
+                )
+                product = total * -0.7071067811865476
+                total_2 = 0.3989422804014327 * total * simd.gaussian(product) + 0.5 * simd.erfc(product)
+                chosen_7 = simd.where(
+                    activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_6),
+                    simd.where(holds_11, chosen_2, dy_value * total_2),
+                )
+                chosen_8 = simd.where(
+                    activation_is_elu, simd.where(holds_10, dy_value, dy_value * simd.exp(total)),
+                    simd.where(activation_is_silu, chosen_5, chosen_7),
+                )
+                chosen_9 = simd.where(
+                    activation_is_leaky_relu, simd.where(holds_10, dy_value, dy_value * alpha), chosen_8,
+                )
+                chosen_10 = simd.where(
+                    activation_is_relu, chosen_2, simd.where(activation_is_relu6, chosen_4, chosen_9),
+                )
+                simd.store(d_conv_sum_computed_tile, (gk - gk_block) * LANES, chosen_10, LANES)
+            simd.turn_rows(
+                turn_d_conv_sum_computed_out, d_conv_sum_computed_tile, 0, d_conv_sum_computed,
+                no0o1 * G * K + gk_block, G * K, columns, lanes,
+            )
 
 
 def fused_conv2d_grad_d_conv_sum_computed_nhwc(
@@ -244,12 +372,6 @@ def fused_conv2d_grad_d_conv_sum_computed_nhwc(
     holds_6 = activation_is_silu & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
     holds_7 = (not activation_is_leaky_relu) & (not activation_is_elu) & (holds_5 | holds_6)
     holds_8 = (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
-    holds_9 = activation_is_hardswish | activation_is_elu | activation_is_leaky_relu
-    holds_10 = holds_9 | activation_is_relu6 | activation_is_gelu | activation_is_silu
-    holds_11 = (wants_dresidual | wants_dx | wants_dw | wants_dbias) & (holds_10 | activation_is_relu)
-    holds_15 = activation_is_relu | activation_is_relu6 | activation_is_leaky_relu
-    holds_16 = holds_15 | activation_is_elu | activation_is_silu | activation_is_hardswish
-    holds_17 = (wants_dresidual | wants_dx | wants_dw | wants_dbias) & (holds_16 | activation_is_gelu)
     for no0o1 in range(no0o1_start, no0o1_stop):
         for gk in range(gk_start, gk_stop, LANES):
             whole = simd.fork(gk + LANES <= gk_stop)
@@ -258,74 +380,55 @@ def fused_conv2d_grad_d_conv_sum_computed_nhwc(
                 simd.fetch_ahead(y, no0o1 * (G * K) + gk + 512, LANES)
             if has_residual & (holds_4 | (not has_y) & (holds_7 | holds_8)):
                 simd.fetch_ahead(residual, no0o1 * (G * K) + gk + 512, LANES)
-            if holds_11:
-                simd.fetch_ahead(dy, no0o1 * (G * K) + gk + 512, LANES)
-            # d_conv_sum_computed[n, o0, o1, g, k] = where(activation_is_relu, where(where(has_y and
-            #     (activation_is_relu or activation_is_relu6), y[n, o0, o1, g, k], where(has_bias, bias[g, k],
-            #     0) + conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0)) <= 0,
-            #     0.0, dy[n, o0, o1, g, k]), where(activation_is_relu6, where(where(has_y and
-            #     (activation_is_relu or activation_is_relu6), y[n, o0, o1, g, k], where(has_bias, bias[g, k],
-            #     0) + conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0)) <= 0,
-            #     0.0, where(where(has_y and not activation_is_relu and activation_is_relu6, y[n, o0, o1, g,
-            #     k], where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual,
-            #     residual[n, o0, o1, g, k], 0)) >= 6, 0.0, dy[n, o0, o1, g, k])),
-            #     where(activation_is_leaky_relu, where(where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1,
-            #     g, k] + where(has_residual, residual[n, o0, o1, g, k], 0) > 0, dy[n, o0, o1, g, k], dy[n,
-            #     o0, o1, g, k] * alpha), where(activation_is_elu, where(where(has_bias, bias[g, k], 0) +
-            #     conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0) > 0, dy[n, o0,
-            #     o1, g, k], dy[n, o0, o1, g, k] * exp(where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g,
-            #     k] + where(has_residual, residual[n, o0, o1, g, k], 0))), where(activation_is_silu,
-            #     where(abs(where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual,
-            #     residual[n, o0, o1, g, k], 0)) > 1000, where(where(has_y and (activation_is_relu or
-            #     activation_is_relu6), y[n, o0, o1, g, k], where(has_bias, bias[g, k], 0) + conv_sum[n, o0,
-            #     o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0)) <= 0, 0.0, dy[n, o0, o1, g,
-            #     k]), dy[n, o0, o1, g, k] * sigmoid(where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g,
-            #     k] + where(has_residual, residual[n, o0, o1, g, k], 0)) * ((where(has_bias, bias[g, k], 0) +
-            #     conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0)) * (1 -
-            #     sigmoid(where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual,
-            #     residual[n, o0, o1, g, k], 0))) + 1.0)), where(activation_is_hardswish,
-            #     where(where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual,
-            #     residual[n, o0, o1, g, k], 0) <= -3, 0.0, where(where(has_bias, bias[g, k], 0) + conv_sum[n,
-            #     o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0) >= 3, dy[n, o0, o1, g, k],
-            #     0.16666666666666666 * dy[n, o0, o1, g, k] * (where(has_bias, bias[g, k], 0) + conv_sum[n,
-            #     o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0) + 3 + (where(has_bias,
+            simd.fetch_ahead(dy, no0o1 * (G * K) + gk + 512, LANES)
+            # d_conv_sum_computed[n, o0, o1, g, k] = where(activation_is_relu, (_3 := where((_2 := where(has_y
+            #     and (activation_is_relu or activation_is_relu6), y[n, o0, o1, g, k], (_1 := where(has_bias,
             #     bias[g, k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k],
-            #     0))))), where(abs(where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g, k] +
-            #     where(has_residual, residual[n, o0, o1, g, k], 0)) > 1000, where(where(has_y and
-            #     (activation_is_relu or activation_is_relu6), y[n, o0, o1, g, k], where(has_bias, bias[g, k],
-            #     0) + conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0)) <= 0,
-            #     0.0, dy[n, o0, o1, g, k]), dy[n, o0, o1, g, k] * (0.3989422804014327 * (where(has_bias,
-            #     bias[g, k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k],
-            #     0)) * exp(-((where(has_bias, bias[g, k], 0) + conv_sum[n, o0, o1, g, k] +
-            #     where(has_residual, residual[n, o0, o1, g, k], 0)) * -0.7071067811865476 * ((where(has_bias,
-            #     bias[g, k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k],
-            #     0)) * -0.7071067811865476))) + 0.5 * erfc((where(has_bias, bias[g, k], 0) + conv_sum[n, o0,
-            #     o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0)) *
-            #     -0.7071067811865476)))))))))
+            #     0))) <= 0), 0.0, dy[n, o0, o1, g, k])), where(activation_is_relu6, where(_2, 0.0,
+            #     where(where(has_y and not activation_is_relu and activation_is_relu6, y[n, o0, o1, g, k],
+            #     _1) >= 6, 0.0, dy[n, o0, o1, g, k])), where(activation_is_leaky_relu, where((_4 := _1 > 0),
+            #     dy[n, o0, o1, g, k], dy[n, o0, o1, g, k] * alpha), where(activation_is_elu, where(_4, dy[n,
+            #     o0, o1, g, k], dy[n, o0, o1, g, k] * exp(_1)), where(activation_is_silu, where((_5 :=
+            #     abs(_1) > 1000), _3, dy[n, o0, o1, g, k] * (_6 := sigmoid(_1)) * (_1 * (1 - _6) + 1.0)),
+            #     where(activation_is_hardswish, where(_1 <= -3, 0.0, where(_1 >= 3, dy[n, o0, o1, g, k],
+            #     0.16666666666666666 * dy[n, o0, o1, g, k] * (_1 + 3 + _1))), where(_5, _3, dy[n, o0, o1, g,
+            #     k] * (0.3989422804014327 * _1 * exp(-((_7 := _1 * -0.7071067811865476) * _7)) + 0.5 *
+            #     erfc(_7)))))))))
             y_value = simd.load(y, no0o1 * (G * K) + gk, lanes)
             bias_gk = simd.load(bias, gk, lanes)
             conv_sum_value = simd.load(conv_sum, no0o1 * (G * K) + gk, lanes)
             residual_value = simd.load(residual, no0o1 * (G * K) + gk, lanes)
             total = simd.where(has_bias, bias_gk, 0) + conv_sum_value + simd.where(has_residual, residual_value, 0)
             chosen = simd.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
-            holds_12 = chosen <= 0
+            holds_9 = chosen <= 0
             dy_value = simd.load(dy, no0o1 * (G * K) + gk, lanes)
-            chosen_2 = simd.where(holds_12, 0.0, dy_value)
+            chosen_2 = simd.where(holds_9, 0.0, dy_value)
             chosen_3 = simd.where(has_y & (not activation_is_relu) & activation_is_relu6, y_value, total)
-            chosen_4 = simd.where(holds_12, 0.0, simd.where(chosen_3 >= 6, 0.0, dy_value))
-            holds_13 = total > 0
-            holds_14 = simd.absolute(total) > 1000
+            chosen_4 = simd.where(holds_9, 0.0, simd.where(chosen_3 >= 6, 0.0, dy_value))
+            holds_10 = total > 0
+            holds_11 = simd.absolute(total) > 1000
             sigmoid_value = simd.sigmoid(total)
-            chosen_5 = simd.where(holds_14, chosen_2, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0))
+            chosen_5 = simd.where(
+                holds_11, chosen_2, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0),
+            )
             chosen_6 = simd.where(total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total))
             product = total * -0.7071067811865476
             total_2 = 0.3989422804014327 * total * simd.gaussian(product) + 0.5 * simd.erfc(product)
-            chosen_7 = simd.where(activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_6), simd.where(holds_14, chosen_2, dy_value * total_2))
-            chosen_8 = simd.where(activation_is_elu, simd.where(holds_13, dy_value, dy_value * simd.exp(total)), simd.where(activation_is_silu, chosen_5, chosen_7))
-            chosen_9 = simd.where(activation_is_leaky_relu, simd.where(holds_13, dy_value, dy_value * alpha), chosen_8)
-            chosen_10 = simd.where(activation_is_relu, chosen_2, simd.where(activation_is_relu6, chosen_4, chosen_9))
-            if holds_17:
-                simd.store(d_conv_sum_computed, no0o1 * (G * K) + gk, chosen_10, lanes)
+            chosen_7 = simd.where(
+                activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_6),
+                simd.where(holds_11, chosen_2, dy_value * total_2),
+            )
+            chosen_8 = simd.where(
+                activation_is_elu, simd.where(holds_10, dy_value, dy_value * simd.exp(total)),
+                simd.where(activation_is_silu, chosen_5, chosen_7),
+            )
+            chosen_9 = simd.where(
+                activation_is_leaky_relu, simd.where(holds_10, dy_value, dy_value * alpha), chosen_8,
+            )
+            chosen_10 = simd.where(
+                activation_is_relu, chosen_2, simd.where(activation_is_relu6, chosen_4, chosen_9),
+            )
+            simd.store(d_conv_sum_computed, no0o1 * (G * K) + gk, chosen_10, lanes)
 
 
 def fused_conv2d_grad_terms_sum_nhwc_part(
@@ -349,23 +452,26 @@ def fused_conv2d_grad_terms_sum_nhwc_part(
             #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
             #     activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g, k],
             #     d_conv_sum_computed[n, o0, o1, g, k]))
-            terms_sum_so_far = simd.reduction("sum", TERM, LANES)
+            terms_sum_so_far = simd.one_block("sum", TERM, LANES)
             for no0o1 in range(block, block_stop):
                 if holds_3:
-                    simd.fetch_ahead(dy, no0o1 * (G * K) + gk + ahead + (no0o1 - block) * ahead_by_row + gk * ahead_by_column, LANES)
+                    simd.fetch_ahead(
+                        dy,
+                        no0o1 * (G * K) + gk + ahead + (no0o1 - block) * ahead_by_row + gk * ahead_by_column,
+                        LANES,
+                    )
                 dy_value = simd.load(dy, no0o1 * (G * K) + gk, lanes)
                 d_conv_sum_computed_value = simd.load(d_conv_sum_computed, no0o1 * (G * K) + gk, lanes)
                 chosen = simd.where(holds_5 & (not activation_is_gelu), dy_value, d_conv_sum_computed_value)
                 terms_sum_so_far = simd.accumulate(terms_sum_so_far, chosen)
             slot = part * part_size + gk
-            if wants_dbias:
-                if block > no0o1_start:
-                    terms_sum_so_far = simd.merge(terms_sum_so_far, _terms_sum_parts, slot)
-                simd.suspend(_terms_sum_parts, slot, terms_sum_so_far)
+            if block > no0o1_start:
+                terms_sum_so_far = simd.merge(terms_sum_so_far, _terms_sum_parts, slot)
+            simd.suspend(_terms_sum_parts, slot, terms_sum_so_far)
 
 
 def fused_conv2d_grad_terms_sum_nhwc_merge(
-    gk_start, gk_stop, _terms_sum_parts, terms_sum, wants_dbias, TERM, part_count, part_size, LANES,
+    gk_start, gk_stop, _terms_sum_parts, terms_sum, TERM, part_count, part_size, LANES,
 ):
     for gk in range(gk_start, gk_stop, LANES):
         whole = simd.fork(gk + LANES <= gk_stop)
@@ -379,44 +485,7 @@ def fused_conv2d_grad_terms_sum_nhwc_merge(
             slot = part * part_size + gk
             terms_sum_so_far = simd.merge(terms_sum_so_far, _terms_sum_parts, slot)
         terms_sum_new = simd.per_lane(terms_sum_so_far)
-        if wants_dbias:
-            simd.store(terms_sum, gk, terms_sum_new, lanes)
-
-
-def fused_conv2d_grad_dx_nhwc(
-    plan, dx, N, I0, I1, G, C, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-    activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, dy,
-    d_conv_sum_computed, O0, O1, K, input_dilation0, dilation0, low0, stride0, input_dilation1, dilation1,
-    low1, stride1, w, R0, R1,
-):
-    # dx_sum[n, i0, i1, g, c] = sum(where(not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k], d_conv_sum_computed[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k]) * w[r0, r1, c, g, k])
-    n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c],
-        "sum",
-        contraction.Array((dy if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu else d_conv_sum_computed), N, O0, O1, G, K)[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k],
-        contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k],
-        over=[k, r0, r1],
-    )
-
-
-def fused_conv2d_grad_dw_nhwc(
-    plan, dw, R0, R1, C, G, K, x, N, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-    activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, dy,
-    d_conv_sum_computed, O0, O1,
-):
-    # dw_sum[r0, r1, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * where(not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g, k], d_conv_sum_computed[n, o0, o1, g, k]))
-    r0, r1, c, g, k, n, o0, o1 = contraction.indices(R0, R1, C, G, K, N, O0, O1)
-    contraction.run(
-        plan,
-        contraction.Array(dw, R0, R1, C, G, K)[r0, r1, c, g, k],
-        "sum",
-        contraction.Array(x, N, I0, I1, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c],
-        contraction.Array((dy if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu else d_conv_sum_computed), N, O0, O1, G, K)[n, o0, o1, g, k],
-        over=[n, o0, o1],
-    )
+        simd.store(terms_sum, gk, terms_sum_new, lanes)
 
 
 def fused_conv2d_grad_dresidual_nhwc(
@@ -441,145 +510,242 @@ def fused_conv2d_grad_dresidual_nhwc(
         dy_value = simd.load(dy, no0o1gk, lanes)
         d_conv_sum_computed_value = simd.load(d_conv_sum_computed, no0o1gk, lanes)
         chosen = simd.where(holds_5 & (not activation_is_gelu), dy_value, d_conv_sum_computed_value)
-        if wants_dresidual:
-            simd.store(dresidual, no0o1gk, chosen, lanes)
+        simd.store(dresidual, no0o1gk, chosen, lanes)
 
 
 def schedule_nchw(
     plan, *, N, G, K, O0, O1, activation_is_relu, activation_is_relu6, wants_dresidual, wants_dx, wants_dw,
     wants_dbias, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-    activation_is_leaky_relu, has_y, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, R0, R1, y, residual, dy, bias, has_residual, has_bias, alpha, dx, dw,
-    dbias, dresidual, **_,
+    activation_is_leaky_relu, has_y, C, R0, R1, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
+    dilation1, low1, input_dilation1, w, y, residual, dy, bias, has_residual, has_bias, alpha, dx, dw, dbias,
+    dresidual, **_,
 ):
-    conv_sum = plan.temporary(plan.real, N * G * K * O0 * O1 if not activation_is_relu and not activation_is_relu6 and (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu or activation_is_leaky_relu) or not has_y and (not activation_is_leaky_relu and not activation_is_elu and (activation_is_gelu and not activation_is_hardswish and (wants_dresidual or wants_dx or wants_dw or wants_dbias) or activation_is_silu and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) or (activation_is_relu6 or activation_is_relu) and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) else 0)
+    LANES = plan.lanes(plan.real)
+    conv_sum = plan.temporary(
+        plan.real,
+        N * G * K * O0 * O1 if not activation_is_relu and not activation_is_relu6 and (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu or activation_is_leaky_relu) or not has_y and (not activation_is_leaky_relu and not activation_is_elu and (activation_is_gelu and not activation_is_hardswish and (wants_dresidual or wants_dx or wants_dw or wants_dbias) or activation_is_silu and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) or (activation_is_relu6 or activation_is_relu) and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) else 0,
+    )
     if not activation_is_relu and not activation_is_relu6 and (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu or activation_is_leaky_relu) or not has_y and (not activation_is_leaky_relu and not activation_is_elu and (activation_is_gelu and not activation_is_hardswish and (wants_dresidual or wants_dx or wants_dw or wants_dbias) or activation_is_silu and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) or (activation_is_relu6 or activation_is_relu) and (wants_dresidual or wants_dx or wants_dw or wants_dbias)):
-        fused_conv2d_grad_conv_sum_nchw(
-            plan, conv_sum, N, G, K, O0, O1, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-            dilation1, low1, input_dilation1, w, R0, R1,
+        # conv_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
+        n, g, k, o0, o1, c, r0, r1 = contraction.indices(N, G, K, O0, O1, C, R0, R1)
+        contraction.run(
+            plan, contraction.Array(conv_sum, N, G, K, O0, O1)[n, g, k, o0, o1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[c, r0, r1],
         )
-    d_conv_sum_computed = plan.temporary(plan.real, N * (G * K) * (O0 * O1) if (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu or activation_is_silu or activation_is_hardswish or activation_is_gelu) else 0)
+    d_conv_sum_computed = plan.temporary(
+        plan.real,
+        N * (G * K) * (O0 * O1) if (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu or activation_is_silu or activation_is_hardswish or activation_is_gelu) else 0,
+    )
     terms_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
-    if (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu or activation_is_silu or activation_is_hardswish or activation_is_gelu) or wants_dbias:
-        LANES = plan.lanes(plan.real)
-        _work = (79 * (G * K) * N * (O0 * O1) + 400 * (G * K)) / 16
-        _tiles = plan.tiles([G * K], _work, [1])
-        plan.run(
-            fused_conv2d_grad_terms_sum_nchw, *_tiles, y, residual, dy, bias, conv_sum, d_conv_sum_computed,
-            terms_sum, N, O0, O1, has_y, activation_is_relu6, activation_is_relu, wants_dresidual, wants_dx, wants_dw,
-            wants_dbias, G, K, has_residual, activation_is_hardswish, activation_is_silu, activation_is_gelu,
-            activation_is_elu, activation_is_leaky_relu, has_bias, alpha, plan.real, plan.fixed(LANES), work=_work,
-            derives=[d_conv_sum_computed, terms_sum],
-        )
+    if (wants_dresidual or wants_dx or wants_dw) and (activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu or activation_is_silu or activation_is_hardswish or activation_is_gelu) or wants_dbias:
+        with plan.alternative(plan.suits_turning(G * K, O0 * O1, N * (O0 * O1) + N * (O0 * O1) + N * (O0 * O1) + N * (O0 * O1) + N * (O0 * O1), longest=0.5)):
+            d_conv_sum_computed_tile = plan.tile(d_conv_sum_computed, N * (O0 * O1), LANES)
+            y_tile = plan.tile(y, N * (O0 * O1), LANES)
+            conv_sum_tile = plan.tile(conv_sum, N * (O0 * O1), LANES)
+            residual_tile = plan.tile(residual, N * (O0 * O1), LANES)
+            dy_tile = plan.tile(dy, N * (O0 * O1), LANES)
+            _work = 79 * (G * K) * N * (O0 * O1) / 16
+            _tiles = plan.tiles([G * K], _work, [LANES])
+            plan.run(
+                fused_conv2d_grad_terms_sum_nchw_turned, *_tiles, y, y_tile, conv_sum, conv_sum_tile,
+                residual, residual_tile, dy, dy_tile, bias, d_conv_sum_computed_tile, terms_sum,
+                d_conv_sum_computed, has_y, activation_is_relu6, activation_is_relu, wants_dresidual,
+                wants_dx, wants_dw, wants_dbias, N, O0, O1, G, K, activation_is_hardswish, activation_is_silu,
+                activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_residual, has_bias,
+                alpha, plan.turn_in(y, LANES), plan.turn_in(conv_sum, LANES), plan.turn_in(residual, LANES),
+                plan.turn_in(dy, LANES), plan.real, plan.turn_out(d_conv_sum_computed, LANES),
+                plan.fixed(LANES), work=_work, derives=[d_conv_sum_computed, terms_sum],
+            )
+        with plan.otherwise():
+            _work = (79 * (G * K) * N * (O0 * O1) + 400 * (G * K)) / 16
+            _tiles = plan.tiles([G * K], _work, [1])
+            plan.run(
+                fused_conv2d_grad_terms_sum_nchw, *_tiles, y, residual, dy, bias, conv_sum,
+                d_conv_sum_computed, terms_sum, N, O0, O1, has_y, activation_is_relu6, activation_is_relu,
+                wants_dresidual, wants_dx, wants_dw, wants_dbias, G, K, has_residual, activation_is_hardswish,
+                activation_is_silu, activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_bias,
+                alpha, plan.real, plan.fixed(LANES), work=_work, derives=[d_conv_sum_computed, terms_sum],
+            )
     if wants_dx:
-        fused_conv2d_grad_dx_nchw(
-            plan, dx, N, G, C, I0, I1, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-            activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, dy,
-            d_conv_sum_computed, K, O0, O1, input_dilation0, dilation0, low0, stride0, input_dilation1, dilation1,
-            low1, stride1, w, R0, R1,
+        # dx_sum[n, g, c, i0, i1] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, (i0 * input_dilation0 - r0 *
+        #     dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1],
+        #     d_conv_sum_computed[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1]) * w[g, k, c, r0, r1])
+        n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1], "sum",
+            contraction.Array(
+                (dy if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu else d_conv_sum_computed),
+                N, G, K, O0, O1,
+            )[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[k, r0, r1],
         )
     if wants_dw:
-        fused_conv2d_grad_dw_nchw(
-            plan, dw, G, K, C, R0, R1, x, N, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-            low1, input_dilation1, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-            activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, dy,
-            d_conv_sum_computed, O0, O1,
+        # dw_sum[g, k, c, r0, r1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * where(not activation_is_relu and not
+        #     activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not
+        #     activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0,
+        #     o1], d_conv_sum_computed[n, g, k, o0, o1]))
+        g, k, c, r0, r1, n, o0, o1 = contraction.indices(G, K, C, R0, R1, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0, R1)[g, k, c, r0, r1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(
+                (dy if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu else d_conv_sum_computed),
+                N, G, K, O0, O1,
+            )[n, g, k, o0, o1],
+            over=[n, o0, o1],
         )
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 3 * (G * K) / 16
         _tiles = plan.tiles([G * K], _work, [LANES])
-        plan.run(fused_conv2d_grad_dbias_nchw, *_tiles, terms_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
+        plan.run(fused_conv2d_grad_dbias, *_tiles, terms_sum, dbias, plan.fixed(LANES), work=_work)
     if wants_dresidual:
-        LANES = plan.lanes(plan.real)
         _work = 3 * (N * G * K * O0 * O1) / 16
         _tiles = plan.tiles([N * G * K * O0 * O1], _work, [LANES])
         plan.run(
             fused_conv2d_grad_dresidual_nchw, *_tiles, dy, d_conv_sum_computed, dresidual, wants_dresidual,
-            activation_is_relu, activation_is_relu6, activation_is_leaky_relu, activation_is_elu, activation_is_silu,
-            activation_is_hardswish, activation_is_gelu, plan.fixed(LANES), work=_work,
+            activation_is_relu, activation_is_relu6, activation_is_leaky_relu, activation_is_elu,
+            activation_is_silu, activation_is_hardswish, activation_is_gelu, plan.fixed(LANES), work=_work,
         )
     plan.allow_in_place(dw, w)
     plan.allow_in_place(dbias, bias)
-    plan.allow_in_place(dresidual, y)
-    plan.allow_in_place(dresidual, residual)
-    plan.allow_in_place(dresidual, dy)
+    plan.allow_in_place(dresidual, y, residual, dy)
 
 
 def schedule_nhwc(
     plan, *, N, O0, O1, G, K, activation_is_relu, activation_is_relu6, wants_dresidual, wants_dx, wants_dw,
     wants_dbias, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-    activation_is_leaky_relu, has_y, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, R0, R1, y, residual, dy, bias, has_residual, has_bias, alpha, dx, dw,
-    dbias, dresidual, **_,
+    activation_is_leaky_relu, has_y, C, R0, R1, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
+    dilation1, low1, input_dilation1, w, y, residual, dy, bias, has_residual, has_bias, alpha, dx, dw, dbias,
+    dresidual, **_,
 ):
-    conv_sum = plan.temporary(plan.real, N * O0 * O1 * G * K if not activation_is_relu and not activation_is_relu6 and (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu or activation_is_leaky_relu) or not has_y and (not activation_is_leaky_relu and not activation_is_elu and (activation_is_gelu and not activation_is_hardswish and (wants_dresidual or wants_dx or wants_dw or wants_dbias) or activation_is_silu and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) or (activation_is_relu6 or activation_is_relu) and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) else 0)
+    LANES = plan.lanes(plan.real)
+    conv_sum = plan.temporary(
+        plan.real,
+        N * O0 * O1 * G * K if not activation_is_relu and not activation_is_relu6 and (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu or activation_is_leaky_relu) or not has_y and (not activation_is_leaky_relu and not activation_is_elu and (activation_is_gelu and not activation_is_hardswish and (wants_dresidual or wants_dx or wants_dw or wants_dbias) or activation_is_silu and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) or (activation_is_relu6 or activation_is_relu) and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) else 0,
+    )
     if not activation_is_relu and not activation_is_relu6 and (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu or activation_is_leaky_relu) or not has_y and (not activation_is_leaky_relu and not activation_is_elu and (activation_is_gelu and not activation_is_hardswish and (wants_dresidual or wants_dx or wants_dw or wants_dbias) or activation_is_silu and (wants_dresidual or wants_dx or wants_dw or wants_dbias)) or (activation_is_relu6 or activation_is_relu) and (wants_dresidual or wants_dx or wants_dw or wants_dbias)):
-        fused_conv2d_grad_conv_sum_nhwc(
-            plan, conv_sum, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1,
-            dilation1, low1, input_dilation1, w, R0, R1,
+        # conv_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
+        n, o0, o1, g, k, c, r0, r1 = contraction.indices(N, O0, O1, G, K, C, R0, R1)
+        contraction.run(
+            plan, contraction.Array(conv_sum, N, O0, O1, G, K)[n, o0, o1, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[c, r0, r1],
         )
-    d_conv_sum_computed = plan.temporary(plan.real, N * O0 * O1 * (G * K) if (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu or activation_is_silu or activation_is_hardswish or activation_is_gelu) else 0)
+    d_conv_sum_computed = plan.temporary(
+        plan.real,
+        N * O0 * O1 * (G * K) if (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu or activation_is_silu or activation_is_hardswish or activation_is_gelu) else 0,
+    )
     if (wants_dresidual or wants_dx or wants_dw or wants_dbias) and (activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu or activation_is_silu or activation_is_hardswish or activation_is_gelu):
-        LANES = plan.lanes(plan.real)
-        _work = 75 * (G * K) * (N * O0 * O1) / 16
-        _tiles = plan.tiles([N * O0 * O1, G * K], _work, [1, LANES])
-        plan.run(
-            fused_conv2d_grad_d_conv_sum_computed_nhwc, *_tiles, y, residual, dy, bias, conv_sum, d_conv_sum_computed,
-            has_y, activation_is_relu6, activation_is_relu, wants_dresidual, wants_dx, wants_dw, wants_dbias, G, K,
-            has_residual, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-            activation_is_leaky_relu, has_bias, alpha, plan.fixed(LANES), work=_work, derives=[d_conv_sum_computed],
-        )
+        with plan.alternative(plan.suits_turning(N * O0 * O1, G * K, 1, longest=0.5)):
+            d_conv_sum_computed_tile = plan.tile(d_conv_sum_computed, 128, LANES)
+            y_tile = plan.tile(y, 128, LANES)
+            conv_sum_tile = plan.tile(conv_sum, 128, LANES)
+            residual_tile = plan.tile(residual, 128, LANES)
+            dy_tile = plan.tile(dy, 128, LANES)
+            _work = 75 * (G * K) * (N * O0 * O1) / 16
+            _tiles = plan.tiles([N * O0 * O1, G * K], _work, [LANES, LANES])
+            plan.run(
+                fused_conv2d_grad_d_conv_sum_computed_nhwc_turned, *_tiles, y, y_tile, conv_sum,
+                conv_sum_tile, residual, residual_tile, dy, dy_tile, bias, d_conv_sum_computed_tile,
+                d_conv_sum_computed, has_y, activation_is_relu6, activation_is_relu, wants_dresidual,
+                wants_dx, wants_dw, wants_dbias, G, K, activation_is_hardswish, activation_is_silu,
+                activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_residual, has_bias,
+                alpha, plan.turn_in(y, LANES), plan.turn_in(conv_sum, LANES), plan.turn_in(residual, LANES),
+                plan.turn_in(dy, LANES), plan.turn_out(d_conv_sum_computed, LANES), plan.fixed(LANES),
+                work=_work, derives=[d_conv_sum_computed],
+            )
+        with plan.otherwise():
+            _work = 75 * (G * K) * (N * O0 * O1) / 16
+            _tiles = plan.tiles([N * O0 * O1, G * K], _work, [1, LANES])
+            plan.run(
+                fused_conv2d_grad_d_conv_sum_computed_nhwc, *_tiles, y, residual, dy, bias, conv_sum,
+                d_conv_sum_computed, has_y, activation_is_relu6, activation_is_relu, wants_dresidual,
+                wants_dx, wants_dw, wants_dbias, G, K, has_residual, activation_is_hardswish,
+                activation_is_silu, activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_bias,
+                alpha, plan.fixed(LANES), work=_work, derives=[d_conv_sum_computed],
+            )
     terms_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 4 * (G * K) * (N * O0 * O1) / 16
         _parts = plan.parts(N * O0 * O1, 1, [G * K], LANES, _work)
         _terms_sum_parts = plan.states("sum", _parts)
         plan.run(
             fused_conv2d_grad_terms_sum_nhwc_part, _parts.rows, *_parts.columns, _terms_sum_parts, dy,
-            d_conv_sum_computed, wants_dbias, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-            activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, G, K, _parts.ahead,
-            _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real, _parts.size,
-            plan.fixed(LANES), work=_work,
+            d_conv_sum_computed, wants_dbias, activation_is_relu, activation_is_relu6,
+            activation_is_leaky_relu, activation_is_elu, activation_is_silu, activation_is_hardswish,
+            activation_is_gelu, G, K, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+            _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
         )
         plan.run(
-            fused_conv2d_grad_terms_sum_nhwc_merge, *_parts.merged_columns, _terms_sum_parts, terms_sum, wants_dbias,
+            fused_conv2d_grad_terms_sum_nhwc_merge, *_parts.merged_columns, _terms_sum_parts, terms_sum,
             plan.real, _parts.rows.count, _parts.size, plan.fixed(LANES), work=_parts.merge_work,
         )
     if wants_dx:
-        fused_conv2d_grad_dx_nhwc(
-            plan, dx, N, I0, I1, G, C, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-            activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, dy,
-            d_conv_sum_computed, O0, O1, K, input_dilation0, dilation0, low0, stride0, input_dilation1, dilation1,
-            low1, stride1, w, R0, R1,
+        # dx_sum[n, i0, i1, g, c] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, (i0 * input_dilation0 - r0 * dilation0
+        #     + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k],
+        #     d_conv_sum_computed[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1, g, k]) * w[r0, r1, c, g, k])
+        n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c], "sum",
+            contraction.Array(
+                (dy if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu else d_conv_sum_computed),
+                N, O0, O1, G, K,
+            )[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[k, r0, r1],
         )
     if wants_dw:
-        fused_conv2d_grad_dw_nhwc(
-            plan, dw, R0, R1, C, G, K, x, N, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-            low1, input_dilation1, activation_is_relu, activation_is_relu6, activation_is_leaky_relu,
-            activation_is_elu, activation_is_silu, activation_is_hardswish, activation_is_gelu, dy,
-            d_conv_sum_computed, O0, O1,
+        # dw_sum[r0, r1, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * where(not activation_is_relu and not
+        #     activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not
+        #     activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g,
+        #     k], d_conv_sum_computed[n, o0, o1, g, k]))
+        r0, r1, c, g, k, n, o0, o1 = contraction.indices(R0, R1, C, G, K, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, C, G, K)[r0, r1, c, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(
+                (dy if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not activation_is_hardswish and not activation_is_gelu else d_conv_sum_computed),
+                N, O0, O1, G, K,
+            )[n, o0, o1, g, k],
+            over=[n, o0, o1],
         )
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 3 * (G * K) / 16
         _tiles = plan.tiles([G * K], _work, [LANES])
-        plan.run(fused_conv2d_grad_dbias_nchw, *_tiles, terms_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
+        plan.run(fused_conv2d_grad_dbias, *_tiles, terms_sum, dbias, plan.fixed(LANES), work=_work)
     if wants_dresidual:
-        LANES = plan.lanes(plan.real)
         _work = 3 * (N * O0 * O1 * G * K) / 16
         _tiles = plan.tiles([N * O0 * O1 * G * K], _work, [LANES])
         plan.run(
             fused_conv2d_grad_dresidual_nhwc, *_tiles, dy, d_conv_sum_computed, dresidual, wants_dresidual,
-            activation_is_relu, activation_is_relu6, activation_is_leaky_relu, activation_is_elu, activation_is_silu,
-            activation_is_hardswish, activation_is_gelu, plan.fixed(LANES), work=_work,
+            activation_is_relu, activation_is_relu6, activation_is_leaky_relu, activation_is_elu,
+            activation_is_silu, activation_is_hardswish, activation_is_gelu, plan.fixed(LANES), work=_work,
         )
     plan.allow_in_place(dw, w)
     plan.allow_in_place(dbias, bias)
-    plan.allow_in_place(dresidual, y)
-    plan.allow_in_place(dresidual, residual)
-    plan.allow_in_place(dresidual, dy)
+    plan.allow_in_place(dresidual, y, residual, dy)
 
 
-__edition__ = "fused_conv2d", "b647562158aa"
+__edition__ = "fused_conv2d", "6fd7206e6131"

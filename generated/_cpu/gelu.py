@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `gelu`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `gelu`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
@@ -20,17 +17,19 @@ def gelu_y(s_start, s_stop, x, y, approximate_is_tanh, LANES):
         #     erfc(x[s] * -0.7071067811865476)))
         x_s = simd.load(x, s, lanes)
         sigmoid_value = simd.sigmoid(x_s * (1.5957691216057308 + 0.07135481627260025 * (x_s * x_s)))
-        chosen = simd.where(approximate_is_tanh, x_s * sigmoid_value, 0.5 * x_s * simd.erfc(x_s * -0.7071067811865476))
+        chosen = simd.where(
+            approximate_is_tanh, x_s * sigmoid_value, 0.5 * x_s * simd.erfc(x_s * -0.7071067811865476),
+        )
         chosen_2 = simd.where(simd.absolute(x_s) > 1000, simd.where(x_s <= 0, 0, x_s), chosen)
         simd.store(y, s, chosen_2, lanes)
 
 
 def schedule(plan, *, S, x, y, approximate_is_tanh, **_):
-    LANES = plan.lanes(plan.real)
+    LANES = plan.lanes(plan.real, registers=4)
     _work = 51 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(gelu_y, *_tiles, x, y, approximate_is_tanh, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "gelu", "c458ba5ded0b"
+__edition__ = "gelu", "d4872276b3c9"

@@ -2,22 +2,17 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `gelu_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `gelu_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def gelu_grad_dx(s_start, s_stop, x, dy, dx, wants_dx, approximate_is_tanh, LANES):
+def gelu_grad_dx(s_start, s_stop, x, dy, dx, approximate_is_tanh, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        if wants_dx:
-            simd.fetch_ahead(x, s + 512, LANES)
-        if wants_dx:
-            simd.fetch_ahead(dy, s + 512, LANES)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
         # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), where(approximate_is_tanh, dy[s] *
         #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s]))) * (x[s] * (1 -
         #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s])))) *
@@ -35,18 +30,17 @@ def gelu_grad_dx(s_start, s_stop, x, dy, dx, wants_dx, approximate_is_tanh, LANE
         total_3 = 0.3989422804014327 * x_s * simd.gaussian(product) + 0.5 * simd.erfc(product)
         chosen = simd.where(approximate_is_tanh, dy_s * sigmoid_value * (total_2 + 1.0), dy_s * total_3)
         chosen_2 = simd.where(simd.absolute(x_s) > 1000, simd.where(x_s <= 0, 0.0, dy_s), chosen)
-        if wants_dx:
-            simd.store(dx, s, chosen_2, lanes)
+        simd.store(dx, s, chosen_2, lanes)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, approximate_is_tanh, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 71 * S / 16
-        _tiles = plan.tiles([S], _work, [LANES])
-        plan.run(gelu_grad_dx, *_tiles, x, dy, dx, wants_dx, approximate_is_tanh, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real, registers=4)
+    _work = 71 * S / 16
+    _tiles = plan.tiles([S], _work, [LANES])
+    plan.run(gelu_grad_dx, *_tiles, x, dy, dx, approximate_is_tanh, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "gelu", "c458ba5ded0b"
+__edition__ = "gelu", "d4872276b3c9"

@@ -2,39 +2,33 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `hardswish_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `hardswish_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def hardswish_grad_dx(s_start, s_stop, x, dy, dx, wants_dx, LANES):
+def hardswish_grad_dx(s_start, s_stop, x, dy, dx, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        if wants_dx:
-            simd.fetch_ahead(x, s + 512, LANES)
-        if wants_dx:
-            simd.fetch_ahead(dy, s + 512, LANES)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
         # dx[s] = where(x[s] <= -3, 0.0, where(x[s] >= 3, dy[s], 0.16666666666666666 * dy[s] * (x[s] + 3 +
         #     x[s])))
         x_s = simd.load(x, s, lanes)
         dy_s = simd.load(dy, s, lanes)
         chosen = simd.where(x_s >= 3, dy_s, 0.16666666666666666 * dy_s * (x_s + 3 + x_s))
-        if wants_dx:
-            simd.store(dx, s, simd.where(x_s <= -3, 0.0, chosen), lanes)
+        simd.store(dx, s, simd.where(x_s <= -3, 0.0, chosen), lanes)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 12 * S / 16
-        _tiles = plan.tiles([S], _work, [LANES])
-        plan.run(hardswish_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 12 * S / 16
+    _tiles = plan.tiles([S], _work, [LANES])
+    plan.run(hardswish_grad_dx, *_tiles, x, dy, dx, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "hardswish", "0173985f5f19"
+__edition__ = "hardswish", "7df62804c23b"

@@ -2,12 +2,42 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `layer_norm`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `layer_norm`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
+
+
+def layer_norm_y_turned(
+    a_start, a_stop, x, x_tile, scale, offset, y_tile, y, C, epsilon, turn_x_in, TERM, REAL, turn_y_out,
+    LANES,
+):
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, a * C, C, C, lanes)
+        # mean_sum[a] = sum(x[a, c])
+        mean_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac)
+        mean_sum = simd.per_lane(mean_sum_so_far)
+        # mean[a] = mean_sum[a] / C
+        mean = mean_sum / simd.cast(C, REAL)
+        # inv_std_sum[a] = sum((x[a, c] - mean[a]) * (x[a, c] - mean[a]))
+        inv_std_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            difference = x_ac - mean
+            inv_std_sum_so_far = simd.accumulate(inv_std_sum_so_far, difference * difference)
+        inv_std_sum = simd.per_lane(inv_std_sum_so_far)
+        # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
+        inv_std = simd.rsqrt(inv_std_sum / simd.cast(C, REAL) + epsilon)
+        for c in range(C):
+            # y[a, c] = (x[a, c] - mean[a]) * inv_std[a] * scale[c] + offset[c]
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            scale_c = simd.load(scale, c)
+            offset_c = simd.load(offset, c)
+            simd.store(y_tile, c * LANES, (x_ac - mean) * inv_std * scale_c + offset_c, LANES)
+        simd.turn_rows(turn_y_out, y_tile, 0, y, a * C, C, C, lanes)
 
 
 def layer_norm_y(a_start, a_stop, x, scale, offset, y, C, epsilon, TERM, REAL, LANES):
@@ -29,7 +59,9 @@ def layer_norm_y(a_start, a_stop, x, scale, offset, y, C, epsilon, TERM, REAL, L
             lanes = simd.lanes(LANES, C - c, whole)
             x_ac = simd.load(x, a * C + c, lanes)
             difference = x_ac - mean
-            inv_std_sum_so_far = simd.accumulate(inv_std_sum_so_far, difference * difference, simd.in_use(lanes))
+            inv_std_sum_so_far = simd.accumulate(
+                inv_std_sum_so_far, difference * difference, simd.in_use(lanes),
+            )
         inv_std_sum = simd.across_lanes(inv_std_sum_so_far)
         # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
         inv_std = simd.rsqrt(inv_std_sum / simd.cast(C, REAL) + epsilon)
@@ -44,15 +76,26 @@ def layer_norm_y(a_start, a_stop, x, scale, offset, y, C, epsilon, TERM, REAL, L
             simd.store(y, a * C + c, (x_ac - mean) * inv_std * scale_c + offset_c, lanes)
 
 
-def schedule(plan, *, A, C, x, scale, offset, y, epsilon, **_):
+def schedule(plan, *, A, C, y, x, scale, offset, epsilon, **_):
     LANES = plan.lanes(plan.real)
-    _work = (22 * A * C + 839 * A) / 16
-    _tiles = plan.tiles([A], _work, [1])
-    plan.run(
-        layer_norm_y, *_tiles, x, scale, offset, y, C, epsilon, plan.real, plan.real, plan.fixed(LANES),
-        work=_work,
-    )
+    with plan.alternative(plan.suits_turning(A, C, C + C, longest=5.0)):
+        y_tile = plan.tile(y, C, LANES)
+        x_tile = plan.tile(x, C, LANES)
+        _work = (22 * A * C + 39 * A) / 16
+        _tiles = plan.tiles([A], _work, [LANES])
+        plan.run(
+            layer_norm_y_turned, *_tiles, x, x_tile, scale, offset, y_tile, y, C, epsilon,
+            plan.turn_in(x, LANES), plan.real, plan.real, plan.turn_out(y, LANES), plan.fixed(LANES),
+            work=_work,
+        )
+    with plan.otherwise():
+        _work = (22 * A * C + 839 * A) / 16
+        _tiles = plan.tiles([A], _work, [1])
+        plan.run(
+            layer_norm_y, *_tiles, x, scale, offset, y, C, epsilon, plan.real, plan.real, plan.fixed(LANES),
+            work=_work,
+        )
     plan.allow_in_place(y, x)
 
 
-__edition__ = "layer_norm", "116828abf337"
+__edition__ = "layer_norm", "6d7cafba7927"

@@ -2,16 +2,69 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `layer_norm_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `layer_norm_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
+def layer_norm_grad_dx_turned(
+    a_start, a_stop, x, x_tile, dy, dy_tile, mean, scale, inv_std, dx_tile, dx, C, wants_dx, epsilon,
+    turn_x_in, turn_dy_in, TERM, REAL, turn_dx_out, LANES,
+):
+    number = simd.cast(C, REAL)
+    ratio_2 = -1 / number
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, a * C, C, C, lanes)
+        if wants_dx:
+            simd.turn_rows(turn_dy_in, dy_tile, 0, dy, a * C, C, C, lanes)
+        # mean_sum[a] = sum(x[a, c])
+        mean_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac)
+        mean_sum = simd.per_lane(mean_sum_so_far)
+        # mean[a] = mean_sum[a] / C
+        mean_new = mean_sum / simd.cast(C, REAL)
+        simd.store(mean, a, mean_new, lanes)
+        # dy_x_scale_sum[a] = sum(dy[a, c] * (x[a, c] - mean[a]) * scale[c])
+        dy_x_scale_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        # inv_std_sum[a] = sum((x[a, c] - mean[a]) * (x[a, c] - mean[a]))
+        inv_std_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        # dy_scale_sum[a] = sum(dy[a, c] * scale[c])
+        dy_scale_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            dy_ac = simd.load(dy_tile, c * LANES, LANES)
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            difference = x_ac - mean_new
+            scale_c = simd.load(scale, c)
+            dy_x_scale_sum_so_far = simd.accumulate(dy_x_scale_sum_so_far, dy_ac * difference * scale_c)
+            inv_std_sum_so_far = simd.accumulate(inv_std_sum_so_far, difference * difference)
+            dy_scale_sum_so_far = simd.accumulate(dy_scale_sum_so_far, dy_ac * scale_c)
+        dy_x_scale_sum = simd.per_lane(dy_x_scale_sum_so_far)
+        inv_std_sum = simd.per_lane(inv_std_sum_so_far)
+        dy_scale_sum = simd.per_lane(dy_scale_sum_so_far)
+        # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
+        inv_std_new = simd.rsqrt(inv_std_sum / number + epsilon)
+        # dx_factor[a] = dy_x_scale_sum[a] * inv_std[a] * inv_std[a] * inv_std[a] / C
+        ratio = dy_x_scale_sum * inv_std_new * inv_std_new * inv_std_new / number
+        # dx_factor2[a] = dy_scale_sum[a] * inv_std[a] * (-1 / C)
+        dx_factor2 = dy_scale_sum * inv_std_new * ratio_2
+        simd.store(inv_std, a, inv_std_new, lanes)
+        for c in range(C):
+            # dx[a, c] = dy[a, c] * scale[c] * inv_std[a] - (x[a, c] - mean[a]) * dx_factor[a] + dx_factor2[a]
+            dy_ac = simd.load(dy_tile, c * LANES, LANES)
+            scale_c = simd.load(scale, c)
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            total = dy_ac * scale_c * inv_std_new - (x_ac - mean_new) * ratio + dx_factor2
+            if wants_dx:
+                simd.store(dx_tile, c * LANES, total, LANES)
+        if wants_dx:
+            simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C, C, C, lanes)
+
+
 def layer_norm_grad_dx(
-    a_start, a_stop, x, mean, dy, scale, inv_std, dx, C, wants_dx, wants_dscale, epsilon, TERM, REAL, LANES,
+    a_start, a_stop, x, mean, dy, scale, inv_std, dx, C, wants_dx, epsilon, TERM, REAL, LANES,
 ):
     number = simd.cast(C, REAL)
     ratio_2 = -1 / number
@@ -26,8 +79,7 @@ def layer_norm_grad_dx(
         mean_sum = simd.across_lanes(mean_sum_so_far)
         # mean[a] = mean_sum[a] / C
         mean_new = mean_sum / simd.cast(C, REAL)
-        if wants_dx | wants_dscale:
-            simd.store(mean, a, mean_new)
+        simd.store(mean, a, mean_new)
         # dy_x_scale_sum[a] = sum(dy[a, c] * (x[a, c] - mean[a]) * scale[c])
         dy_x_scale_sum_so_far = simd.reduction("sum", TERM, LANES, C)
         # inv_std_sum[a] = sum((x[a, c] - mean[a]) * (x[a, c] - mean[a]))
@@ -37,16 +89,19 @@ def layer_norm_grad_dx(
         for c in range(0, C, LANES):
             whole = simd.fork(c + LANES <= C)
             lanes = simd.lanes(LANES, C - c, whole)
-            if wants_dx | wants_dscale:
-                simd.fetch_ahead(x, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
+            simd.fetch_ahead(x, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
             if wants_dx:
                 simd.fetch_ahead(dy, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
             dy_ac = simd.load(dy, a * C + c, lanes)
             x_ac = simd.load(x, a * C + c, lanes)
             difference = x_ac - mean_new
             scale_c = simd.load(scale, c, lanes)
-            dy_x_scale_sum_so_far = simd.accumulate(dy_x_scale_sum_so_far, dy_ac * difference * scale_c, simd.in_use(lanes))
-            inv_std_sum_so_far = simd.accumulate(inv_std_sum_so_far, difference * difference, simd.in_use(lanes))
+            dy_x_scale_sum_so_far = simd.accumulate(
+                dy_x_scale_sum_so_far, dy_ac * difference * scale_c, simd.in_use(lanes),
+            )
+            inv_std_sum_so_far = simd.accumulate(
+                inv_std_sum_so_far, difference * difference, simd.in_use(lanes),
+            )
             dy_scale_sum_so_far = simd.accumulate(dy_scale_sum_so_far, dy_ac * scale_c, simd.in_use(lanes))
         dy_x_scale_sum = simd.across_lanes(dy_x_scale_sum_so_far)
         inv_std_sum = simd.across_lanes(inv_std_sum_so_far)
@@ -57,8 +112,7 @@ def layer_norm_grad_dx(
         ratio = dy_x_scale_sum * inv_std_new * inv_std_new * inv_std_new / number
         # dx_factor2[a] = dy_scale_sum[a] * inv_std[a] * (-1 / C)
         dx_factor2 = dy_scale_sum * inv_std_new * ratio_2
-        if wants_dx | wants_dscale:
-            simd.store(inv_std, a, inv_std_new)
+        simd.store(inv_std, a, inv_std_new)
         for c in range(0, C, LANES):
             whole = simd.fork(c + LANES <= C)
             lanes = simd.lanes(LANES, C - c, whole)
@@ -72,9 +126,8 @@ def layer_norm_grad_dx(
 
 
 def layer_norm_grad_doffset_part(
-    a_start, a_stop, c_start, c_stop, _dscale_sum_parts, _doffset_sum_parts, dy, x, mean, inv_std,
-    wants_dscale, wants_doffset, C, ahead, ahead_by_row, ahead_by_column, part_rows, block_rows, TERM,
-    part_size, LANES,
+    a_start, a_stop, c_start, c_stop, _dscale_sum_parts, _doffset_sum_parts, dy, x, mean, inv_std, C, ahead,
+    ahead_by_row, ahead_by_column, wants_dscale, wants_doffset, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -83,14 +136,17 @@ def layer_norm_grad_doffset_part(
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
             # dscale_sum[c] = sum(dy[a, c] * (x[a, c] - mean[a]) * inv_std[a])
-            dscale_sum_so_far = simd.reduction("sum", TERM, LANES)
+            dscale_sum_so_far = simd.one_block("sum", TERM, LANES)
             # doffset_sum[c] = sum(dy[a, c])
-            doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
+            doffset_sum_so_far = simd.one_block("sum", TERM, LANES)
             for a in range(block, block_stop):
-                if wants_dscale | wants_doffset:
-                    simd.fetch_ahead(dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES)
+                simd.fetch_ahead(
+                    dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
                 if wants_dscale:
-                    simd.fetch_ahead(x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES)
+                    simd.fetch_ahead(
+                        x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
                 dy_ac = simd.load(dy, a * C + c, lanes)
                 x_ac = simd.load(x, a * C + c, lanes)
                 mean_a = simd.load(mean, a)
@@ -134,36 +190,48 @@ def layer_norm_grad_doffset_merge(
 
 
 def schedule(
-    plan, *, A, wants_dx, wants_dscale, C, x, dy, scale, dx, epsilon, wants_doffset, dscale, doffset, **_,
+    plan, *, A, wants_dx, wants_dscale, C, dx, x, dy, scale, epsilon, wants_doffset, dscale, doffset, **_,
 ):
+    LANES = plan.lanes(plan.real)
     mean = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
     inv_std = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
     if wants_dx or wants_dscale:
-        LANES = plan.lanes(plan.real)
-        _work = (42 * A * C + 1660 * A) / 16
-        _tiles = plan.tiles([A], _work, [1])
-        plan.run(
-            layer_norm_grad_dx, *_tiles, x, mean, dy, scale, inv_std, dx, C, wants_dx, wants_dscale, epsilon,
-            plan.real, plan.real, plan.fixed(LANES), work=_work,
-        )
+        with plan.alternative(plan.suits_turning(A, C, C + C + C, longest=5.0)):
+            dx_tile = plan.tile(dx, C, LANES)
+            x_tile = plan.tile(x, C, LANES)
+            dy_tile = plan.tile(dy, C, LANES)
+            _work = (42 * A * C + 60 * A) / 16
+            _tiles = plan.tiles([A], _work, [LANES])
+            plan.run(
+                layer_norm_grad_dx_turned, *_tiles, x, x_tile, dy, dy_tile, mean, scale, inv_std, dx_tile, dx,
+                C, wants_dx, epsilon, plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.real, plan.real,
+                plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = (42 * A * C + 1660 * A) / 16
+            _tiles = plan.tiles([A], _work, [1])
+            plan.run(
+                layer_norm_grad_dx, *_tiles, x, mean, dy, scale, inv_std, dx, C, wants_dx, epsilon, plan.real,
+                plan.real, plan.fixed(LANES), work=_work,
+            )
     if wants_dscale or wants_doffset:
-        LANES = plan.lanes(plan.real)
         _work = 14 * A * C / 16
         _parts = plan.parts(A, 1, [C], LANES, _work)
         _dscale_sum_parts = plan.states("sum", _parts)
         _doffset_sum_parts = plan.states("sum", _parts)
         plan.run(
-            layer_norm_grad_doffset_part, _parts.rows, *_parts.columns, _dscale_sum_parts, _doffset_sum_parts, dy, x,
-            mean, inv_std, wants_dscale, wants_doffset, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-            _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
+            layer_norm_grad_doffset_part, _parts.rows, *_parts.columns, _dscale_sum_parts, _doffset_sum_parts,
+            dy, x, mean, inv_std, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column, wants_dscale,
+            wants_doffset, _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES),
+            work=_work,
         )
         plan.run(
-            layer_norm_grad_doffset_merge, *_parts.merged_columns, _dscale_sum_parts, _doffset_sum_parts, dscale,
-            doffset, wants_dscale, wants_doffset, plan.real, _parts.rows.count, _parts.size, plan.fixed(LANES),
-            work=_parts.merge_work,
+            layer_norm_grad_doffset_merge, *_parts.merged_columns, _dscale_sum_parts, _doffset_sum_parts,
+            dscale, doffset, wants_dscale, wants_doffset, plan.real, _parts.rows.count, _parts.size,
+            plan.fixed(LANES), work=_parts.merge_work,
         )
     plan.allow_in_place(dscale, scale)
     plan.allow_in_place(doffset, scale)
 
 
-__edition__ = "layer_norm", "116828abf337"
+__edition__ = "layer_norm", "6d7cafba7927"

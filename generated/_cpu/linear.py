@@ -2,30 +2,18 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `linear`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `linear`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction
 
 
-def linear_y(plan, y, A, K, x, C, w, bias, has_bias):
+def schedule(plan, *, A, K, C, y, x, w, bias, has_bias, **_):
     # y_sum[a, k] = sum(x[a, c] * w[k, c])
     a, k, c = contraction.indices(A, K, C)
     contraction.run(
-        plan,
-        contraction.Array(y, A, K)[a, k],
-        "sum",
-        contraction.Array(x, A, C)[a, c],
-        contraction.Array(w, K, C)[k, c],
-        over=[c],
-        bias=contraction.Array(bias, K)[k] if has_bias else None,
+        plan, contraction.Array(y, A, K)[a, k], "sum", contraction.Array(x, A, C)[a, c],
+        contraction.Array(w, K, C)[k, c], over=[c], bias=contraction.Array(bias, K)[k] if has_bias else None,
     )
 
 
-def schedule(plan, *, y, A, K, x, C, w, bias, has_bias, **_):
-    linear_y(plan, y, A, K, x, C, w, bias, has_bias)
-
-
-__edition__ = "linear", "3e5bce935497"
+__edition__ = "linear", "7a4053c99ab9"

@@ -2,17 +2,14 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `linear_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `linear_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction, simd
 
 
 def linear_grad_dy_sum_part(
-    a_start, a_stop, k_start, k_stop, _dy_sum_parts, dy, wants_dbias, K, ahead, ahead_by_row, ahead_by_column,
-    part_rows, block_rows, TERM, part_size, LANES,
+    a_start, a_stop, k_start, k_stop, _dy_sum_parts, dy, K, ahead, ahead_by_row, ahead_by_column, part_rows,
+    block_rows, TERM, part_size, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -21,22 +18,20 @@ def linear_grad_dy_sum_part(
             whole = simd.fork(k + LANES <= k_stop)
             lanes = simd.lanes(LANES, k_stop - k, whole)
             # dy_sum[k] = sum(dy[a, k])
-            dy_sum_so_far = simd.reduction("sum", TERM, LANES)
+            dy_sum_so_far = simd.one_block("sum", TERM, LANES)
             for a in range(block, block_stop):
-                if wants_dbias:
-                    simd.fetch_ahead(dy, a * K + k + ahead + (a - block) * ahead_by_row + k * ahead_by_column, LANES)
+                simd.fetch_ahead(
+                    dy, a * K + k + ahead + (a - block) * ahead_by_row + k * ahead_by_column, LANES,
+                )
                 dy_ak = simd.load(dy, a * K + k, lanes)
                 dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_ak)
             slot = part * part_size + k
-            if wants_dbias:
-                if block > a_start:
-                    dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
-                simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
+            if block > a_start:
+                dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+            simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
 
 
-def linear_grad_dy_sum_merge(
-    k_start, k_stop, _dy_sum_parts, dy_sum, wants_dbias, TERM, part_count, part_size, LANES,
-):
+def linear_grad_dy_sum_merge(k_start, k_stop, _dy_sum_parts, dy_sum, TERM, part_count, part_size, LANES):
     for k in range(k_start, k_stop, LANES):
         whole = simd.fork(k + LANES <= k_stop)
         lanes = simd.lanes(LANES, k_stop - k, whole)
@@ -46,72 +41,53 @@ def linear_grad_dy_sum_merge(
             slot = part * part_size + k
             dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
         dy_sum_new = simd.per_lane(dy_sum_so_far)
-        if wants_dbias:
-            simd.store(dy_sum, k, dy_sum_new, lanes)
+        simd.store(dy_sum, k, dy_sum_new, lanes)
 
 
-def linear_grad_dx(plan, dx, A, C, dy, K, w):
-    # dx_sum[a, c] = sum(dy[a, k] * w[k, c])
-    a, c, k = contraction.indices(A, C, K)
-    contraction.run(
-        plan,
-        contraction.Array(dx, A, C)[a, c],
-        "sum",
-        contraction.Array(dy, A, K)[a, k],
-        contraction.Array(w, K, C)[k, c],
-        over=[k],
-    )
-
-
-def linear_grad_dw(plan, dw, K, C, dy, A, x):
-    # dw_sum[k, c] = sum(dy[a, k] * x[a, c])
-    k, c, a = contraction.indices(K, C, A)
-    contraction.run(
-        plan,
-        contraction.Array(dw, K, C)[k, c],
-        "sum",
-        contraction.Array(dy, A, K)[a, k],
-        contraction.Array(x, A, C)[a, c],
-        over=[a],
-    )
-
-
-def linear_grad_dbias(k_start, k_stop, dy_sum, dbias, wants_dbias, LANES):
+def linear_grad_dbias(k_start, k_stop, dy_sum, dbias, LANES):
     for k in range(k_start, k_stop, LANES):
         whole = simd.fork(k + LANES <= k_stop)
         lanes = simd.lanes(LANES, k_stop - k, whole)
         # dbias[k] = dy_sum[k]
         dy_sum_k = simd.load(dy_sum, k, lanes)
-        if wants_dbias:
-            simd.store(dbias, k, dy_sum_k, lanes)
+        simd.store(dbias, k, dy_sum_k, lanes)
 
 
-def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, dx, C, w, wants_dw, dw, x, dbias, **_):
+def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, C, dx, w, wants_dw, dw, x, dbias, **_):
+    LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, K if wants_dbias else 0)
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 4 * A * K / 16
         _parts = plan.parts(A, 1, [K], LANES, _work)
         _dy_sum_parts = plan.states("sum", _parts)
         plan.run(
-            linear_grad_dy_sum_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, wants_dbias, K, _parts.ahead,
-            _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real, _parts.size,
-            plan.fixed(LANES), work=_work,
+            linear_grad_dy_sum_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, K, _parts.ahead,
+            _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real,
+            _parts.size, plan.fixed(LANES), work=_work,
         )
         plan.run(
-            linear_grad_dy_sum_merge, *_parts.merged_columns, _dy_sum_parts, dy_sum, wants_dbias, plan.real,
+            linear_grad_dy_sum_merge, *_parts.merged_columns, _dy_sum_parts, dy_sum, plan.real,
             _parts.rows.count, _parts.size, plan.fixed(LANES), work=_parts.merge_work,
         )
     if wants_dx:
-        linear_grad_dx(plan, dx, A, C, dy, K, w)
+        # dx_sum[a, c] = sum(dy[a, k] * w[k, c])
+        a, c, k = contraction.indices(A, C, K)
+        contraction.run(
+            plan, contraction.Array(dx, A, C)[a, c], "sum", contraction.Array(dy, A, K)[a, k],
+            contraction.Array(w, K, C)[k, c], over=[k],
+        )
     if wants_dw:
-        linear_grad_dw(plan, dw, K, C, dy, A, x)
+        # dw_sum[k, c] = sum(dy[a, k] * x[a, c])
+        k, c, a = contraction.indices(K, C, A)
+        contraction.run(
+            plan, contraction.Array(dw, K, C)[k, c], "sum", contraction.Array(dy, A, K)[a, k],
+            contraction.Array(x, A, C)[a, c], over=[a],
+        )
     if wants_dbias:
-        LANES = plan.lanes(plan.real)
         _work = 3 * K / 16
         _tiles = plan.tiles([K], _work, [LANES])
-        plan.run(linear_grad_dbias, *_tiles, dy_sum, dbias, wants_dbias, plan.fixed(LANES), work=_work)
+        plan.run(linear_grad_dbias, *_tiles, dy_sum, dbias, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "linear", "3e5bce935497"
+__edition__ = "linear", "7a4053c99ab9"

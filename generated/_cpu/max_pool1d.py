@@ -2,17 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `max_pool1d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-import numpy as np
+"""The CPU kernels of `max_pool1d`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def max_pool1d_y_nchw_float_one_window(nc_start, nc_stop, o0_start, o0_stop, x, y, I0, O0, TERM, LANES):
+def max_pool1d_y_nchw_one_window(nc_start, nc_stop, o0_start, o0_stop, x, y, I0, O0, TERM, LANES):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             # y_max[n, c, o0] = max(x[n, c, r0])
@@ -28,21 +23,28 @@ def max_pool1d_y_nchw_float_one_window(nc_start, nc_stop, o0_start, o0_stop, x, 
             simd.store(y, nc * O0 + o0, y_max)
 
 
-def max_pool1d_o0_mask_nchw_float(
-    r0_start, r0_stop, o0_start, o0_stop, o0_mask, stride0, dilation0, low0, I0, O0, LANES,
+def max_pool1d_y_nchw_turned(
+    nc_start, nc_stop, x, x_tile, y_tile, y, I0, O0, R0, stride0, dilation0, low0, turn_x_in, TERM,
+    turn_y_out, LANES,
 ):
-    for r0 in range(r0_start, r0_stop):
-        for o0 in range(o0_start, o0_stop, LANES):
-            i0_inside = simd.spans(o0 * stride0 + r0 * dilation0 - low0, I0, (LANES - 1) * stride0)
-            whole = simd.fork((o0 + LANES <= o0_stop) & i0_inside)
-            lanes = simd.lanes(LANES, o0_stop - o0, whole)
-            # o0_mask[r0, o0] = where(0 <= o0 * stride0 + r0 * dilation0 - low0 < I0, -1, 0)
-            i0 = o0 * stride0 + r0 * dilation0 - low0
-            o0_mask_new = simd.where(whole | simd.inside(i0, I0, lanes, stride0), -1, 0)
-            simd.store(o0_mask, r0 * O0 + o0, o0_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0, I0, I0, lanes)
+        for o0 in range(O0):
+            # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+            y_max_so_far = simd.reduction("max", TERM, LANES)
+            for r0 in range(R0):
+                i0 = o0 * stride0 + r0 * dilation0 - low0
+                if simd.inside(i0, I0):
+                    x_value = simd.load(x_tile, i0 * LANES, LANES)
+                    y_max_so_far = simd.accumulate(y_max_so_far, x_value)
+            y_max = simd.per_lane(y_max_so_far)
+            # y[n, c, o0] = y_max[n, c, o0]
+            simd.store(y_tile, o0 * LANES, y_max, LANES)
+        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0, O0, O0, lanes)
 
 
-def max_pool1d_y_nchw_float_wide(
+def max_pool1d_y_nchw_wide(
     nc_start, nc_stop, o0_start, o0_stop, x, y, R0, stride0, dilation0, low0, I0, O0, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -55,14 +57,17 @@ def max_pool1d_y_nchw_float_wide(
                 lanes = simd.lanes(LANES, R0 - r0, whole)
                 i0 = o0 * stride0 + r0 * dilation0 - low0
                 x_value = simd.peek(x, nc * I0 + i0, lanes, dilation0)
-                y_max_so_far = simd.accumulate(y_max_so_far, x_value, (whole | simd.inside(i0, I0, lanes, dilation0)) & simd.in_use(lanes))
+                y_max_so_far = simd.accumulate(
+                    y_max_so_far, x_value,
+                    (whole | simd.inside(i0, I0, lanes, dilation0)) & simd.in_use(lanes),
+                )
             y_max = simd.across_lanes(y_max_so_far)
             # y[n, c, o0] = y_max[n, c, o0]
             simd.store(y, nc * O0 + o0, y_max)
 
 
-def max_pool1d_y_nchw_float(
-    nc_start, nc_stop, o0_start, o0_stop, o0_mask, x, y, stride0, low0, I0, R0, dilation0, O0, TERM, LANES,
+def max_pool1d_y_nchw(
+    nc_start, nc_stop, o0_start, o0_stop, x, y, stride0, low0, I0, R0, dilation0, O0, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop, LANES):
@@ -74,13 +79,15 @@ def max_pool1d_y_nchw_float(
             for r0 in range(R0):
                 i0 = o0 * stride0 + r0 * dilation0 - low0
                 x_value = simd.peek(x, nc * I0 + i0, lanes, stride0)
-                y_max_so_far = simd.accumulate(y_max_so_far, x_value, (whole | (simd.load(o0_mask, r0 * O0 + o0, LANES) < 0)))
+                y_max_so_far = simd.accumulate(
+                    y_max_so_far, x_value, (whole | simd.inside(i0, I0, lanes, stride0)),
+                )
             y_max = simd.per_lane(y_max_so_far)
             # y[n, c, o0] = y_max[n, c, o0]
             simd.store(y, nc * O0 + o0, y_max, lanes)
 
 
-def max_pool1d_y_nhwc_float_one_window(
+def max_pool1d_y_nhwc_one_window(
     n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, I0, C, O0, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -99,7 +106,7 @@ def max_pool1d_y_nhwc_float_one_window(
                 simd.store(y, (n * O0 + o0) * C + c, y_max, lanes)
 
 
-def max_pool1d_y_nhwc_float(
+def max_pool1d_y_nhwc(
     n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, stride0, low0, I0, R0, dilation0, C, O0, TERM,
     LANES,
 ):
@@ -122,115 +129,119 @@ def max_pool1d_y_nhwc_float(
 
 
 def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, y, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        LANES = plan.lanes(plan.real)
         _work = (4 * I0 * (N * C) * O0 + 403 * (N * C) * O0) / 16
         _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-        plan.run(max_pool1d_y_nchw_float_one_window, *_tiles, x, y, I0, O0, plan.real, plan.fixed(LANES), work=_work)
-    with plan.otherwise():
-        o0_mask = plan.temporary(np.dtype("int32"), R0 * O0)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O0 * R0 / 16
-        _tiles = plan.tiles([R0, O0], _work, [1, LANES])
         plan.run(
-            max_pool1d_o0_mask_nchw_float, *_tiles, o0_mask, plan.small(stride0), plan.small(dilation0), low0, I0, O0,
-            plan.fixed(LANES), work=_work, derives=[o0_mask],
+            max_pool1d_y_nchw_one_window, *_tiles, x, y, I0, O0, plan.real, plan.fixed(LANES), work=_work,
         )
-        with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-            LANES = plan.lanes(plan.real)
-            _work = (11 * (N * C) * O0 * R0 + 403 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+    with plan.otherwise():
+        with plan.alternative(plan.suits_turning(N * C, O0, O0 + I0, longest=0.3 * R0)):
+            y_tile = plan.tile(y, O0, LANES)
+            x_tile = plan.tile(x, I0, LANES)
+            _work = (11 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                max_pool1d_y_nchw_float_wide, *_tiles, x, y, plan.small(R0), plan.small(stride0), plan.small(dilation0),
-                low0, I0, O0, plan.real, plan.fixed(LANES), work=_work,
+                max_pool1d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, O0, plan.small(R0),
+                plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(x, LANES), plan.real,
+                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
-            LANES = plan.lanes(plan.real)
-            _work = (6 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
-            plan.run(
-                max_pool1d_y_nchw_float, *_tiles, o0_mask, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-                plan.small(dilation0), O0, plan.real, plan.fixed(LANES), work=_work,
-            )
+            with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
+                _work = (11 * (N * C) * O0 * R0 + 403 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+                plan.run(
+                    max_pool1d_y_nchw_wide, *_tiles, x, y, plan.small(R0), plan.small(stride0),
+                    plan.small(dilation0), low0, I0, O0, plan.real, plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = (11 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
+                plan.run(
+                    max_pool1d_y_nchw, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
+                    plan.small(dilation0), O0, plan.real, plan.fixed(LANES), work=_work,
+                )
 
 
-def schedule_nchw_int(plan, *, R0, dilation0, stride0, I0, low0, O0, x, y, N, C, **_):
+def schedule_nchw_int(plan, *, x, y, R0, dilation0, stride0, I0, low0, O0, N, C, **_):
+    LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        LANES = plan.lanes(x.dtype, y.dtype)
         _work = (4 * I0 * (N * C) * O0 + 403 * (N * C) * O0) / 16
         _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-        plan.run(max_pool1d_y_nchw_float_one_window, *_tiles, x, y, I0, O0, x.dtype, plan.fixed(LANES), work=_work)
+        plan.run(max_pool1d_y_nchw_one_window, *_tiles, x, y, I0, O0, x.dtype, plan.fixed(LANES), work=_work)
     with plan.otherwise():
-        o0_mask = plan.temporary(np.dtype("int32"), R0 * O0)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O0 * R0 / 16
-        _tiles = plan.tiles([R0, O0], _work, [1, LANES])
-        plan.run(
-            max_pool1d_o0_mask_nchw_float, *_tiles, o0_mask, plan.small(stride0), plan.small(dilation0), low0, I0, O0,
-            plan.fixed(LANES), work=_work, derives=[o0_mask],
-        )
-        with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-            LANES = plan.lanes(x.dtype, y.dtype)
-            _work = (11 * (N * C) * O0 * R0 + 403 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+        with plan.alternative(plan.suits_turning(N * C, O0, O0 + I0, longest=0.3 * R0)):
+            y_tile = plan.tile(y, O0, LANES)
+            x_tile = plan.tile(x, I0, LANES)
+            _work = (11 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                max_pool1d_y_nchw_float_wide, *_tiles, x, y, plan.small(R0), plan.small(stride0), plan.small(dilation0),
-                low0, I0, O0, x.dtype, plan.fixed(LANES), work=_work,
+                max_pool1d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, O0, plan.small(R0),
+                plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(x, LANES), x.dtype,
+                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
-            LANES = plan.lanes(x.dtype, y.dtype)
-            _work = (6 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
-            plan.run(
-                max_pool1d_y_nchw_float, *_tiles, o0_mask, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-                plan.small(dilation0), O0, x.dtype, plan.fixed(LANES), work=_work,
-            )
+            with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
+                _work = (11 * (N * C) * O0 * R0 + 403 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+                plan.run(
+                    max_pool1d_y_nchw_wide, *_tiles, x, y, plan.small(R0), plan.small(stride0),
+                    plan.small(dilation0), low0, I0, O0, x.dtype, plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = (11 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
+                plan.run(
+                    max_pool1d_y_nchw, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
+                    plan.small(dilation0), O0, x.dtype, plan.fixed(LANES), work=_work,
+                )
 
 
 def schedule_nhwc_float(plan, *, R0, dilation0, stride0, I0, low0, O0, C, N, x, y, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        LANES = plan.lanes(plan.real)
         _work = (4 * C * I0 * N * O0 + 3 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_y_nhwc_float_one_window, *_tiles, x, y, I0, C, O0, plan.real, plan.fixed(LANES), work=_work,
+            max_pool1d_y_nhwc_one_window, *_tiles, x, y, I0, C, O0, plan.real, plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        LANES = plan.lanes(plan.real)
         _work = (11 * C * N * O0 * R0 + 3 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_y_nhwc_float, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
+            max_pool1d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
             plan.small(dilation0), C, O0, plan.real, plan.fixed(LANES), work=_work,
         )
 
 
-def schedule_nhwc_int(plan, *, R0, dilation0, stride0, I0, low0, O0, x, y, C, N, **_):
+def schedule_nhwc_int(plan, *, x, y, R0, dilation0, stride0, I0, low0, O0, C, N, **_):
+    LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        LANES = plan.lanes(x.dtype, y.dtype)
         _work = (4 * C * I0 * N * O0 + 3 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-        plan.run(max_pool1d_y_nhwc_float_one_window, *_tiles, x, y, I0, C, O0, x.dtype, plan.fixed(LANES), work=_work)
+        plan.run(
+            max_pool1d_y_nhwc_one_window, *_tiles, x, y, I0, C, O0, x.dtype, plan.fixed(LANES), work=_work,
+        )
     with plan.otherwise():
-        LANES = plan.lanes(x.dtype, y.dtype)
         _work = (11 * C * N * O0 * R0 + 3 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_y_nhwc_float, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
+            max_pool1d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
             plan.small(dilation0), C, O0, x.dtype, plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "max_pool1d", "b9ce33dd52b8"
+__edition__ = "max_pool1d", "0104022e94ec"

@@ -2,17 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `max_pool1d_with_argmax`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-import numpy as np
+"""The CPU kernels of `max_pool1d_with_argmax`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def max_pool1d_with_argmax_argmax_nchw_float_one_window(
+def max_pool1d_with_argmax_argmax_nchw_one_window(
     nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, I0, O0, TERM, POSITION, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -27,7 +22,9 @@ def max_pool1d_with_argmax_argmax_nchw_float_one_window(
                 simd.fetch_ahead(x, nc * I0 + r0 + simd.where(0 <= 16384, simd.maximum(0, 512), 0), LANES)
                 x_ncr0 = simd.load(x, nc * I0 + r0, lanes)
                 y_max_so_far = simd.accumulate(y_max_so_far, x_ncr0, simd.in_use(lanes))
-                argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_ncr0, simd.in_use(lanes), simd.ramp(r0, lanes))
+                argmax_found_so_far = simd.accumulate(
+                    argmax_found_so_far, x_ncr0, simd.in_use(lanes), simd.ramp(r0, lanes),
+                )
             y_max = simd.across_lanes(y_max_so_far)
             argmax_found = simd.across_lanes(argmax_found_so_far)
             # y[n, c, o0] = y_max[n, c, o0]
@@ -36,21 +33,35 @@ def max_pool1d_with_argmax_argmax_nchw_float_one_window(
             simd.store(argmax, nc * O0 + o0, argmax_found)
 
 
-def max_pool1d_with_argmax_o0_mask_nchw_float(
-    r0_start, r0_stop, o0_start, o0_stop, o0_mask, stride0, dilation0, low0, I0, O0, LANES,
+def max_pool1d_with_argmax_argmax_nchw_turned(
+    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, O0, R0, stride0, dilation0, low0,
+    turn_x_in, TERM, POSITION, turn_y_out, turn_argmax_out, LANES,
 ):
-    for r0 in range(r0_start, r0_stop):
-        for o0 in range(o0_start, o0_stop, LANES):
-            i0_inside = simd.spans(o0 * stride0 + r0 * dilation0 - low0, I0, (LANES - 1) * stride0)
-            whole = simd.fork((o0 + LANES <= o0_stop) & i0_inside)
-            lanes = simd.lanes(LANES, o0_stop - o0, whole)
-            # o0_mask[r0, o0] = where(0 <= o0 * stride0 + r0 * dilation0 - low0 < I0, -1, 0)
-            i0 = o0 * stride0 + r0 * dilation0 - low0
-            o0_mask_new = simd.where(whole | simd.inside(i0, I0, lanes, stride0), -1, 0)
-            simd.store(o0_mask, r0 * O0 + o0, o0_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0, I0, I0, lanes)
+        for o0 in range(O0):
+            # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+            y_max_so_far = simd.reduction("max", TERM, LANES)
+            # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+            argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
+            for r0 in range(R0):
+                i0 = o0 * stride0 + r0 * dilation0 - low0
+                if simd.inside(i0, I0):
+                    x_value = simd.load(x_tile, i0 * LANES, LANES)
+                    y_max_so_far = simd.accumulate(y_max_so_far, x_value)
+                    argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, True, r0)
+            y_max = simd.per_lane(y_max_so_far)
+            argmax_found = simd.per_lane(argmax_found_so_far)
+            # y[n, c, o0] = y_max[n, c, o0]
+            # argmax[n, c, o0] = argmax_found[n, c, o0]
+            simd.store(y_tile, o0 * LANES, y_max, LANES)
+            simd.store(argmax_tile, o0 * LANES, argmax_found, LANES)
+        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0, O0, O0, lanes)
+        simd.turn_rows(turn_argmax_out, argmax_tile, 0, argmax, nc * O0, O0, O0, lanes)
 
 
-def max_pool1d_with_argmax_argmax_nchw_float_wide(
+def max_pool1d_with_argmax_argmax_nchw_wide(
     nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, R0, stride0, dilation0, low0, I0, O0, TERM, POSITION,
     LANES,
 ):
@@ -68,7 +79,9 @@ def max_pool1d_with_argmax_argmax_nchw_float_wide(
                 holds = whole | simd.inside(i0, I0, lanes, dilation0)
                 x_value = simd.peek(x, nc * I0 + i0, lanes, dilation0)
                 y_max_so_far = simd.accumulate(y_max_so_far, x_value, holds & simd.in_use(lanes))
-                argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, holds & simd.in_use(lanes), simd.ramp(r0, lanes))
+                argmax_found_so_far = simd.accumulate(
+                    argmax_found_so_far, x_value, holds & simd.in_use(lanes), simd.ramp(r0, lanes),
+                )
             y_max = simd.across_lanes(y_max_so_far)
             argmax_found = simd.across_lanes(argmax_found_so_far)
             # y[n, c, o0] = y_max[n, c, o0]
@@ -77,9 +90,9 @@ def max_pool1d_with_argmax_argmax_nchw_float_wide(
             simd.store(argmax, nc * O0 + o0, argmax_found)
 
 
-def max_pool1d_with_argmax_argmax_nchw_float(
-    nc_start, nc_stop, o0_start, o0_stop, o0_mask, x, y, argmax, stride0, low0, I0, R0, dilation0, O0, TERM,
-    POSITION, LANES,
+def max_pool1d_with_argmax_argmax_nchw(
+    nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, stride0, low0, I0, R0, dilation0, O0, TERM, POSITION,
+    LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop, LANES):
@@ -91,8 +104,8 @@ def max_pool1d_with_argmax_argmax_nchw_float(
             # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
             argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
             for r0 in range(R0):
-                holds = whole | (simd.load(o0_mask, r0 * O0 + o0, LANES) < 0)
                 i0 = o0 * stride0 + r0 * dilation0 - low0
+                holds = whole | simd.inside(i0, I0, lanes, stride0)
                 x_value = simd.peek(x, nc * I0 + i0, lanes, stride0)
                 y_max_so_far = simd.accumulate(y_max_so_far, x_value, holds)
                 argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, holds, r0)
@@ -104,7 +117,7 @@ def max_pool1d_with_argmax_argmax_nchw_float(
             simd.store(argmax, nc * O0 + o0, argmax_found, lanes)
 
 
-def max_pool1d_with_argmax_argmax_nhwc_float_one_window(
+def max_pool1d_with_argmax_argmax_nhwc_one_window(
     n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, argmax, I0, C, O0, TERM, POSITION, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -129,7 +142,7 @@ def max_pool1d_with_argmax_argmax_nhwc_float_one_window(
                 simd.store(argmax, (n * O0 + o0) * C + c, argmax_found, lanes)
 
 
-def max_pool1d_with_argmax_argmax_nhwc_float(
+def max_pool1d_with_argmax_argmax_nhwc(
     n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, argmax, stride0, low0, I0, R0, dilation0, C,
     O0, TERM, POSITION, LANES,
 ):
@@ -158,131 +171,135 @@ def max_pool1d_with_argmax_argmax_nhwc_float(
 
 
 def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, y, argmax, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        LANES = plan.lanes(plan.real)
         _work = (8 * I0 * (N * C) * O0 + 806 * (N * C) * O0) / 16
         _tiles = plan.tiles([N * C, O0], _work, [1, 1])
         plan.run(
-            max_pool1d_with_argmax_argmax_nchw_float_one_window, *_tiles, x, y, argmax, I0, O0, plan.real,
-            np.dtype("int32" if I0 < 2**31 else "int64"), plan.fixed(LANES), work=_work,
+            max_pool1d_with_argmax_argmax_nchw_one_window, *_tiles, x, y, argmax, I0, O0, plan.real,
+            plan.positions(I0), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        o0_mask = plan.temporary(np.dtype("int32"), R0 * O0)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O0 * R0 / 16
-        _tiles = plan.tiles([R0, O0], _work, [1, LANES])
-        plan.run(
-            max_pool1d_with_argmax_o0_mask_nchw_float, *_tiles, o0_mask, plan.small(stride0), plan.small(dilation0),
-            low0, I0, O0, plan.fixed(LANES), work=_work, derives=[o0_mask],
-        )
-        with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-            LANES = plan.lanes(plan.real)
-            _work = (22 * (N * C) * O0 * R0 + 806 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+        with plan.alternative(plan.suits_turning(N * C, O0, O0 + O0 + I0, longest=0.3 * R0)):
+            y_tile = plan.tile(y, O0, LANES)
+            argmax_tile = plan.tile(argmax, O0, LANES)
+            x_tile = plan.tile(x, I0, LANES)
+            _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                max_pool1d_with_argmax_argmax_nchw_float_wide, *_tiles, x, y, argmax, plan.small(R0), plan.small(stride0),
-                plan.small(dilation0), low0, I0, O0, plan.real, np.dtype("int32" if R0 < 2**31 else "int64"),
-                plan.fixed(LANES), work=_work,
+                max_pool1d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
+                I0, O0, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
+                plan.turn_in(x, LANES), plan.real, plan.positions(R0), plan.turn_out(y, LANES),
+                plan.turn_out(argmax, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
-            LANES = plan.lanes(plan.real)
-            _work = (12 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
-            plan.run(
-                max_pool1d_with_argmax_argmax_nchw_float, *_tiles, o0_mask, x, y, argmax, plan.small(stride0), low0, I0,
-                plan.small(R0), plan.small(dilation0), O0, plan.real, np.dtype("int32" if R0 < 2**31 else "int64"),
-                plan.fixed(LANES), work=_work,
-            )
+            with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
+                _work = (22 * (N * C) * O0 * R0 + 806 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+                plan.run(
+                    max_pool1d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, plan.small(R0),
+                    plan.small(stride0), plan.small(dilation0), low0, I0, O0, plan.real, plan.positions(R0),
+                    plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
+                plan.run(
+                    max_pool1d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
+                    plan.small(R0), plan.small(dilation0), O0, plan.real, plan.positions(R0),
+                    plan.fixed(LANES), work=_work,
+                )
 
 
-def schedule_nchw_int(plan, *, R0, dilation0, stride0, I0, low0, O0, x, y, argmax, N, C, **_):
+def schedule_nchw_int(plan, *, x, y, argmax, R0, dilation0, stride0, I0, low0, O0, N, C, **_):
+    LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
         _work = (8 * I0 * (N * C) * O0 + 806 * (N * C) * O0) / 16
         _tiles = plan.tiles([N * C, O0], _work, [1, 1])
         plan.run(
-            max_pool1d_with_argmax_argmax_nchw_float_one_window, *_tiles, x, y, argmax, I0, O0, x.dtype,
-            np.dtype("int32" if I0 < 2**31 else "int64"), plan.fixed(LANES), work=_work,
+            max_pool1d_with_argmax_argmax_nchw_one_window, *_tiles, x, y, argmax, I0, O0, x.dtype,
+            plan.positions(I0), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        o0_mask = plan.temporary(np.dtype("int32"), R0 * O0)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O0 * R0 / 16
-        _tiles = plan.tiles([R0, O0], _work, [1, LANES])
-        plan.run(
-            max_pool1d_with_argmax_o0_mask_nchw_float, *_tiles, o0_mask, plan.small(stride0), plan.small(dilation0),
-            low0, I0, O0, plan.fixed(LANES), work=_work, derives=[o0_mask],
-        )
-        with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-            LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
-            _work = (22 * (N * C) * O0 * R0 + 806 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+        with plan.alternative(plan.suits_turning(N * C, O0, O0 + O0 + I0, longest=0.3 * R0)):
+            y_tile = plan.tile(y, O0, LANES)
+            argmax_tile = plan.tile(argmax, O0, LANES)
+            x_tile = plan.tile(x, I0, LANES)
+            _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                max_pool1d_with_argmax_argmax_nchw_float_wide, *_tiles, x, y, argmax, plan.small(R0), plan.small(stride0),
-                plan.small(dilation0), low0, I0, O0, x.dtype, np.dtype("int32" if R0 < 2**31 else "int64"),
-                plan.fixed(LANES), work=_work,
+                max_pool1d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
+                I0, O0, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
+                plan.turn_in(x, LANES), x.dtype, plan.positions(R0), plan.turn_out(y, LANES),
+                plan.turn_out(argmax, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
-            LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
-            _work = (12 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
-            plan.run(
-                max_pool1d_with_argmax_argmax_nchw_float, *_tiles, o0_mask, x, y, argmax, plan.small(stride0), low0, I0,
-                plan.small(R0), plan.small(dilation0), O0, x.dtype, np.dtype("int32" if R0 < 2**31 else "int64"),
-                plan.fixed(LANES), work=_work,
-            )
+            with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
+                _work = (22 * (N * C) * O0 * R0 + 806 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
+                plan.run(
+                    max_pool1d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, plan.small(R0),
+                    plan.small(stride0), plan.small(dilation0), low0, I0, O0, x.dtype, plan.positions(R0),
+                    plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
+                _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
+                plan.run(
+                    max_pool1d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
+                    plan.small(R0), plan.small(dilation0), O0, x.dtype, plan.positions(R0), plan.fixed(LANES),
+                    work=_work,
+                )
 
 
 def schedule_nhwc_float(plan, *, R0, dilation0, stride0, I0, low0, O0, C, N, x, y, argmax, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        LANES = plan.lanes(plan.real)
         _work = (8 * C * I0 * N * O0 + 6 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_argmax_nhwc_float_one_window, *_tiles, x, y, argmax, I0, C, O0, plan.real,
-            np.dtype("int32" if I0 < 2**31 else "int64"), plan.fixed(LANES), work=_work,
+            max_pool1d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, I0, C, O0, plan.real,
+            plan.positions(I0), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        LANES = plan.lanes(plan.real)
         _work = (22 * C * N * O0 * R0 + 6 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_argmax_nhwc_float, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), C, O0, plan.real, np.dtype("int32" if R0 < 2**31 else "int64"),
-            plan.fixed(LANES), work=_work,
+            max_pool1d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
+            plan.small(R0), plan.small(dilation0), C, O0, plan.real, plan.positions(R0), plan.fixed(LANES),
+            work=_work,
         )
 
 
-def schedule_nhwc_int(plan, *, R0, dilation0, stride0, I0, low0, O0, x, y, argmax, C, N, **_):
+def schedule_nhwc_int(plan, *, x, y, argmax, R0, dilation0, stride0, I0, low0, O0, C, N, **_):
+    LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
         _work = (8 * C * I0 * N * O0 + 6 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_argmax_nhwc_float_one_window, *_tiles, x, y, argmax, I0, C, O0, x.dtype,
-            np.dtype("int32" if I0 < 2**31 else "int64"), plan.fixed(LANES), work=_work,
+            max_pool1d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, I0, C, O0, x.dtype,
+            plan.positions(I0), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
         _work = (22 * C * N * O0 * R0 + 6 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_argmax_nhwc_float, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), C, O0, x.dtype, np.dtype("int32" if R0 < 2**31 else "int64"),
-            plan.fixed(LANES), work=_work,
+            max_pool1d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
+            plan.small(R0), plan.small(dilation0), C, O0, x.dtype, plan.positions(R0), plan.fixed(LANES),
+            work=_work,
         )
 
 
-__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"
+__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"

@@ -2,18 +2,15 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `max_pool1d_with_argmax_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `max_pool1d_with_argmax_grad`, and the schedules that launch them."""
 
 import numpy as np
 
 from .._runtime.cpu import simd
 
 
-def max_pool1d_with_argmax_grad_i0_offset_nchw_one_window(
-    o0_start, o0_stop, pick_start, pick_stop, i0_offset, stride0, dilation0, low0, I0, wants_dx, R0, LANES,
+def max_pool1d_with_argmax_grad_i0_offset_nchw(
+    o0_start, o0_stop, pick_start, pick_stop, i0_offset, stride0, dilation0, low0, I0, R0, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for pick in range(pick_start, pick_stop, LANES):
@@ -25,8 +22,7 @@ def max_pool1d_with_argmax_grad_i0_offset_nchw_one_window(
             holds = whole | simd.inside(o0 * stride0 + pick * dilation0 - low0, I0, lanes, dilation0)
             difference = o0 * stride0 + simd.ramp(pick, lanes) * dilation0 - low0
             chosen = simd.where(holds & (stride0 != 0), difference, -1152921504606846976)
-            if wants_dx:
-                simd.store(i0_offset, o0 * R0 + pick, chosen, lanes)
+            simd.store(i0_offset, o0 * R0 + pick, chosen, lanes)
 
 
 def max_pool1d_with_argmax_grad_dx_nchw_one_window(
@@ -41,48 +37,74 @@ def max_pool1d_with_argmax_grad_dx_nchw_one_window(
                 whole = simd.fork(r0 + LANES <= I0)
                 lanes = simd.lanes(LANES, I0 - r0, whole)
                 if wants_dx & (not has_argmax):
-                    simd.fetch_ahead(x, nc * I0 + r0 + simd.where(I0 <= 16384, simd.maximum(I0, 512), 0), LANES)
+                    simd.fetch_ahead(
+                        x, nc * I0 + r0 + simd.where(I0 <= 16384, simd.maximum(I0, 512), 0), LANES,
+                    )
                 x_ncr0 = simd.load(x, nc * I0 + r0, lanes)
-                argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_ncr0, simd.in_use(lanes), simd.ramp(r0, lanes))
+                argmax_found_so_far = simd.accumulate(
+                    argmax_found_so_far, x_ncr0, simd.in_use(lanes), simd.ramp(r0, lanes),
+                )
             argmax_found_new = simd.across_lanes(argmax_found_so_far)
             if wants_dx & (not has_argmax):
                 simd.store(argmax_found, o0, argmax_found_new)
-        if wants_dx:
-            simd.clear(dx_sum, 0, I0)
-            for o0 in range(O0):
-                # dx_sum[n, c, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c,
-                #     o0])]] += dy[n, c, o0] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]),
-                #     argmax_found[n, c, o0])] >= 0
-                argmax_nco0 = simd.load(argmax, nc * O0 + o0)
-                argmax_found_nco0 = simd.to_index(simd.load(argmax_found, o0))
-                chosen = simd.where(has_argmax, simd.to_index(argmax_nco0), argmax_found_nco0)
-                if simd.inside(chosen, R0):
-                    i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * R0 + chosen))
-                    if i0_offset_value >= 0:
-                        old = simd.load(dx_sum, i0_offset_value)
-                        dy_nco0 = simd.load(dy, nc * O0 + o0)
-                        simd.store(dx_sum, i0_offset_value, old + dy_nco0)
+        simd.clear(dx_sum, 0, I0)
+        for o0 in range(O0):
+            # dx_sum[n, c, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c, o0])]] +=
+            #     dy[n, c, o0] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c,
+            #     o0])] >= 0
+            argmax_nco0 = simd.load(argmax, nc * O0 + o0)
+            argmax_found_nco0 = simd.to_index(simd.load(argmax_found, o0))
+            chosen = simd.where(has_argmax, simd.to_index(argmax_nco0), argmax_found_nco0)
+            if simd.inside(chosen, R0):
+                i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * R0 + chosen))
+                if i0_offset_value >= 0:
+                    dy_nco0 = simd.load(dy, nc * O0 + o0)
+                    simd.add_to(dx_sum, i0_offset_value, dy_nco0)
         for i0 in range(0, I0, LANES):
             whole = simd.fork(i0 + LANES <= I0)
             lanes = simd.lanes(LANES, I0 - i0, whole)
             # dx[n, c, i0] = dx_sum[n, c, i0]
-            dx_sum_nci0 = simd.load(dx_sum, i0, lanes)
-            if wants_dx:
-                simd.store(dx, nc * I0 + i0, dx_sum_nci0, lanes)
+            dx_sum_nci0 = simd.load(dx_sum, i0, LANES)
+            simd.store(dx, nc * I0 + i0, dx_sum_nci0, lanes)
 
 
-def max_pool1d_with_argmax_grad_o0_mask_nchw(
-    r0_start, r0_stop, o0_start, o0_stop, o0_mask, stride0, dilation0, low0, I0, O0, LANES,
+def max_pool1d_with_argmax_grad_dx_nchw_by_taps(
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, wants_dx,
+    has_argmax, I0, O0, R0, stride0, dilation0, low0, turn_x_in, turn_dy_in, turn_argmax_in, POSITION, TERM,
+    turn_dx_out, LANES,
 ):
-    for r0 in range(r0_start, r0_stop):
-        for o0 in range(o0_start, o0_stop, LANES):
-            i0_inside = simd.spans(o0 * stride0 + r0 * dilation0 - low0, I0, (LANES - 1) * stride0)
-            whole = simd.fork((o0 + LANES <= o0_stop) & i0_inside)
-            lanes = simd.lanes(LANES, o0_stop - o0, whole)
-            # o0_mask[r0, o0] = where(0 <= o0 * stride0 + r0 * dilation0 - low0 < I0, -1, 0)
-            i0 = o0 * stride0 + r0 * dilation0 - low0
-            o0_mask_new = simd.where(whole | simd.inside(i0, I0, lanes, stride0), -1, 0)
-            simd.store(o0_mask, r0 * O0 + o0, o0_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        if wants_dx & (not has_argmax):
+            simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0, I0, I0, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0, O0, O0, lanes)
+        if wants_dx & has_argmax:
+            simd.turn_rows(turn_argmax_in, argmax_tile, 0, argmax, nc * O0, O0, O0, lanes)
+        for o0 in range(O0):
+            # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+            argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
+            for r0 in range(R0):
+                i0 = o0 * stride0 + r0 * dilation0 - low0
+                if simd.inside(i0, I0):
+                    x_value = simd.load(x_tile, i0 * LANES, LANES)
+                    argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, True, r0)
+            argmax_found_new = simd.per_lane(argmax_found_so_far)
+            if wants_dx & (not has_argmax):
+                simd.store(argmax_found, o0 * LANES, argmax_found_new, LANES)
+        simd.clear(dx_tile, 0, I0 * LANES)
+        for o0 in range(O0):
+            for r0 in range(R0):
+                # dx[n, c, o0 * stride0 + r0 * dilation0 - low0] += dy[n, c, o0] where where(has_argmax,
+                #     int(argmax[n, c, o0]), argmax_found[n, c, o0]) == r0
+                i0 = o0 * stride0 + r0 * dilation0 - low0
+                if simd.inside(i0, I0):
+                    dy_nco0 = simd.load(dy_tile, o0 * LANES, LANES)
+                    argmax_nco0 = simd.load(argmax_tile, o0 * LANES, LANES)
+                    holds = simd.is_position(
+                        simd.where(has_argmax, argmax_nco0, simd.load(argmax_found, o0 * LANES, LANES)), r0,
+                    )
+                    simd.add_to(dx_tile, i0 * LANES, simd.where(holds, dy_nco0, 0), LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0, I0, I0, lanes)
 
 
 def max_pool1d_with_argmax_grad_dx_nchw_wide(
@@ -99,36 +121,37 @@ def max_pool1d_with_argmax_grad_dx_nchw_wide(
                 lanes = simd.lanes(LANES, R0 - r0, whole)
                 i0 = o0 * stride0 + r0 * dilation0 - low0
                 x_value = simd.peek(x, nc * I0 + i0, lanes, dilation0)
-                argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, (whole | simd.inside(i0, I0, lanes, dilation0)) & simd.in_use(lanes), simd.ramp(r0, lanes))
+                argmax_found_so_far = simd.accumulate(
+                    argmax_found_so_far, x_value,
+                    (whole | simd.inside(i0, I0, lanes, dilation0)) & simd.in_use(lanes),
+                    simd.ramp(r0, lanes),
+                )
             argmax_found_new = simd.across_lanes(argmax_found_so_far)
             if wants_dx & (not has_argmax):
                 simd.store(argmax_found, o0, argmax_found_new)
-        if wants_dx:
-            simd.clear(dx_sum, 0, I0)
-            for o0 in range(O0):
-                # dx_sum[n, c, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c,
-                #     o0])]] += dy[n, c, o0] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]),
-                #     argmax_found[n, c, o0])] >= 0
-                argmax_nco0 = simd.load(argmax, nc * O0 + o0)
-                argmax_found_nco0 = simd.to_index(simd.load(argmax_found, o0))
-                chosen = simd.where(has_argmax, simd.to_index(argmax_nco0), argmax_found_nco0)
-                if simd.inside(chosen, R0):
-                    i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * R0 + chosen))
-                    if i0_offset_value >= 0:
-                        old = simd.load(dx_sum, i0_offset_value)
-                        dy_nco0 = simd.load(dy, nc * O0 + o0)
-                        simd.store(dx_sum, i0_offset_value, old + dy_nco0)
+        simd.clear(dx_sum, 0, I0)
+        for o0 in range(O0):
+            # dx_sum[n, c, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c, o0])]] +=
+            #     dy[n, c, o0] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c,
+            #     o0])] >= 0
+            argmax_nco0 = simd.load(argmax, nc * O0 + o0)
+            argmax_found_nco0 = simd.to_index(simd.load(argmax_found, o0))
+            chosen = simd.where(has_argmax, simd.to_index(argmax_nco0), argmax_found_nco0)
+            if simd.inside(chosen, R0):
+                i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * R0 + chosen))
+                if i0_offset_value >= 0:
+                    dy_nco0 = simd.load(dy, nc * O0 + o0)
+                    simd.add_to(dx_sum, i0_offset_value, dy_nco0)
         for i0_2 in range(0, I0, LANES):
             whole = simd.fork(i0_2 + LANES <= I0)
             lanes = simd.lanes(LANES, I0 - i0_2, whole)
             # dx[n, c, i0] = dx_sum[n, c, i0]
-            dx_sum_nci0 = simd.load(dx_sum, i0_2, lanes)
-            if wants_dx:
-                simd.store(dx, nc * I0 + i0_2, dx_sum_nci0, lanes)
+            dx_sum_nci0 = simd.load(dx_sum, i0_2, LANES)
+            simd.store(dx, nc * I0 + i0_2, dx_sum_nci0, lanes)
 
 
 def max_pool1d_with_argmax_grad_dx_nchw(
-    nc_start, nc_stop, o0_mask, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, O0, stride0, low0, I0, R0,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, O0, stride0, low0, I0, R0,
     dilation0, wants_dx, has_argmax, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -141,37 +164,35 @@ def max_pool1d_with_argmax_grad_dx_nchw(
             for r0 in range(R0):
                 i0 = o0 * stride0 + r0 * dilation0 - low0
                 x_value = simd.peek(x, nc * I0 + i0, lanes, stride0)
-                argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, (whole | (simd.load(o0_mask, r0 * O0 + o0, LANES) < 0)), r0)
+                argmax_found_so_far = simd.accumulate(
+                    argmax_found_so_far, x_value, (whole | simd.inside(i0, I0, lanes, stride0)), r0,
+                )
             argmax_found_new = simd.per_lane(argmax_found_so_far)
             if wants_dx & (not has_argmax):
-                simd.store(argmax_found, o0, argmax_found_new, lanes)
-        if wants_dx:
-            simd.clear(dx_sum, 0, I0)
-            for o0 in range(O0):
-                # dx_sum[n, c, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c,
-                #     o0])]] += dy[n, c, o0] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]),
-                #     argmax_found[n, c, o0])] >= 0
-                argmax_nco0 = simd.load(argmax, nc * O0 + o0)
-                argmax_found_nco0 = simd.to_index(simd.load(argmax_found, o0))
-                chosen = simd.where(has_argmax, simd.to_index(argmax_nco0), argmax_found_nco0)
-                if simd.inside(chosen, R0):
-                    i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * R0 + chosen))
-                    if i0_offset_value >= 0:
-                        old = simd.load(dx_sum, i0_offset_value)
-                        dy_nco0 = simd.load(dy, nc * O0 + o0)
-                        simd.store(dx_sum, i0_offset_value, old + dy_nco0)
+                simd.store(argmax_found, o0, argmax_found_new, LANES)
+        simd.clear(dx_sum, 0, I0)
+        for o0 in range(O0):
+            # dx_sum[n, c, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c, o0])]] +=
+            #     dy[n, c, o0] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0]), argmax_found[n, c,
+            #     o0])] >= 0
+            argmax_nco0 = simd.load(argmax, nc * O0 + o0)
+            argmax_found_nco0 = simd.to_index(simd.load(argmax_found, o0))
+            chosen = simd.where(has_argmax, simd.to_index(argmax_nco0), argmax_found_nco0)
+            if simd.inside(chosen, R0):
+                i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * R0 + chosen))
+                if i0_offset_value >= 0:
+                    dy_nco0 = simd.load(dy, nc * O0 + o0)
+                    simd.add_to(dx_sum, i0_offset_value, dy_nco0)
         for i0_2 in range(0, I0, LANES):
             whole = simd.fork(i0_2 + LANES <= I0)
             lanes = simd.lanes(LANES, I0 - i0_2, whole)
             # dx[n, c, i0] = dx_sum[n, c, i0]
-            dx_sum_nci0 = simd.load(dx_sum, i0_2, lanes)
-            if wants_dx:
-                simd.store(dx, nc * I0 + i0_2, dx_sum_nci0, lanes)
+            dx_sum_nci0 = simd.load(dx_sum, i0_2, LANES)
+            simd.store(dx, nc * I0 + i0_2, dx_sum_nci0, lanes)
 
 
 def max_pool1d_with_argmax_grad_argmax_found_nhwc_one_window(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, argmax_found, I0, wants_dx, has_argmax, C, O0,
-    POSITION, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, argmax_found, I0, C, O0, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -181,18 +202,16 @@ def max_pool1d_with_argmax_grad_argmax_found_nhwc_one_window(
                 # argmax_found[n, o0, c] = argmax(x[n, r0, c])
                 argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
                 for r0 in range(I0):
-                    if wants_dx & (not has_argmax):
-                        simd.fetch_ahead(x, (n * I0 + r0) * C + c + 4 * LANES, LANES)
+                    simd.fetch_ahead(x, (n * I0 + r0) * C + c + 4 * LANES, LANES)
                     x_nr0c = simd.load(x, (n * I0 + r0) * C + c, lanes)
                     argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_nr0c, True, r0)
                 argmax_found_new = simd.per_lane(argmax_found_so_far)
-                if wants_dx & (not has_argmax):
-                    simd.store(argmax_found, (n * O0 + o0) * C + c, argmax_found_new, lanes)
+                simd.store(argmax_found, (n * O0 + o0) * C + c, argmax_found_new, lanes)
 
 
 def max_pool1d_with_argmax_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, has_argmax, O0, C,
-    wants_dx, I0, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, has_argmax, O0, C, I0,
+    LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -202,18 +221,18 @@ def max_pool1d_with_argmax_grad_dx_nhwc_one_window(
                 # dx_sum[n, i0, c] = where(where(has_argmax, int(argmax[n, 0, c]), argmax_found[n, 0, c]) ==
                 #     i0, dy[n, 0, c], 0)
                 argmax_value = simd.peek(argmax, n * O0 * C + c, LANES)
-                argmax_found_value = simd.to_index(simd.peek(argmax_found, n * O0 * C + c, LANES))
-                chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                holds = simd.is_position(
+                    simd.where(has_argmax, argmax_value, simd.peek(argmax_found, n * O0 * C + c, LANES)), i0,
+                )
                 dy_value = simd.peek(dy, n * O0 * C + c, LANES)
-                dx_sum = simd.where(chosen == i0, dy_value, 0)
+                dx_sum = simd.where(holds, dy_value, 0)
                 # dx[n, i0, c] = dx_sum[n, i0, c]
-                if wants_dx:
-                    simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
+                simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
-def max_pool1d_with_argmax_grad_argmax_found_nhwc_by_phase(
+def max_pool1d_with_argmax_grad_argmax_found_nhwc(
     n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, argmax_found, stride0, low0, I0, R0, dilation0, C,
-    wants_dx, has_argmax, O0, POSITION, TERM, LANES,
+    O0, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -229,13 +248,12 @@ def max_pool1d_with_argmax_grad_argmax_found_nhwc_by_phase(
                         x_value = simd.load(x, (n * I0 + i0) * C + c, lanes)
                         argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, True, r0)
                 argmax_found_new = simd.per_lane(argmax_found_so_far)
-                if wants_dx & (not has_argmax):
-                    simd.store(argmax_found, (n * O0 + o0) * C + c, argmax_found_new, lanes)
+                simd.store(argmax_found, (n * O0 + o0) * C + c, argmax_found_new, lanes)
 
 
 def max_pool1d_with_argmax_grad_dx_nhwc_by_phase(
     n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, low0, stride0, R0, O0,
-    has_argmax, C, wants_dx, I0, r0_steps, TERM, LANES,
+    has_argmax, C, I0, r0_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -252,25 +270,30 @@ def max_pool1d_with_argmax_grad_dx_nhwc_by_phase(
                     o0 = quotient - r0_step
                     if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0, O0):
                         argmax_value = simd.load(argmax, (n * O0 + o0) * C + c, lanes)
-                        argmax_found_value = simd.to_index(simd.load(argmax_found, (n * O0 + o0) * C + c, lanes))
-                        chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
                         total = remainder + r0_step * stride0
+                        holds = simd.is_position(
+                            simd.where(
+                                has_argmax, argmax_value,
+                                simd.load(argmax_found, (n * O0 + o0) * C + c, lanes),
+                            ),
+                            total,
+                        )
                         dy_value = simd.load(dy, (n * O0 + o0) * C + c, lanes)
-                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, (chosen == total))
+                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
                 dx_sum = simd.per_lane(dx_sum_so_far)
                 # dx[n, i0, c] = dx_sum[n, i0, c]
-                if wants_dx:
-                    simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
+                simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
 def max_pool1d_with_argmax_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, R0, dilation0, low0,
-    stride0, O0, has_argmax, C, wants_dx, I0, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, low0, O0, stride0, R0,
+    dilation0, has_argmax, C, I0, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
             for c in range(c_start, c_stop, LANES):
-                whole = simd.fork(c + LANES <= c_stop)
+                o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
+                whole = simd.fork((c + LANES <= c_stop) & o0_inside)
                 lanes = simd.lanes(LANES, c_stop - c, whole)
                 # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c],
                 #     where=where(has_argmax, int(argmax[n, (i0 - r0 * dilation0 + low0) / stride0, c]),
@@ -278,159 +301,155 @@ def max_pool1d_with_argmax_grad_dx_nhwc(
                 dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
                 for r0 in range(R0):
                     o0 = (i0 - r0 * dilation0 + low0) // stride0
-                    if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
+                    if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
                         argmax_value = simd.load(argmax, (n * O0 + o0) * C + c, lanes)
-                        argmax_found_value = simd.to_index(simd.load(argmax_found, (n * O0 + o0) * C + c, lanes))
-                        chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                        holds = simd.is_position(
+                            simd.where(
+                                has_argmax, argmax_value,
+                                simd.load(argmax_found, (n * O0 + o0) * C + c, lanes),
+                            ),
+                            r0,
+                        )
                         dy_value = simd.load(dy, (n * O0 + o0) * C + c, lanes)
-                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, (chosen == r0))
+                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
                 dx_sum = simd.per_lane(dx_sum_so_far)
                 # dx[n, i0, c] = dx_sum[n, i0, c]
-                if wants_dx:
-                    simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
+                simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
 def schedule_nchw(
-    plan, *, R0, dilation0, stride0, I0, low0, O0, wants_dx, has_argmax, N, C, x, argmax, dy, dx, **_,
+    plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, has_argmax, N, C, x, argmax, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        i0_offset = plan.temporary(np.dtype("int64"), O0 * R0 if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 11 * O0 * R0 / 16
-            _tiles = plan.tiles([O0, R0], _work, [1, LANES])
-            plan.run(
-                max_pool1d_with_argmax_grad_i0_offset_nchw_one_window, *_tiles, i0_offset, plan.small(stride0),
-                plan.small(dilation0), low0, I0, wants_dx, R0, plan.fixed(LANES), work=_work, derives=[i0_offset],
-            )
-        if wants_dx and not has_argmax or wants_dx:
-            LANES = plan.lanes(plan.real)
-            argmax_found = plan.scratch(np.dtype("int32" if I0 < 2**31 else "int64"), O0 if wants_dx and not has_argmax else 0)
-            dx_sum = plan.scratch(plan.real, I0 if wants_dx else 0)
-            _work = (4 * I0 * (N * C) * O0 + 411 * (N * C) * O0 + 3 * I0 * (N * C)) / 16
-            _tiles = plan.tiles([N * C], _work, [1])
-            plan.run(
-                max_pool1d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset, dy,
-                dx, O0, I0, wants_dx, has_argmax, R0, np.dtype("int32" if I0 < 2**31 else "int64"), plan.real,
-                plan.fixed(LANES), work=_work,
-            )
-    with plan.otherwise():
-        i0_offset = plan.temporary(np.dtype("int64"), O0 * R0 if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 11 * O0 * R0 / 16
-            _tiles = plan.tiles([O0, R0], _work, [1, LANES])
-            plan.run(
-                max_pool1d_with_argmax_grad_i0_offset_nchw_one_window, *_tiles, i0_offset, plan.small(stride0),
-                plan.small(dilation0), low0, I0, wants_dx, R0, plan.fixed(LANES), work=_work, derives=[i0_offset],
-            )
-        o0_mask = plan.temporary(np.dtype("int32"), R0 * O0)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O0 * R0 / 16
-        _tiles = plan.tiles([R0, O0], _work, [1, LANES])
+        i0_offset = plan.temporary(np.dtype("int64"), O0 * R0)
+        _work = 11 * O0 * R0 / 16
+        _tiles = plan.tiles([O0, R0], _work, [1, LANES])
         plan.run(
-            max_pool1d_with_argmax_grad_o0_mask_nchw, *_tiles, o0_mask, plan.small(stride0), plan.small(dilation0),
-            low0, I0, O0, plan.fixed(LANES), work=_work, derives=[o0_mask],
+            max_pool1d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
+            plan.small(dilation0), low0, I0, R0, plan.fixed(LANES), work=_work, derives=[i0_offset],
         )
-        if wants_dx and not has_argmax or wants_dx:
+        argmax_found = plan.scratch(plan.positions(I0), O0 + LANES if wants_dx and not has_argmax else 0)
+        dx_sum = plan.scratch(plan.real, I0 + LANES)
+        _work = (4 * I0 * (N * C) * O0 + 411 * (N * C) * O0 + 3 * I0 * (N * C)) / 16
+        _tiles = plan.tiles([N * C], _work, [1])
+        plan.run(
+            max_pool1d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, dx_sum, argmax,
+            i0_offset, dy, dx, O0, I0, wants_dx, has_argmax, R0, plan.positions(I0), plan.real,
+            plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        with plan.alternative(
+            R0 <= 8 and stride0 != 0 and plan.suits_turning(N * C, O0, I0 + I0 + O0 + O0, longest=0.6 * R0),
+            is_possible=R0 <= 8 and stride0 != 0,
+        ):
+            dx_tile = plan.tile(dx, I0, LANES)
+            x_tile = plan.tile(x, I0, LANES)
+            dy_tile = plan.tile(dy, O0, LANES)
+            argmax_tile = plan.tile(argmax, O0, LANES)
+            argmax_found = plan.scratch(plan.positions(R0), O0 * LANES if wants_dx and not has_argmax else 0)
+            _work = 32 * (N * C) * O0 * R0 / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
+            plan.run(
+                max_pool1d_with_argmax_grad_dx_nchw_by_taps, *_tiles, x, x_tile, dy, dy_tile, argmax,
+                argmax_tile, argmax_found, dx_tile, dx, wants_dx, has_argmax, I0, O0, plan.small(R0),
+                plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(x, LANES),
+                plan.turn_in(dy, LANES), plan.turn_in(argmax, LANES), plan.positions(R0), plan.real,
+                plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            i0_offset = plan.temporary(np.dtype("int64"), O0 * R0)
+            _work = 11 * O0 * R0 / 16
+            _tiles = plan.tiles([O0, R0], _work, [1, LANES])
+            plan.run(
+                max_pool1d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
+                plan.small(dilation0), low0, I0, R0, plan.fixed(LANES), work=_work, derives=[i0_offset],
+            )
             with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-                LANES = plan.lanes(plan.real)
-                argmax_found = plan.scratch(np.dtype("int32" if R0 < 2**31 else "int64"), O0 if wants_dx and not has_argmax else 0)
-                dx_sum = plan.scratch(plan.real, I0 if wants_dx else 0)
+                argmax_found = plan.scratch(
+                    plan.positions(R0), O0 + LANES if wants_dx and not has_argmax else 0,
+                )
+                dx_sum = plan.scratch(plan.real, I0 + LANES)
                 _work = (11 * (N * C) * O0 * R0 + 411 * (N * C) * O0 + 3 * I0 * (N * C)) / 16
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
-                    max_pool1d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, O0,
-                    plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, I0, wants_dx, has_argmax,
-                    np.dtype("int32" if R0 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
+                    max_pool1d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, dx_sum, argmax,
+                    i0_offset, dy, dx, O0, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
+                    I0, wants_dx, has_argmax, plan.positions(R0), plan.real, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
-                LANES = plan.lanes(plan.real)
-                argmax_found = plan.scratch(np.dtype("int32" if R0 < 2**31 else "int64"), O0 if wants_dx and not has_argmax else 0)
-                dx_sum = plan.scratch(plan.real, I0 if wants_dx else 0)
-                _work = (6 * (N * C) * O0 * R0 + 411 * (N * C) * O0 + 3 * I0 * (N * C)) / 16
+                argmax_found = plan.scratch(
+                    plan.positions(R0), O0 + LANES if wants_dx and not has_argmax else 0,
+                )
+                dx_sum = plan.scratch(plan.real, I0 + LANES)
+                _work = (11 * (N * C) * O0 * R0 + 411 * (N * C) * O0 + 3 * I0 * (N * C)) / 16
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
-                    max_pool1d_with_argmax_grad_dx_nchw, *_tiles, o0_mask, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx,
-                    O0, plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0), wants_dx, has_argmax,
-                    np.dtype("int32" if R0 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
+                    max_pool1d_with_argmax_grad_dx_nchw, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset,
+                    dy, dx, O0, plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0),
+                    wants_dx, has_argmax, plan.positions(R0), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc(
-    plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, wants_dx, has_argmax, x, argmax, dy, dx, **_,
+    plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C, has_argmax, x, argmax, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
         is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
     ):
-        argmax_found = plan.temporary(np.dtype("int32" if I0 < 2**31 else "int64"), N * O0 * C if wants_dx and not has_argmax else 0)
+        argmax_found = plan.temporary(plan.positions(I0), N * O0 * C if wants_dx and not has_argmax else 0)
         if wants_dx and not has_argmax:
-            LANES = plan.lanes(plan.real)
             _work = 4 * C * I0 * N * O0 / 16
             _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool1d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, I0, wants_dx,
-                has_argmax, C, O0, np.dtype("int32" if I0 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
-                derives=[argmax_found],
+                max_pool1d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, I0, C, O0,
+                plan.positions(I0), plan.real, plan.fixed(LANES), work=_work, derives=[argmax_found],
             )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 11 * C * I0 * N / 16
+        _work = 11 * C * I0 * N / 16
+        _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
+        plan.run(
+            max_pool1d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, has_argmax,
+            O0, C, I0, plan.fixed(LANES), work=_work,
+        )
+        plan.allow_slabs("N", argmax_found, dx, x, argmax, dy)
+    with plan.otherwise():
+        argmax_found = plan.temporary(plan.positions(R0), N * O0 * C if wants_dx and not has_argmax else 0)
+        if wants_dx and not has_argmax:
+            _work = 11 * C * N * O0 * R0 / 16
+            _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
+            plan.run(
+                max_pool1d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, plan.small(stride0),
+                low0, I0, plan.small(R0), plan.small(dilation0), C, O0, plan.positions(R0), plan.real,
+                plan.fixed(LANES), work=_work, derives=[argmax_found],
+            )
+        if dilation0 == 1 and stride0 > 0:
+            _work = (37 * ((R0 + stride0 - 1) // stride0) * C * I0 * N + 3 * C * I0 * N) / 16
             _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool1d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, has_argmax, O0, C,
-                wants_dx, I0, plan.fixed(LANES), work=_work,
+                max_pool1d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, low0,
+                plan.small(stride0), R0, O0, has_argmax, C, I0, plan.small((R0 + stride0 - 1) // stride0),
+                plan.real, plan.fixed(LANES), work=_work,
             )
-        plan.allow_in_place(dx, x)
-    with plan.otherwise():
-        if dilation0 == 1 and stride0 > 0:
-            argmax_found = plan.temporary(np.dtype("int32" if R0 < 2**31 else "int64"), N * O0 * C if wants_dx and not has_argmax else 0)
-            if wants_dx and not has_argmax:
-                LANES = plan.lanes(plan.real)
-                _work = 11 * C * N * O0 * R0 / 16
-                _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-                plan.run(
-                    max_pool1d_with_argmax_grad_argmax_found_nhwc_by_phase, *_tiles, x, argmax_found, plan.small(stride0),
-                    low0, I0, plan.small(R0), plan.small(dilation0), C, wants_dx, has_argmax, O0,
-                    np.dtype("int32" if R0 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
-                    derives=[argmax_found],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (37 * ((R0 + stride0 - 1) // stride0) * C * I0 * N + 3 * C * I0 * N) / 16
-                _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
-                plan.run(
-                    max_pool1d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, low0,
-                    plan.small(stride0), R0, O0, has_argmax, C, wants_dx, I0, plan.small((R0 + stride0 - 1) // stride0),
-                    plan.real, plan.fixed(LANES), work=_work,
-                )
-            plan.allow_in_place(dx, x)
+            plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
         else:
-            argmax_found = plan.temporary(np.dtype("int32" if R0 < 2**31 else "int64"), N * O0 * C if wants_dx and not has_argmax else 0)
-            if wants_dx and not has_argmax:
-                LANES = plan.lanes(plan.real)
-                _work = 11 * C * N * O0 * R0 / 16
-                _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-                plan.run(
-                    max_pool1d_with_argmax_grad_argmax_found_nhwc_by_phase, *_tiles, x, argmax_found, plan.small(stride0),
-                    low0, I0, plan.small(R0), plan.small(dilation0), C, wants_dx, has_argmax, O0,
-                    np.dtype("int32" if R0 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
-                    derives=[argmax_found],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (35 * C * I0 * N * R0 + 3 * C * I0 * N) / 16
-                _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
-                plan.run(
-                    max_pool1d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, plan.small(R0),
-                    plan.small(dilation0), low0, plan.small(stride0), O0, has_argmax, C, wants_dx, I0, plan.real,
-                    plan.fixed(LANES), work=_work,
-                )
-            plan.allow_in_place(dx, x)
+            _work = (35 * C * I0 * N * R0 + 3 * C * I0 * N) / 16
+            _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
+            plan.run(
+                max_pool1d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, low0, O0,
+                plan.small(stride0), plan.small(R0), plan.small(dilation0), has_argmax, C, I0, plan.real,
+                plan.fixed(LANES), work=_work,
+            )
+            plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
+    plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"
+__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"

@@ -2,19 +2,15 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `max_pool2d_with_argmax_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `max_pool2d_with_argmax_grad`, and the schedules that launch them."""
 
 import numpy as np
 
 from .._runtime.cpu import simd
 
 
-def max_pool2d_with_argmax_grad_i0_offset_nchw_one_window(
-    o0_start, o0_stop, pick_start, pick_stop, i0_offset, stride0, R1, R0, dilation0, low0, I0, I1, wants_dx,
-    LANES,
+def max_pool2d_with_argmax_grad_i0_offset_nchw(
+    o0_start, o0_stop, pick_start, pick_stop, i0_offset, stride0, R1, R0, dilation0, low0, I0, I1, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for pick in range(pick_start, pick_stop, LANES):
@@ -24,14 +20,14 @@ def max_pool2d_with_argmax_grad_i0_offset_nchw_one_window(
             #     stride0 != 0, (o0 * stride0 + pick // R1 % R0 * dilation0 - low0) * I1,
             #     -1152921504606846976)
             difference = o0 * stride0 + simd.ramp(pick, lanes) // R1 % R0 * dilation0 - low0
-            chosen = simd.where(simd.inside(difference, I0) & (stride0 != 0), difference * I1, -1152921504606846976)
-            if wants_dx:
-                simd.store(i0_offset, o0 * (R0 * R1) + pick, chosen, lanes)
+            chosen = simd.where(
+                simd.inside(difference, I0) & (stride0 != 0), difference * I1, -1152921504606846976,
+            )
+            simd.store(i0_offset, o0 * (R0 * R1) + pick, chosen, lanes)
 
 
-def max_pool2d_with_argmax_grad_i1_offset_nchw_one_window(
-    o1_start, o1_stop, pick_start, pick_stop, i1_offset, stride1, R1, dilation1, low1, I1, wants_dx, R0,
-    LANES,
+def max_pool2d_with_argmax_grad_i1_offset_nchw(
+    o1_start, o1_stop, pick_start, pick_stop, i1_offset, stride1, R1, dilation1, low1, I1, R0, LANES,
 ):
     for o1 in range(o1_start, o1_stop):
         for pick in range(pick_start, pick_stop, LANES):
@@ -40,9 +36,10 @@ def max_pool2d_with_argmax_grad_i1_offset_nchw_one_window(
             # i1_offset[o1, pick] = where(0 <= o1 * stride1 + pick % R1 * dilation1 - low1 < I1 and stride1 !=
             #     0, o1 * stride1 + pick % R1 * dilation1 - low1, -1152921504606846976)
             difference = o1 * stride1 + simd.ramp(pick, lanes) % R1 * dilation1 - low1
-            chosen = simd.where(simd.inside(difference, I1) & (stride1 != 0), difference, -1152921504606846976)
-            if wants_dx:
-                simd.store(i1_offset, o1 * (R0 * R1) + pick, chosen, lanes)
+            chosen = simd.where(
+                simd.inside(difference, I1) & (stride1 != 0), difference, -1152921504606846976,
+            )
+            simd.store(i1_offset, o1 * (R0 * R1) + pick, chosen, lanes)
 
 
 def max_pool2d_with_argmax_grad_dx_nchw_one_window(
@@ -58,52 +55,92 @@ def max_pool2d_with_argmax_grad_dx_nchw_one_window(
                     whole = simd.fork(r0r1 + LANES <= I0 * I1)
                     lanes = simd.lanes(LANES, I0 * I1 - r0r1, whole)
                     x_value = simd.load(x, nc * (I0 * I1) + r0r1, lanes)
-                    argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, simd.in_use(lanes), simd.ramp(r0r1, lanes))
+                    argmax_found_so_far = simd.accumulate(
+                        argmax_found_so_far, x_value, simd.in_use(lanes), simd.ramp(r0r1, lanes),
+                    )
                 argmax_found_new = simd.across_lanes(argmax_found_so_far)
                 if wants_dx & (not has_argmax):
                     simd.store(argmax_found, o0 * O1 + o1, argmax_found_new)
-        if wants_dx:
-            simd.clear(dx_sum, 0, I0 * I1)
-            for o0 in range(O0):
-                for o1 in range(O1):
-                    # dx_sum[n, c, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1]),
-                    #     argmax_found[n, c, o0, o1])] + i1_offset[o1, where(has_argmax, int(argmax[n, c, o0,
-                    #     o1]), argmax_found[n, c, o0, o1])]] += dy[n, c, o0, o1] where i0_offset[o0,
-                    #     where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] +
-                    #     i1_offset[o1, where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0,
-                    #     o1])] >= 0
-                    argmax_value = simd.load(argmax, (nc * O0 + o0) * O1 + o1)
-                    argmax_found_value = simd.to_index(simd.load(argmax_found, o0 * O1 + o1))
-                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
-                    if simd.inside(chosen, R0 * R1):
-                        i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1) + chosen))
-                        i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1) + chosen))
-                        total = i0_offset_value + i1_offset_value
-                        if total >= 0:
-                            old = simd.load(dx_sum, total)
-                            dy_value = simd.load(dy, (nc * O0 + o0) * O1 + o1)
-                            simd.store(dx_sum, total, old + dy_value)
+        simd.clear(dx_sum, 0, I0 * I1)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                # dx_sum[n, c, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n,
+                #     c, o0, o1])] + i1_offset[o1, where(has_argmax, int(argmax[n, c, o0, o1]),
+                #     argmax_found[n, c, o0, o1])]] += dy[n, c, o0, o1] where i0_offset[o0, where(has_argmax,
+                #     int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] + i1_offset[o1,
+                #     where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] >= 0
+                argmax_value = simd.load(argmax, (nc * O0 + o0) * O1 + o1)
+                argmax_found_value = simd.to_index(simd.load(argmax_found, o0 * O1 + o1))
+                chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                if simd.inside(chosen, R0 * R1):
+                    i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1) + chosen))
+                    i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1) + chosen))
+                    total = i0_offset_value + i1_offset_value
+                    if total >= 0:
+                        dy_value = simd.load(dy, (nc * O0 + o0) * O1 + o1)
+                        simd.add_to(dx_sum, total, dy_value)
         for i0i1 in range(0, I0 * I1, LANES):
             whole = simd.fork(i0i1 + LANES <= I0 * I1)
             lanes = simd.lanes(LANES, I0 * I1 - i0i1, whole)
             # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
-            dx_sum_value = simd.load(dx_sum, i0i1, lanes)
-            if wants_dx:
-                simd.store(dx, nc * (I0 * I1) + i0i1, dx_sum_value, lanes)
+            dx_sum_value = simd.load(dx_sum, i0i1, LANES)
+            simd.store(dx, nc * (I0 * I1) + i0i1, dx_sum_value, lanes)
 
 
-def max_pool2d_with_argmax_grad_o1_mask_nchw(
-    r1_start, r1_stop, o1_start, o1_stop, o1_mask, stride1, dilation1, low1, I1, O1, LANES,
+def max_pool2d_with_argmax_grad_dx_nchw_by_taps(
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, wants_dx,
+    has_argmax, I0, I1, O0, O1, R0, stride0, dilation0, low0, R1, stride1, dilation1, low1, turn_x_in,
+    turn_dy_in, turn_argmax_in, POSITION, TERM, turn_dx_out, LANES,
 ):
-    for r1 in range(r1_start, r1_stop):
-        for o1 in range(o1_start, o1_stop, LANES):
-            i1_inside = simd.spans(o1 * stride1 + r1 * dilation1 - low1, I1, (LANES - 1) * stride1)
-            whole = simd.fork((o1 + LANES <= o1_stop) & i1_inside)
-            lanes = simd.lanes(LANES, o1_stop - o1, whole)
-            # o1_mask[r1, o1] = where(0 <= o1 * stride1 + r1 * dilation1 - low1 < I1, -1, 0)
-            i1 = o1 * stride1 + r1 * dilation1 - low1
-            o1_mask_new = simd.where(whole | simd.inside(i1, I1, lanes, stride1), -1, 0)
-            simd.store(o1_mask, r1 * O1 + o1, o1_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        if wants_dx & (not has_argmax):
+            simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
+        if wants_dx & has_argmax:
+            simd.turn_rows(turn_argmax_in, argmax_tile, 0, argmax, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                # argmax_found[n, c, o0, o1] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 *
+                #     stride1 + r1 * dilation1 - low1])
+                argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
+                for r0 in range(R0):
+                    i0 = o0 * stride0 + r0 * dilation0 - low0
+                    if simd.inside(i0, I0):
+                        for r1 in range(R1):
+                            i1 = o1 * stride1 + r1 * dilation1 - low1
+                            if simd.inside(i1, I1):
+                                x_value = simd.load(x_tile, (i0 * I1 + i1) * LANES, LANES)
+                                argmax_found_so_far = simd.accumulate(
+                                    argmax_found_so_far, x_value, True, r0 * R1 + r1,
+                                )
+                argmax_found_new = simd.per_lane(argmax_found_so_far)
+                if wants_dx & (not has_argmax):
+                    simd.store(argmax_found, (o0 * O1 + o1) * LANES, argmax_found_new, LANES)
+        simd.clear(dx_tile, 0, I0 * I1 * LANES)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for r0 in range(R0):
+                    i0 = o0 * stride0 + r0 * dilation0 - low0
+                    for r1 in range(R1):
+                        # dx[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1]
+                        #     += dy[n, c, o0, o1] where where(has_argmax, int(argmax[n, c, o0, o1]),
+                        #     argmax_found[n, c, o0, o1]) == r0 * R1 + r1
+                        i1 = o1 * stride1 + r1 * dilation1 - low1
+                        if simd.inside(i0, I0) and simd.inside(i1, I1):
+                            dy_value = simd.load(dy_tile, (o0 * O1 + o1) * LANES, LANES)
+                            argmax_value = simd.load(argmax_tile, (o0 * O1 + o1) * LANES, LANES)
+                            holds = simd.is_position(
+                                simd.where(
+                                    has_argmax, argmax_value,
+                                    simd.load(argmax_found, (o0 * O1 + o1) * LANES, LANES),
+                                ),
+                                r0 * R1 + r1,
+                            )
+                            simd.add_to(
+                                dx_tile, (i0 * I1 + i1) * LANES, simd.where(holds, dy_value, 0), LANES,
+                            )
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
 
 
 def max_pool2d_with_argmax_grad_dx_nchw_wide(
@@ -120,49 +157,50 @@ def max_pool2d_with_argmax_grad_dx_nchw_wide(
                     i0 = o0 * stride0 + r0 * dilation0 - low0
                     if simd.inside(i0, I0):
                         for r1 in range(0, R1, LANES):
-                            i1_inside = simd.spans(o1 * stride1 + r1 * dilation1 - low1, I1, (LANES - 1) * dilation1)
+                            i1_inside = simd.spans(
+                                o1 * stride1 + r1 * dilation1 - low1, I1, (LANES - 1) * dilation1,
+                            )
                             whole = simd.fork((r1 + LANES <= R1) & i1_inside)
                             lanes = simd.lanes(LANES, R1 - r1, whole)
                             i1 = o1 * stride1 + r1 * dilation1 - low1
                             x_value = simd.peek(x, (nc * I0 + i0) * I1 + i1, lanes, dilation1)
-                            argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, (whole | simd.inside(i1, I1, lanes, dilation1)) & simd.in_use(lanes), r0 * R1 + simd.ramp(r1, lanes))
+                            argmax_found_so_far = simd.accumulate(
+                                argmax_found_so_far, x_value,
+                                (whole | simd.inside(i1, I1, lanes, dilation1)) & simd.in_use(lanes),
+                                r0 * R1 + simd.ramp(r1, lanes),
+                            )
                 argmax_found_new = simd.across_lanes(argmax_found_so_far)
                 if wants_dx & (not has_argmax):
                     simd.store(argmax_found, o0 * O1 + o1, argmax_found_new)
-        if wants_dx:
-            simd.clear(dx_sum, 0, I0 * I1)
-            for o0 in range(O0):
-                for o1 in range(O1):
-                    # dx_sum[n, c, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1]),
-                    #     argmax_found[n, c, o0, o1])] + i1_offset[o1, where(has_argmax, int(argmax[n, c, o0,
-                    #     o1]), argmax_found[n, c, o0, o1])]] += dy[n, c, o0, o1] where i0_offset[o0,
-                    #     where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] +
-                    #     i1_offset[o1, where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0,
-                    #     o1])] >= 0
-                    argmax_value = simd.load(argmax, (nc * O0 + o0) * O1 + o1)
-                    argmax_found_value = simd.to_index(simd.load(argmax_found, o0 * O1 + o1))
-                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
-                    if simd.inside(chosen, R0 * R1):
-                        i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1) + chosen))
-                        i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1) + chosen))
-                        total = i0_offset_value + i1_offset_value
-                        if total >= 0:
-                            old = simd.load(dx_sum, total)
-                            dy_value = simd.load(dy, (nc * O0 + o0) * O1 + o1)
-                            simd.store(dx_sum, total, old + dy_value)
+        simd.clear(dx_sum, 0, I0 * I1)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                # dx_sum[n, c, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n,
+                #     c, o0, o1])] + i1_offset[o1, where(has_argmax, int(argmax[n, c, o0, o1]),
+                #     argmax_found[n, c, o0, o1])]] += dy[n, c, o0, o1] where i0_offset[o0, where(has_argmax,
+                #     int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] + i1_offset[o1,
+                #     where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] >= 0
+                argmax_value = simd.load(argmax, (nc * O0 + o0) * O1 + o1)
+                argmax_found_value = simd.to_index(simd.load(argmax_found, o0 * O1 + o1))
+                chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                if simd.inside(chosen, R0 * R1):
+                    i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1) + chosen))
+                    i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1) + chosen))
+                    total = i0_offset_value + i1_offset_value
+                    if total >= 0:
+                        dy_value = simd.load(dy, (nc * O0 + o0) * O1 + o1)
+                        simd.add_to(dx_sum, total, dy_value)
         for i0i1 in range(0, I0 * I1, LANES):
             whole = simd.fork(i0i1 + LANES <= I0 * I1)
             lanes = simd.lanes(LANES, I0 * I1 - i0i1, whole)
             # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
-            dx_sum_value = simd.load(dx_sum, i0i1, lanes)
-            if wants_dx:
-                simd.store(dx, nc * (I0 * I1) + i0i1, dx_sum_value, lanes)
+            dx_sum_value = simd.load(dx_sum, i0i1, LANES)
+            simd.store(dx, nc * (I0 * I1) + i0i1, dx_sum_value, lanes)
 
 
 def max_pool2d_with_argmax_grad_dx_nchw(
-    nc_start, nc_stop, o1_mask, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, O0, O1,
-    stride0, low0, I0, R0, dilation0, stride1, low1, I1, R1, dilation1, wants_dx, has_argmax, POSITION, TERM,
-    LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, O0, O1, stride0, low0,
+    I0, R0, dilation0, stride1, low1, I1, R1, dilation1, wants_dx, has_argmax, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -180,43 +218,42 @@ def max_pool2d_with_argmax_grad_dx_nchw(
                         for r1 in range(R1):
                             i1 = o1 * stride1 + r1 * dilation1 - low1
                             x_value = simd.peek(x, (nc * I0 + i0) * I1 + i1, lanes, stride1)
-                            argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, (whole | (simd.load(o1_mask, r1 * O1 + o1, LANES) < 0)), r0 * R1 + r1)
+                            argmax_found_so_far = simd.accumulate(
+                                argmax_found_so_far, x_value, (whole | simd.inside(i1, I1, lanes, stride1)),
+                                r0 * R1 + r1,
+                            )
                 argmax_found_new = simd.per_lane(argmax_found_so_far)
                 if wants_dx & (not has_argmax):
                     simd.store(argmax_found, o0 * O1 + o1, argmax_found_new, lanes)
-        if wants_dx:
-            simd.clear(dx_sum, 0, I0 * I1)
-            for o0 in range(O0):
-                for o1 in range(O1):
-                    # dx_sum[n, c, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1]),
-                    #     argmax_found[n, c, o0, o1])] + i1_offset[o1, where(has_argmax, int(argmax[n, c, o0,
-                    #     o1]), argmax_found[n, c, o0, o1])]] += dy[n, c, o0, o1] where i0_offset[o0,
-                    #     where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] +
-                    #     i1_offset[o1, where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0,
-                    #     o1])] >= 0
-                    argmax_value = simd.load(argmax, (nc * O0 + o0) * O1 + o1)
-                    argmax_found_value = simd.to_index(simd.load(argmax_found, o0 * O1 + o1))
-                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
-                    if simd.inside(chosen, R0 * R1):
-                        i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1) + chosen))
-                        i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1) + chosen))
-                        total = i0_offset_value + i1_offset_value
-                        if total >= 0:
-                            old = simd.load(dx_sum, total)
-                            dy_value = simd.load(dy, (nc * O0 + o0) * O1 + o1)
-                            simd.store(dx_sum, total, old + dy_value)
+        simd.clear(dx_sum, 0, I0 * I1)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                # dx_sum[n, c, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n,
+                #     c, o0, o1])] + i1_offset[o1, where(has_argmax, int(argmax[n, c, o0, o1]),
+                #     argmax_found[n, c, o0, o1])]] += dy[n, c, o0, o1] where i0_offset[o0, where(has_argmax,
+                #     int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] + i1_offset[o1,
+                #     where(has_argmax, int(argmax[n, c, o0, o1]), argmax_found[n, c, o0, o1])] >= 0
+                argmax_value = simd.load(argmax, (nc * O0 + o0) * O1 + o1)
+                argmax_found_value = simd.to_index(simd.load(argmax_found, o0 * O1 + o1))
+                chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                if simd.inside(chosen, R0 * R1):
+                    i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1) + chosen))
+                    i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1) + chosen))
+                    total = i0_offset_value + i1_offset_value
+                    if total >= 0:
+                        dy_value = simd.load(dy, (nc * O0 + o0) * O1 + o1)
+                        simd.add_to(dx_sum, total, dy_value)
         for i0i1 in range(0, I0 * I1, LANES):
             whole = simd.fork(i0i1 + LANES <= I0 * I1)
             lanes = simd.lanes(LANES, I0 * I1 - i0i1, whole)
             # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
-            dx_sum_value = simd.load(dx_sum, i0i1, lanes)
-            if wants_dx:
-                simd.store(dx, nc * (I0 * I1) + i0i1, dx_sum_value, lanes)
+            dx_sum_value = simd.load(dx_sum, i0i1, LANES)
+            simd.store(dx, nc * (I0 * I1) + i0i1, dx_sum_value, lanes)
 
 
 def max_pool2d_with_argmax_grad_argmax_found_nhwc_one_window(
-    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, argmax_found, I0, I1, wants_dx, has_argmax, C,
-    O0, O1, POSITION, TERM, LANES,
+    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, argmax_found, I0, I1, C, O0, O1, POSITION,
+    TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0o1 in range(o0o1_start, o0o1_stop):
@@ -226,18 +263,16 @@ def max_pool2d_with_argmax_grad_argmax_found_nhwc_one_window(
                 # argmax_found[n, o0, o1, c] = argmax(x[n, r0, r1, c])
                 argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
                 for r0r1 in range(I0 * I1):
-                    if wants_dx & (not has_argmax):
-                        simd.fetch_ahead(x, (n * (I0 * I1) + r0r1) * C + c + 4 * LANES, LANES)
+                    simd.fetch_ahead(x, (n * (I0 * I1) + r0r1) * C + c + 4 * LANES, LANES)
                     x_value = simd.load(x, (n * (I0 * I1) + r0r1) * C + c, lanes)
                     argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, True, r0r1)
                 argmax_found_new = simd.per_lane(argmax_found_so_far)
-                if wants_dx & (not has_argmax):
-                    simd.store(argmax_found, (n * (O0 * O1) + o0o1) * C + c, argmax_found_new, lanes)
+                simd.store(argmax_found, (n * (O0 * O1) + o0o1) * C + c, argmax_found_new, lanes)
 
 
 def max_pool2d_with_argmax_grad_dx_nhwc_one_window(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx,
-    has_argmax, O0, O1, C, R1, wants_dx, I0, I1, LANES,
+    has_argmax, O0, O1, C, R1, I0, I1, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -248,19 +283,21 @@ def max_pool2d_with_argmax_grad_dx_nhwc_one_window(
                     # dx_sum[n, i0, i1, c] = where(where(has_argmax, int(argmax[n, 0, 0, c]), argmax_found[n,
                     #     0, 0, c]) == i0 * R1 + i1, dy[n, 0, 0, c], 0)
                     argmax_value = simd.peek(argmax, n * O0 * O1 * C + c, LANES)
-                    argmax_found_value = simd.to_index(simd.peek(argmax_found, n * O0 * O1 * C + c, LANES))
-                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                    holds = simd.is_position(
+                        simd.where(
+                            has_argmax, argmax_value, simd.peek(argmax_found, n * O0 * O1 * C + c, LANES),
+                        ),
+                        i0 * R1 + i1,
+                    )
                     dy_value = simd.peek(dy, n * O0 * O1 * C + c, LANES)
-                    dx_sum = simd.where(chosen == i0 * R1 + i1, dy_value, 0)
+                    dx_sum = simd.where(holds, dy_value, 0)
                     # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
-                    if wants_dx:
-                        simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
+                    simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
 
 
-def max_pool2d_with_argmax_grad_argmax_found_nhwc_by_phase(
+def max_pool2d_with_argmax_grad_argmax_found_nhwc(
     n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, argmax_found, stride0, low0,
-    I0, R0, dilation0, stride1, low1, I1, R1, dilation1, C, wants_dx, has_argmax, O0, O1, POSITION, TERM,
-    LANES,
+    I0, R0, dilation0, stride1, low1, I1, R1, dilation1, C, O0, O1, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -280,16 +317,16 @@ def max_pool2d_with_argmax_grad_argmax_found_nhwc_by_phase(
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if whole or simd.inside(i1, I1):
                                     x_value = simd.load(x, ((n * I0 + i0) * I1 + i1) * C + c, lanes)
-                                    argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, True, r0 * R1 + r1)
+                                    argmax_found_so_far = simd.accumulate(
+                                        argmax_found_so_far, x_value, True, r0 * R1 + r1,
+                                    )
                     argmax_found_new = simd.per_lane(argmax_found_so_far)
-                    if wants_dx & (not has_argmax):
-                        simd.store(argmax_found, ((n * O0 + o0) * O1 + o1) * C + c, argmax_found_new, lanes)
+                    simd.store(argmax_found, ((n * O0 + o0) * O1 + o1) * C + c, argmax_found_new, lanes)
 
 
 def max_pool2d_with_argmax_grad_dx_nhwc_by_phase(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx,
-    low0, stride0, R0, O0, low1, stride1, R1, O1, has_argmax, C, wants_dx, I0, I1, r0_steps, r1_steps, TERM,
-    LANES,
+    low0, stride0, R0, O0, low1, stride1, R1, O1, has_argmax, C, I0, I1, r0_steps, r1_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -317,27 +354,32 @@ def max_pool2d_with_argmax_grad_dx_nhwc_by_phase(
                                 o1 = quotient_2 - r1_step
                                 if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1, O1):
                                     argmax_value = simd.load(argmax, (product + o1) * C + c, lanes)
-                                    argmax_found_value = simd.to_index(simd.load(argmax_found, (product + o1) * C + c, lanes))
-                                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
                                     total_2 = remainder_2 + r1_step * stride1
+                                    holds = simd.is_position(
+                                        simd.where(
+                                            has_argmax, argmax_value,
+                                            simd.load(argmax_found, (product + o1) * C + c, lanes),
+                                        ),
+                                        product_2 + total_2,
+                                    )
                                     dy_value = simd.load(dy, (product + o1) * C + c, lanes)
-                                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, (chosen == product_2 + total_2))
+                                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
                     dx_sum = simd.per_lane(dx_sum_so_far)
                     # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
-                    if wants_dx:
-                        simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
+                    simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
 
 
 def max_pool2d_with_argmax_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx, R0,
-    R1, dilation0, low0, stride0, O0, dilation1, low1, stride1, O1, has_argmax, C, wants_dx, I0, I1, TERM,
-    LANES,
+    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx,
+    low0, O0, stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, has_argmax, C, I0, I1, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
             for i1 in range(i1_start, i1_stop):
                 for c in range(c_start, c_stop, LANES):
-                    whole = simd.fork(c + LANES <= c_stop)
+                    o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
+                    o1_inside = simd.spans(i1 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1)
+                    whole = simd.fork((c + LANES <= c_stop) & o0_inside & o1_inside)
                     lanes = simd.lanes(LANES, c_stop - c, whole)
                     # dx_sum[n, i0, i1, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
                     #     dilation1 + low1) / stride1, c], where=where(has_argmax, int(argmax[n, (i0 - r0 *
@@ -347,190 +389,194 @@ def max_pool2d_with_argmax_grad_dx_nhwc(
                     dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
                     for r0 in range(R0):
                         o0 = (i0 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
+                        if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
                             product = (n * O0 + o0) * O1
                             for r1 in range(R1):
                                 o1 = (i1 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and simd.inside(o1, O1):
+                                if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
                                     argmax_value = simd.load(argmax, (product + o1) * C + c, lanes)
-                                    argmax_found_value = simd.to_index(simd.load(argmax_found, (product + o1) * C + c, lanes))
-                                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                                    holds = simd.is_position(
+                                        simd.where(
+                                            has_argmax, argmax_value,
+                                            simd.load(argmax_found, (product + o1) * C + c, lanes),
+                                        ),
+                                        r0 * R1 + r1,
+                                    )
                                     dy_value = simd.load(dy, (product + o1) * C + c, lanes)
-                                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, (chosen == r0 * R1 + r1))
+                                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
                     dx_sum = simd.per_lane(dx_sum_so_far)
                     # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
-                    if wants_dx:
-                        simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
+                    simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
 
 
 def schedule_nchw(
-    plan, *, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, wants_dx, has_argmax,
+    plan, *, wants_dx, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, has_argmax,
     N, C, x, argmax, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
         is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
     ):
-        i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1) if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 32 * O0 * (R0 * R1) / 16
-            _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
-            plan.run(
-                max_pool2d_with_argmax_grad_i0_offset_nchw_one_window, *_tiles, i0_offset, plan.small(stride0),
-                plan.small(R1), plan.small(R0), plan.small(dilation0), low0, I0, plan.small(I1), wants_dx,
-                plan.fixed(LANES), work=_work, derives=[i0_offset],
-            )
-        i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1) if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 21 * O1 * (R0 * R1) / 16
-            _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
-            plan.run(
-                max_pool2d_with_argmax_grad_i1_offset_nchw_one_window, *_tiles, i1_offset, plan.small(stride1),
-                plan.small(R1), plan.small(dilation1), low1, I1, wants_dx, R0, plan.fixed(LANES), work=_work,
-                derives=[i1_offset],
-            )
-        if wants_dx and not has_argmax or wants_dx:
-            LANES = plan.lanes(plan.real)
-            argmax_found = plan.scratch(np.dtype("int32" if I0 * I1 < 2**31 else "int64"), O0 * O1 if wants_dx and not has_argmax else 0)
-            dx_sum = plan.scratch(plan.real, I0 * I1 if wants_dx else 0)
-            _work = (4 * (I0 * I1) * (N * C) * O0 * O1 + 415 * (N * C) * O0 * O1 + 3 * (I0 * I1) * (N * C)) / 16
-            _tiles = plan.tiles([N * C], _work, [1])
-            plan.run(
-                max_pool2d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset,
-                i1_offset, dy, dx, O0, O1, I0, I1, wants_dx, has_argmax, R0, R1,
-                np.dtype("int32" if I0 * I1 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
-            )
-    with plan.otherwise():
-        i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1) if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 32 * O0 * (R0 * R1) / 16
-            _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
-            plan.run(
-                max_pool2d_with_argmax_grad_i0_offset_nchw_one_window, *_tiles, i0_offset, plan.small(stride0),
-                plan.small(R1), plan.small(R0), plan.small(dilation0), low0, I0, plan.small(I1), wants_dx,
-                plan.fixed(LANES), work=_work, derives=[i0_offset],
-            )
-        i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1) if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 21 * O1 * (R0 * R1) / 16
-            _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
-            plan.run(
-                max_pool2d_with_argmax_grad_i1_offset_nchw_one_window, *_tiles, i1_offset, plan.small(stride1),
-                plan.small(R1), plan.small(dilation1), low1, I1, wants_dx, R0, plan.fixed(LANES), work=_work,
-                derives=[i1_offset],
-            )
-        o1_mask = plan.temporary(np.dtype("int32"), R1 * O1)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O1 * R1 / 16
-        _tiles = plan.tiles([R1, O1], _work, [1, LANES])
+        i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1))
+        _work = 32 * O0 * (R0 * R1) / 16
+        _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
         plan.run(
-            max_pool2d_with_argmax_grad_o1_mask_nchw, *_tiles, o1_mask, plan.small(stride1), plan.small(dilation1),
-            low1, I1, O1, plan.fixed(LANES), work=_work, derives=[o1_mask],
+            max_pool2d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
+            plan.small(R1), plan.small(R0), plan.small(dilation0), low0, I0, plan.small(I1),
+            plan.fixed(LANES), work=_work, derives=[i0_offset],
         )
-        if wants_dx and not has_argmax or wants_dx:
+        i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
+        _work = 21 * O1 * (R0 * R1) / 16
+        _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
+        plan.run(
+            max_pool2d_with_argmax_grad_i1_offset_nchw, *_tiles, i1_offset, plan.small(stride1),
+            plan.small(R1), plan.small(dilation1), low1, I1, R0, plan.fixed(LANES), work=_work,
+            derives=[i1_offset],
+        )
+        argmax_found = plan.scratch(plan.positions(I0 * I1), O0 * O1 if wants_dx and not has_argmax else 0)
+        dx_sum = plan.scratch(plan.real, I0 * I1 + LANES)
+        _work = (4 * (I0 * I1) * (N * C) * O0 * O1 + 415 * (N * C) * O0 * O1 + 3 * (I0 * I1) * (N * C)) / 16
+        _tiles = plan.tiles([N * C], _work, [1])
+        plan.run(
+            max_pool2d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, dx_sum, argmax,
+            i0_offset, i1_offset, dy, dx, O0, O1, I0, I1, wants_dx, has_argmax, R0, R1,
+            plan.positions(I0 * I1), plan.real, plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        with plan.alternative(
+            R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and plan.suits_turning(N * C, O1, I0 * I1 + I0 * I1 + O0 * O1 + O0 * O1, longest=0.6 * R0 * R1),
+            is_possible=R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0,
+        ):
+            dx_tile = plan.tile(dx, I0 * I1, LANES)
+            x_tile = plan.tile(x, I0 * I1, LANES)
+            dy_tile = plan.tile(dy, O0 * O1, LANES)
+            argmax_tile = plan.tile(argmax, O0 * O1, LANES)
+            argmax_found = plan.scratch(
+                plan.positions(R0 * R1), O0 * O1 * LANES if wants_dx and not has_argmax else 0,
+            )
+            _work = 56 * (N * C) * O0 * O1 * R0 * R1 / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
+            plan.run(
+                max_pool2d_with_argmax_grad_dx_nchw_by_taps, *_tiles, x, x_tile, dy, dy_tile, argmax,
+                argmax_tile, argmax_found, dx_tile, dx, wants_dx, has_argmax, I0, I1, O0, O1, plan.small(R0),
+                plan.small(stride0), plan.small(dilation0), low0, plan.small(R1), plan.small(stride1),
+                plan.small(dilation1), low1, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                plan.turn_in(argmax, LANES), plan.positions(R0 * R1), plan.real, plan.turn_out(dx, LANES),
+                plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1))
+            _work = 32 * O0 * (R0 * R1) / 16
+            _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
+            plan.run(
+                max_pool2d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
+                plan.small(R1), plan.small(R0), plan.small(dilation0), low0, I0, plan.small(I1),
+                plan.fixed(LANES), work=_work, derives=[i0_offset],
+            )
+            i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
+            _work = 21 * O1 * (R0 * R1) / 16
+            _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
+            plan.run(
+                max_pool2d_with_argmax_grad_i1_offset_nchw, *_tiles, i1_offset, plan.small(stride1),
+                plan.small(R1), plan.small(dilation1), low1, I1, R0, plan.fixed(LANES), work=_work,
+                derives=[i1_offset],
+            )
             with plan.alternative(R1 >= 5 and (R1 > O1 or stride1 >= 5), is_possible=R1 >= 5):
-                LANES = plan.lanes(plan.real)
-                argmax_found = plan.scratch(np.dtype("int32" if R0 * R1 < 2**31 else "int64"), O0 * O1 if wants_dx and not has_argmax else 0)
-                dx_sum = plan.scratch(plan.real, I0 * I1 if wants_dx else 0)
+                argmax_found = plan.scratch(
+                    plan.positions(R0 * R1), O0 * O1 if wants_dx and not has_argmax else 0,
+                )
+                dx_sum = plan.scratch(plan.real, I0 * I1 + LANES)
                 _work = (19 * (N * C) * O0 * O1 * R0 * R1 + 415 * (N * C) * O0 * O1 + 3 * (I0 * I1) * (N * C)) / 16
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
-                    max_pool2d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset,
-                    dy, dx, O0, O1, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, I0, plan.small(R1),
-                    plan.small(stride1), plan.small(dilation1), low1, I1, wants_dx, has_argmax,
-                    np.dtype("int32" if R0 * R1 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
+                    max_pool2d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, dx_sum, argmax,
+                    i0_offset, i1_offset, dy, dx, O0, O1, plan.small(R0), plan.small(stride0),
+                    plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
+                    plan.small(dilation1), low1, I1, wants_dx, has_argmax, plan.positions(R0 * R1), plan.real,
+                    plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
-                LANES = plan.lanes(plan.real)
-                argmax_found = plan.scratch(np.dtype("int32" if R0 * R1 < 2**31 else "int64"), O0 * O1 if wants_dx and not has_argmax else 0)
-                dx_sum = plan.scratch(plan.real, I0 * I1 if wants_dx else 0)
-                _work = (14 * (N * C) * O0 * O1 * R0 * R1 + 415 * (N * C) * O0 * O1 + 3 * (I0 * I1) * (N * C)) / 16
+                argmax_found = plan.scratch(
+                    plan.positions(R0 * R1), O0 * O1 if wants_dx and not has_argmax else 0,
+                )
+                dx_sum = plan.scratch(plan.real, I0 * I1 + LANES)
+                _work = (19 * (N * C) * O0 * O1 * R0 * R1 + 415 * (N * C) * O0 * O1 + 3 * (I0 * I1) * (N * C)) / 16
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
-                    max_pool2d_with_argmax_grad_dx_nchw, *_tiles, o1_mask, x, argmax_found, dx_sum, argmax, i0_offset,
-                    i1_offset, dy, dx, O0, O1, plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0),
-                    plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1), wants_dx, has_argmax,
-                    np.dtype("int32" if R0 * R1 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
+                    max_pool2d_with_argmax_grad_dx_nchw, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset,
+                    i1_offset, dy, dx, O0, O1, plan.small(stride0), low0, I0, plan.small(R0),
+                    plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
+                    plan.small(dilation1), wants_dx, has_argmax, plan.positions(R0 * R1), plan.real,
+                    plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc(
-    plan, *, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, N, C, wants_dx,
+    plan, *, wants_dx, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, N, C,
     has_argmax, x, argmax, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
         is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
     ):
-        argmax_found = plan.temporary(np.dtype("int32" if I0 * I1 < 2**31 else "int64"), N * (O0 * O1) * C if wants_dx and not has_argmax else 0)
+        argmax_found = plan.temporary(
+            plan.positions(I0 * I1), N * (O0 * O1) * C if wants_dx and not has_argmax else 0,
+        )
         if wants_dx and not has_argmax:
-            LANES = plan.lanes(plan.real)
             _work = 4 * C * (I0 * I1) * N * (O0 * O1) / 16
             _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, I0, I1, wants_dx,
-                has_argmax, C, O0, O1, np.dtype("int32" if I0 * I1 < 2**31 else "int64"), plan.real, plan.fixed(LANES),
-                work=_work, derives=[argmax_found],
+                max_pool2d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, I0, I1, C,
+                O0, O1, plan.positions(I0 * I1), plan.real, plan.fixed(LANES), work=_work,
+                derives=[argmax_found],
             )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 14 * C * I0 * I1 * N / 16
+        _work = 14 * C * I0 * I1 * N / 16
+        _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
+        plan.run(
+            max_pool2d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, has_argmax,
+            O0, O1, C, plan.small(R1), I0, I1, plan.fixed(LANES), work=_work,
+        )
+        plan.allow_slabs("N", argmax_found, dx, x, argmax, dy)
+    with plan.otherwise():
+        argmax_found = plan.temporary(
+            plan.positions(R0 * R1), N * O0 * O1 * C if wants_dx and not has_argmax else 0,
+        )
+        if wants_dx and not has_argmax:
+            _work = 19 * C * N * O0 * O1 * R0 * R1 / 16
+            _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
+            plan.run(
+                max_pool2d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, plan.small(stride0),
+                low0, I0, plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1,
+                plan.small(R1), plan.small(dilation1), C, O0, O1, plan.positions(R0 * R1), plan.real,
+                plan.fixed(LANES), work=_work, derives=[argmax_found],
+            )
+        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0:
+            _work = (69 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * C * I0 * I1 * N + 3 * C * I0 * I1 * N) / 16
             _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, has_argmax, O0, O1,
-                C, plan.small(R1), wants_dx, I0, I1, plan.fixed(LANES), work=_work,
+                max_pool2d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, low0,
+                plan.small(stride0), R0, O0, low1, plan.small(stride1), plan.small(R1), O1, has_argmax, C, I0,
+                I1, plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
+                plan.real, plan.fixed(LANES), work=_work,
             )
-        plan.allow_in_place(dx, x)
-    with plan.otherwise():
-        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0:
-            argmax_found = plan.temporary(np.dtype("int32" if R0 * R1 < 2**31 else "int64"), N * O0 * O1 * C if wants_dx and not has_argmax else 0)
-            if wants_dx and not has_argmax:
-                LANES = plan.lanes(plan.real)
-                _work = 19 * C * N * O0 * O1 * R0 * R1 / 16
-                _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
-                plan.run(
-                    max_pool2d_with_argmax_grad_argmax_found_nhwc_by_phase, *_tiles, x, argmax_found, plan.small(stride0),
-                    low0, I0, plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), C, wants_dx, has_argmax, O0, O1, np.dtype("int32" if R0 * R1 < 2**31 else "int64"),
-                    plan.real, plan.fixed(LANES), work=_work, derives=[argmax_found],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (69 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * C * I0 * I1 * N + 3 * C * I0 * I1 * N) / 16
-                _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
-                plan.run(
-                    max_pool2d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, low0,
-                    plan.small(stride0), R0, O0, low1, plan.small(stride1), plan.small(R1), O1, has_argmax, C, wants_dx, I0,
-                    I1, plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1), plan.real,
-                    plan.fixed(LANES), work=_work,
-                )
-            plan.allow_in_place(dx, x)
+            plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
         else:
-            argmax_found = plan.temporary(np.dtype("int32" if R0 * R1 < 2**31 else "int64"), N * O0 * O1 * C if wants_dx and not has_argmax else 0)
-            if wants_dx and not has_argmax:
-                LANES = plan.lanes(plan.real)
-                _work = 19 * C * N * O0 * O1 * R0 * R1 / 16
-                _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
-                plan.run(
-                    max_pool2d_with_argmax_grad_argmax_found_nhwc_by_phase, *_tiles, x, argmax_found, plan.small(stride0),
-                    low0, I0, plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), C, wants_dx, has_argmax, O0, O1, np.dtype("int32" if R0 * R1 < 2**31 else "int64"),
-                    plan.real, plan.fixed(LANES), work=_work, derives=[argmax_found],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (65 * C * I0 * I1 * N * R0 * R1 + 3 * C * I0 * I1 * N) / 16
-                _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
-                plan.run(
-                    max_pool2d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, plan.small(R0),
-                    plan.small(R1), plan.small(dilation0), low0, plan.small(stride0), O0, plan.small(dilation1), low1,
-                    plan.small(stride1), O1, has_argmax, C, wants_dx, I0, I1, plan.real, plan.fixed(LANES), work=_work,
-                )
-            plan.allow_in_place(dx, x)
+            _work = (65 * C * I0 * I1 * N * R0 * R1 + 3 * C * I0 * I1 * N) / 16
+            _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
+            plan.run(
+                max_pool2d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, low0, O0,
+                plan.small(stride0), plan.small(R0), plan.small(dilation0), low1, O1, plan.small(stride1),
+                plan.small(R1), plan.small(dilation1), has_argmax, C, I0, I1, plan.real, plan.fixed(LANES),
+                work=_work,
+            )
+            plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
+    plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool2d_with_argmax", "c9e68e450718"
+__edition__ = "max_pool2d_with_argmax", "4ed1a571458b"

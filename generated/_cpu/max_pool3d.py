@@ -2,17 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `max_pool3d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-import numpy as np
+"""The CPU kernels of `max_pool3d`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def max_pool3d_y_nchw_float_one_window(
+def max_pool3d_y_nchw_one_window(
     nc_start, nc_stop, o0o1o2_start, o0o1o2_stop, x, y, I0, I1, I2, O0, O1, O2, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -22,7 +17,9 @@ def max_pool3d_y_nchw_float_one_window(
             for r0r1r2 in range(0, I0 * I1 * I2, LANES):
                 whole = simd.fork(r0r1r2 + LANES <= I0 * I1 * I2)
                 lanes = simd.lanes(LANES, I0 * I1 * I2 - r0r1r2, whole)
-                simd.fetch_ahead(x, nc * (I0 * I1 * I2) + r0r1r2 + simd.where(0 <= 16384, simd.maximum(0, 512), 0), LANES)
+                simd.fetch_ahead(
+                    x, nc * (I0 * I1 * I2) + r0r1r2 + simd.where(0 <= 16384, simd.maximum(0, 512), 0), LANES,
+                )
                 x_value = simd.load(x, nc * (I0 * I1 * I2) + r0r1r2, lanes)
                 y_max_so_far = simd.accumulate(y_max_so_far, x_value, simd.in_use(lanes))
             y_max = simd.across_lanes(y_max_so_far)
@@ -30,28 +27,16 @@ def max_pool3d_y_nchw_float_one_window(
             simd.store(y, nc * (O0 * O1 * O2) + o0o1o2, y_max)
 
 
-def max_pool3d_o2_mask_nchw_float(
-    r2_start, r2_stop, o2_start, o2_stop, o2_mask, stride2, dilation2, low2, I2, O2, LANES,
+def max_pool3d_y_nchw_turned(
+    nc_start, nc_stop, x, x_tile, y_tile, y, I0, I1, I2, O0, O1, O2, R0, stride0, dilation0, low0, R1,
+    stride1, dilation1, low1, R2, stride2, dilation2, low2, turn_x_in, TERM, turn_y_out, LANES,
 ):
-    for r2 in range(r2_start, r2_stop):
-        for o2 in range(o2_start, o2_stop, LANES):
-            i2_inside = simd.spans(o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * stride2)
-            whole = simd.fork((o2 + LANES <= o2_stop) & i2_inside)
-            lanes = simd.lanes(LANES, o2_stop - o2, whole)
-            # o2_mask[r2, o2] = where(0 <= o2 * stride2 + r2 * dilation2 - low2 < I2, -1, 0)
-            i2 = o2 * stride2 + r2 * dilation2 - low2
-            o2_mask_new = simd.where(whole | simd.inside(i2, I2, lanes, stride2), -1, 0)
-            simd.store(o2_mask, r2 * O2 + o2, o2_mask_new, lanes)
-
-
-def max_pool3d_y_nchw_float_wide(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, x, y, R0, stride0, dilation0,
-    low0, I0, R1, stride1, dilation1, low1, I1, R2, stride2, dilation2, low2, I2, O0, O1, O2, TERM, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            for o1 in range(o1_start, o1_stop):
-                for o2 in range(o2_start, o2_stop):
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
                     # y_max[n, c, o0, o1, o2] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1
                     #     + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
                     y_max_so_far = simd.reduction("max", TERM, LANES)
@@ -61,51 +46,111 @@ def max_pool3d_y_nchw_float_wide(
                             for r1 in range(R1):
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if simd.inside(i1, I1):
-                                    for r2 in range(0, R2, LANES):
-                                        i2_inside = simd.spans(o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * dilation2)
-                                        whole = simd.fork((r2 + LANES <= R2) & i2_inside)
-                                        lanes = simd.lanes(LANES, R2 - r2, whole)
+                                    for r2 in range(R2):
                                         i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        x_value = simd.peek(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, dilation2)
-                                        y_max_so_far = simd.accumulate(y_max_so_far, x_value, (whole | simd.inside(i2, I2, lanes, dilation2)) & simd.in_use(lanes))
-                    y_max = simd.across_lanes(y_max_so_far)
+                                        if simd.inside(i2, I2):
+                                            x_value = simd.load(
+                                                x_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, LANES,
+                                            )
+                                            y_max_so_far = simd.accumulate(y_max_so_far, x_value)
+                    y_max = simd.per_lane(y_max_so_far)
                     # y[n, c, o0, o1, o2] = y_max[n, c, o0, o1, o2]
-                    simd.store(y, ((nc * O0 + o0) * O1 + o1) * O2 + o2, y_max)
+                    simd.store(y_tile, ((o0 * O1 + o1) * O2 + o2) * LANES, y_max, LANES)
+        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
 
 
-def max_pool3d_y_nchw_float(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, o2_mask, x, y, stride0, low0,
-    I0, R0, dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, O2, O0, O1, TERM,
-    LANES,
+def max_pool3d_y_nchw_wide(
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_max_rows, y, I2, stride0, low0, I0, R0,
+    dilation0, stride1, low1, I1, R1, dilation1, O2, R2, stride2, dilation2, low2, O0, O1, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for o1 in range(o1_start, o1_stop):
-                for o2 in range(o2_start, o2_stop, LANES):
+                for i2 in range(0, I2, LANES):
                     i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
                     i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                    i2_inside = simd.spans(o2 * stride2 - low2, I2, (LANES - 1) * stride2, (R2 - 1) * dilation2)
-                    whole = simd.fork((o2 + LANES <= o2_stop) & i0_inside & i1_inside & i2_inside)
-                    lanes = simd.lanes(LANES, o2_stop - o2, whole)
-                    # y_max[n, c, o0, o1, o2] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1
-                    #     + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
-                    y_max_so_far = simd.reduction("max", TERM, LANES)
+                    whole = simd.fork((i2 + LANES <= I2) & i0_inside & i1_inside)
+                    lanes = simd.lanes(LANES, I2 - i2, whole)
+                    # y_max_rows[n, c, o0, o1, i2] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 *
+                    #     stride1 + r1 * dilation1 - low1, i2])
+                    y_max_rows_so_far = simd.reduction("max", TERM, LANES)
                     for r0 in range(R0):
                         i0 = o0 * stride0 + r0 * dilation0 - low0
                         if whole or simd.inside(i0, I0):
                             for r1 in range(R1):
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if whole or simd.inside(i1, I1):
-                                    for r2 in range(R2):
-                                        i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        x_value = simd.peek(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, stride2)
-                                        y_max_so_far = simd.accumulate(y_max_so_far, x_value, (whole | (simd.load(o2_mask, r2 * O2 + o2, LANES) < 0)))
+                                    x_value = simd.load(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes)
+                                    y_max_rows_so_far = simd.accumulate(y_max_rows_so_far, x_value)
+                    y_max_rows_new = simd.per_lane(y_max_rows_so_far)
+                    simd.store(y_max_rows, i2, y_max_rows_new, LANES)
+                for o2 in range(O2):
+                    # y_max[n, c, o0, o1, o2] = max(y_max_rows[n, c, o0, o1, o2 * stride2 + r2 * dilation2 -
+                    #     low2])
+                    y_max_so_far = simd.reduction("max", TERM, LANES)
+                    for r2 in range(0, R2, LANES):
+                        i2_inside = simd.spans(
+                            o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * dilation2,
+                        )
+                        whole = simd.fork((r2 + LANES <= R2) & i2_inside)
+                        lanes = simd.lanes(LANES, R2 - r2, whole)
+                        i2_2 = o2 * stride2 + r2 * dilation2 - low2
+                        y_max_rows_value = simd.peek(y_max_rows, i2_2, lanes, dilation2)
+                        y_max_so_far = simd.accumulate(
+                            y_max_so_far, y_max_rows_value,
+                            (whole | simd.inside(i2_2, I2, lanes, dilation2)) & simd.in_use(lanes),
+                        )
+                    y_max = simd.across_lanes(y_max_so_far)
+                    # y[n, c, o0, o1, o2] = y_max[n, c, o0, o1, o2]
+                    simd.store(y, ((nc * O0 + o0) * O1 + o1) * O2 + o2, y_max)
+
+
+def max_pool3d_y_nchw(
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_max_rows, y, I2, stride0, low0, I0, R0,
+    dilation0, stride1, low1, I1, R1, dilation1, O2, stride2, low2, R2, dilation2, O0, O1, TERM, LANES,
+):
+    for nc in range(nc_start, nc_stop):
+        for o0 in range(o0_start, o0_stop):
+            for o1 in range(o1_start, o1_stop):
+                for i2 in range(0, I2, LANES):
+                    i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
+                    i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
+                    whole = simd.fork((i2 + LANES <= I2) & i0_inside & i1_inside)
+                    lanes = simd.lanes(LANES, I2 - i2, whole)
+                    # y_max_rows[n, c, o0, o1, i2] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 *
+                    #     stride1 + r1 * dilation1 - low1, i2])
+                    y_max_rows_so_far = simd.reduction("max", TERM, LANES)
+                    for r0 in range(R0):
+                        i0 = o0 * stride0 + r0 * dilation0 - low0
+                        if whole or simd.inside(i0, I0):
+                            for r1 in range(R1):
+                                i1 = o1 * stride1 + r1 * dilation1 - low1
+                                if whole or simd.inside(i1, I1):
+                                    x_value = simd.load(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes)
+                                    y_max_rows_so_far = simd.accumulate(y_max_rows_so_far, x_value)
+                    y_max_rows_new = simd.per_lane(y_max_rows_so_far)
+                    simd.store(y_max_rows, i2, y_max_rows_new, LANES)
+                for o2 in range(0, O2, LANES):
+                    i2_inside = simd.spans(
+                        o2 * stride2 - low2, I2, (LANES - 1) * stride2, (R2 - 1) * dilation2,
+                    )
+                    whole = simd.fork((o2 + LANES <= O2) & i2_inside)
+                    lanes = simd.lanes(LANES, O2 - o2, whole)
+                    # y_max[n, c, o0, o1, o2] = max(y_max_rows[n, c, o0, o1, o2 * stride2 + r2 * dilation2 -
+                    #     low2])
+                    y_max_so_far = simd.reduction("max", TERM, LANES)
+                    for r2 in range(R2):
+                        i2_2 = o2 * stride2 + r2 * dilation2 - low2
+                        y_max_rows_value = simd.peek(y_max_rows, i2_2, lanes, stride2)
+                        y_max_so_far = simd.accumulate(
+                            y_max_so_far, y_max_rows_value, (whole | simd.inside(i2_2, I2, lanes, stride2)),
+                        )
                     y_max = simd.per_lane(y_max_so_far)
                     # y[n, c, o0, o1, o2] = y_max[n, c, o0, o1, o2]
                     simd.store(y, ((nc * O0 + o0) * O1 + o1) * O2 + o2, y_max, lanes)
 
 
-def max_pool3d_y_nhwc_float_one_window(
+def max_pool3d_y_nhwc_one_window(
     n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, y, I0, I1, I2, C, O0, O1, O2, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -124,7 +169,7 @@ def max_pool3d_y_nhwc_float_one_window(
                 simd.store(y, (n * (O0 * O1 * O2) + o0o1o2) * C + c, y_max, lanes)
 
 
-def max_pool3d_y_nhwc_float(
+def max_pool3d_y_nhwc(
     n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x, y, stride0,
     low0, I0, R0, dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, C, O0, O1,
     O2, TERM, LANES,
@@ -151,7 +196,9 @@ def max_pool3d_y_nhwc_float(
                                         for r2 in range(R2):
                                             i2 = o2 * stride2 + r2 * dilation2 - low2
                                             if whole or simd.inside(i2, I2):
-                                                x_value = simd.load(x, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, lanes)
+                                                x_value = simd.load(
+                                                    x, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, lanes,
+                                                )
                                                 y_max_so_far = simd.accumulate(y_max_so_far, x_value)
                         y_max = simd.per_lane(y_max_so_far)
                         # y[n, o0, o1, o2, c] = y_max[n, o0, o1, o2, c]
@@ -162,114 +209,124 @@ def schedule_nchw_float(
     plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
     O1, I2, low2, O2, N, C, x, y, **_,
 ):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
-        LANES = plan.lanes(plan.real)
         _work = (4 * (I0 * I1 * I2) * (N * C) * (O0 * O1 * O2) + 403 * (N * C) * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N * C, O0 * O1 * O2], _work, [1, 1])
         plan.run(
-            max_pool3d_y_nchw_float_one_window, *_tiles, x, y, I0, I1, I2, O0, O1, O2, plan.real, plan.fixed(LANES),
+            max_pool3d_y_nchw_one_window, *_tiles, x, y, I0, I1, I2, O0, O1, O2, plan.real, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
-        o2_mask = plan.temporary(np.dtype("int32"), R2 * O2)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O2 * R2 / 16
-        _tiles = plan.tiles([R2, O2], _work, [1, LANES])
-        plan.run(
-            max_pool3d_o2_mask_nchw_float, *_tiles, o2_mask, plan.small(stride2), plan.small(dilation2), low2, I2, O2,
-            plan.fixed(LANES), work=_work, derives=[o2_mask],
-        )
-        with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-            LANES = plan.lanes(plan.real)
-            _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
-            _tiles = plan.tiles([N * C, O0, O1, O2], _work, [1, 1, 1, 1])
+        with plan.alternative(plan.suits_turning(N * C, O2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
+            y_tile = plan.tile(y, O0 * O1 * O2, LANES)
+            x_tile = plan.tile(x, I0 * I1 * I2, LANES)
+            _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 3 * (N * C) * O0 * O1 * O2) / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                max_pool3d_y_nchw_float_wide, *_tiles, x, y, plan.small(R0), plan.small(stride0), plan.small(dilation0),
-                low0, I0, plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, I1, plan.small(R2),
-                plan.small(stride2), plan.small(dilation2), low2, I2, O0, O1, O2, plan.real, plan.fixed(LANES),
-                work=_work,
-            )
-        with plan.otherwise():
-            LANES = plan.lanes(plan.real)
-            _work = (22 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 3 * (N * C) * O0 * O1 * O2) / 16
-            _tiles = plan.tiles([N * C, O0, O1, O2], _work, [1, 1, 1, LANES])
-            plan.run(
-                max_pool3d_y_nchw_float, *_tiles, o2_mask, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-                plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
-                plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), O2, O0, O1, plan.real,
+                max_pool3d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, I1, I2, O0, O1, O2,
+                plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, plan.small(R1),
+                plan.small(stride1), plan.small(dilation1), low1, plan.small(R2), plan.small(stride2),
+                plan.small(dilation2), low2, plan.turn_in(x, LANES), plan.real, plan.turn_out(y, LANES),
                 plan.fixed(LANES), work=_work,
             )
+        with plan.otherwise():
+            with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
+                y_max_rows = plan.scratch(plan.real, I2 + LANES)
+                _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
+                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
+                plan.run(
+                    max_pool3d_y_nchw_wide, *_tiles, x, y_max_rows, y, I2, plan.small(stride0), low0, I0,
+                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
+                    plan.small(dilation1), O2, plan.small(R2), plan.small(stride2), plan.small(dilation2),
+                    low2, O0, O1, plan.real, plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                y_max_rows = plan.scratch(plan.real, I2 + LANES)
+                _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
+                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
+                plan.run(
+                    max_pool3d_y_nchw, *_tiles, x, y_max_rows, y, I2, plan.small(stride0), low0, I0,
+                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
+                    plan.small(dilation1), O2, plan.small(stride2), low2, plan.small(R2),
+                    plan.small(dilation2), O0, O1, plan.real, plan.fixed(LANES), work=_work,
+                )
 
 
 def schedule_nchw_int(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, x, y, N, C, **_,
+    plan, *, x, y, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1,
+    low1, O1, I2, low2, O2, N, C, **_,
 ):
+    LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
-        LANES = plan.lanes(x.dtype, y.dtype)
         _work = (4 * (I0 * I1 * I2) * (N * C) * (O0 * O1 * O2) + 403 * (N * C) * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N * C, O0 * O1 * O2], _work, [1, 1])
         plan.run(
-            max_pool3d_y_nchw_float_one_window, *_tiles, x, y, I0, I1, I2, O0, O1, O2, x.dtype, plan.fixed(LANES),
+            max_pool3d_y_nchw_one_window, *_tiles, x, y, I0, I1, I2, O0, O1, O2, x.dtype, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
-        o2_mask = plan.temporary(np.dtype("int32"), R2 * O2)
-        LANES = plan.lanes(plan.real)
-        _work = 10 * O2 * R2 / 16
-        _tiles = plan.tiles([R2, O2], _work, [1, LANES])
-        plan.run(
-            max_pool3d_o2_mask_nchw_float, *_tiles, o2_mask, plan.small(stride2), plan.small(dilation2), low2, I2, O2,
-            plan.fixed(LANES), work=_work, derives=[o2_mask],
-        )
-        with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-            LANES = plan.lanes(x.dtype, y.dtype)
-            _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
-            _tiles = plan.tiles([N * C, O0, O1, O2], _work, [1, 1, 1, 1])
+        with plan.alternative(plan.suits_turning(N * C, O2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
+            y_tile = plan.tile(y, O0 * O1 * O2, LANES)
+            x_tile = plan.tile(x, I0 * I1 * I2, LANES)
+            _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 3 * (N * C) * O0 * O1 * O2) / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                max_pool3d_y_nchw_float_wide, *_tiles, x, y, plan.small(R0), plan.small(stride0), plan.small(dilation0),
-                low0, I0, plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, I1, plan.small(R2),
-                plan.small(stride2), plan.small(dilation2), low2, I2, O0, O1, O2, x.dtype, plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            LANES = plan.lanes(x.dtype, y.dtype)
-            _work = (22 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 3 * (N * C) * O0 * O1 * O2) / 16
-            _tiles = plan.tiles([N * C, O0, O1, O2], _work, [1, 1, 1, LANES])
-            plan.run(
-                max_pool3d_y_nchw_float, *_tiles, o2_mask, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-                plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
-                plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), O2, O0, O1, x.dtype,
+                max_pool3d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, I1, I2, O0, O1, O2,
+                plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, plan.small(R1),
+                plan.small(stride1), plan.small(dilation1), low1, plan.small(R2), plan.small(stride2),
+                plan.small(dilation2), low2, plan.turn_in(x, LANES), x.dtype, plan.turn_out(y, LANES),
                 plan.fixed(LANES), work=_work,
             )
+        with plan.otherwise():
+            with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
+                y_max_rows = plan.scratch(x.dtype, I2 + LANES)
+                _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
+                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
+                plan.run(
+                    max_pool3d_y_nchw_wide, *_tiles, x, y_max_rows, y, I2, plan.small(stride0), low0, I0,
+                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
+                    plan.small(dilation1), O2, plan.small(R2), plan.small(stride2), plan.small(dilation2),
+                    low2, O0, O1, x.dtype, plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                y_max_rows = plan.scratch(x.dtype, I2 + LANES)
+                _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
+                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
+                plan.run(
+                    max_pool3d_y_nchw, *_tiles, x, y_max_rows, y, I2, plan.small(stride0), low0, I0,
+                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
+                    plan.small(dilation1), O2, plan.small(stride2), low2, plan.small(R2),
+                    plan.small(dilation2), O0, O1, x.dtype, plan.fixed(LANES), work=_work,
+                )
 
 
 def schedule_nhwc_float(
     plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
     O1, I2, low2, O2, C, N, x, y, **_,
 ):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
-        LANES = plan.lanes(plan.real)
         _work = (4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) + 3 * C * N * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool3d_y_nhwc_float_one_window, *_tiles, x, y, I0, I1, I2, C, O0, O1, O2, plan.real,
+            max_pool3d_y_nhwc_one_window, *_tiles, x, y, I0, I1, I2, C, O0, O1, O2, plan.real,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        LANES = plan.lanes(plan.real)
         _work = (27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 3 * C * N * O0 * O1 * O2) / 16
         _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
         plan.run(
-            max_pool3d_y_nhwc_float, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
+            max_pool3d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
             plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
             plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, O0, O1, O2, plan.real,
             plan.fixed(LANES), work=_work,
@@ -277,30 +334,29 @@ def schedule_nhwc_float(
 
 
 def schedule_nhwc_int(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, x, y, C, N, **_,
+    plan, *, x, y, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1,
+    low1, O1, I2, low2, O2, C, N, **_,
 ):
+    LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
-        LANES = plan.lanes(x.dtype, y.dtype)
         _work = (4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) + 3 * C * N * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool3d_y_nhwc_float_one_window, *_tiles, x, y, I0, I1, I2, C, O0, O1, O2, x.dtype, plan.fixed(LANES),
-            work=_work,
+            max_pool3d_y_nhwc_one_window, *_tiles, x, y, I0, I1, I2, C, O0, O1, O2, x.dtype,
+            plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        LANES = plan.lanes(x.dtype, y.dtype)
         _work = (27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 3 * C * N * O0 * O1 * O2) / 16
         _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
         plan.run(
-            max_pool3d_y_nhwc_float, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
+            max_pool3d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
             plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
             plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, O0, O1, O2, x.dtype,
             plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "max_pool3d", "9ea61b3ba6af"
+__edition__ = "max_pool3d", "0fd61709c32f"

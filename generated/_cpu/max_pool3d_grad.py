@@ -2,19 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `max_pool3d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-import numpy as np
+"""The CPU kernels of `max_pool3d_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
 def max_pool3d_grad_dx_nchw_one_window(
-    nc_start, nc_stop, x, y_max_position, dy, dx, O0, O1, O2, I0, I1, I2, wants_dx, R1, R2, POSITION, TERM,
-    LANES,
+    nc_start, nc_stop, x, y_max_position, dy, dx, O0, O1, O2, I0, I1, I2, R1, R2, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -26,10 +20,11 @@ def max_pool3d_grad_dx_nchw_one_window(
                         whole = simd.fork(r0r1r2 + LANES <= I0 * I1 * I2)
                         lanes = simd.lanes(LANES, I0 * I1 * I2 - r0r1r2, whole)
                         x_value = simd.load(x, nc * (I0 * I1 * I2) + r0r1r2, lanes)
-                        y_max_position_so_far = simd.accumulate(y_max_position_so_far, x_value, simd.in_use(lanes), simd.ramp(r0r1r2, lanes))
+                        y_max_position_so_far = simd.accumulate(
+                            y_max_position_so_far, x_value, simd.in_use(lanes), simd.ramp(r0r1r2, lanes),
+                        )
                     y_max_position_new = simd.across_lanes(y_max_position_so_far)
-                    if wants_dx:
-                        simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new)
+                    simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new)
         y_max_position_value = simd.to_index(simd.peek(y_max_position, 0))
         dy_value = simd.peek(dy, nc * O0 * O1 * O2)
         for i0 in range(I0):
@@ -42,44 +37,154 @@ def max_pool3d_grad_dx_nchw_one_window(
                     holds = y_max_position_value == i0 * R1 * R2 + i1 * R2 + simd.ramp(i2, lanes)
                     dx_sum = simd.where(holds, dy_value, 0)
                     # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    if wants_dx:
-                        simd.store(dx, ((nc * I0 + i0) * I1 + i1) * I2 + i2, dx_sum, lanes)
+                    simd.store(dx, ((nc * I0 + i0) * I1 + i1) * I2 + i2, dx_sum, lanes)
 
 
-def max_pool3d_grad_o2_mask_nchw_by_phase(
-    r2_start, r2_stop, o2_start, o2_stop, o2_mask, stride2, dilation2, low2, I2, O2, LANES,
+def max_pool3d_grad_dx_nchw_by_taps(
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, y_max_position, dx_tile, dx, I0, I1, I2, O0, O1, O2, R0,
+    stride0, dilation0, low0, R1, stride1, dilation1, low1, R2, stride2, dilation2, low2, turn_x_in,
+    turn_dy_in, POSITION, TERM, turn_dx_out, LANES,
 ):
-    for r2 in range(r2_start, r2_stop):
-        for o2 in range(o2_start, o2_stop, LANES):
-            i2_inside = simd.spans(o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * stride2)
-            whole = simd.fork((o2 + LANES <= o2_stop) & i2_inside)
-            lanes = simd.lanes(LANES, o2_stop - o2, whole)
-            # o2_mask[r2, o2] = where(0 <= o2 * stride2 + r2 * dilation2 - low2 < I2, -1, 0)
-            i2 = o2 * stride2 + r2 * dilation2 - low2
-            o2_mask_new = simd.where(whole | simd.inside(i2, I2, lanes, stride2), -1, 0)
-            simd.store(o2_mask, r2 * O2 + o2, o2_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    # y_max_position[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0,
+                    #     o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
+                    y_max_position_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
+                    for r0 in range(R0):
+                        i0 = o0 * stride0 + r0 * dilation0 - low0
+                        if simd.inside(i0, I0):
+                            for r1 in range(R1):
+                                i1 = o1 * stride1 + r1 * dilation1 - low1
+                                if simd.inside(i1, I1):
+                                    for r2 in range(R2):
+                                        i2 = o2 * stride2 + r2 * dilation2 - low2
+                                        if simd.inside(i2, I2):
+                                            x_value = simd.load(
+                                                x_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, LANES,
+                                            )
+                                            y_max_position_so_far = simd.accumulate(
+                                                y_max_position_so_far, x_value, True,
+                                                (r0 * R1 + r1) * R2 + r2,
+                                            )
+                    y_max_position_new = simd.per_lane(y_max_position_so_far)
+                    simd.store(y_max_position, ((o0 * O1 + o1) * O2 + o2) * LANES, y_max_position_new, LANES)
+        simd.clear(dx_tile, 0, I0 * I1 * I2 * LANES)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    for r0 in range(R0):
+                        i0 = o0 * stride0 + r0 * dilation0 - low0
+                        for r1 in range(R1):
+                            i1 = o1 * stride1 + r1 * dilation1 - low1
+                            for r2 in range(R2):
+                                # dx[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1
+                                #     - low1, o2 * stride2 + r2 * dilation2 - low2] += dy[n, c, o0, o1, o2]
+                                #     where y_max_position[n, c, o0, o1, o2] == r0 * R1 * R2 + r1 * R2 + r2
+                                i2 = o2 * stride2 + r2 * dilation2 - low2
+                                if simd.inside(i0, I0) and simd.inside(i1, I1) and simd.inside(i2, I2):
+                                    dy_value = simd.load(dy_tile, ((o0 * O1 + o1) * O2 + o2) * LANES, LANES)
+                                    holds = simd.is_position(
+                                        simd.load(y_max_position, ((o0 * O1 + o1) * O2 + o2) * LANES, LANES),
+                                        r0 * R1 * R2 + r1 * R2 + r2,
+                                    )
+                                    simd.add_to(
+                                        dx_tile, ((i0 * I1 + i1) * I2 + i2) * LANES,
+                                        simd.where(holds, dy_value, 0), LANES,
+                                    )
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
 
 
-def max_pool3d_grad_i2_mask_nchw_by_phase(
-    r2_step_start, r2_step_stop, i2_start, i2_stop, i2_mask, low2, stride2, R2, O2, I2, LANES,
+def max_pool3d_grad_dx_nchw_by_phase_turned(
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, y_max_position, dx_tile, dx, I0, I1, I2, O0, O1, O2, R0,
+    stride0, dilation0, low0, R1, stride1, dilation1, low1, R2, stride2, dilation2, low2, turn_x_in,
+    turn_dy_in, POSITION, TERM, r0_steps, r1_steps, r2_steps, turn_dx_out, LANES,
 ):
-    for r2_step in range(r2_step_start, r2_step_stop):
-        for i2 in range(i2_start, i2_stop, LANES):
-            whole = simd.fork(i2 + LANES <= i2_stop)
-            lanes = simd.lanes(LANES, i2_stop - i2, whole)
-            # i2_mask[r2_step, i2] = where(0 <= (i2 + low2) % stride2 + r2_step * stride2 < R2 and 0 <= (i2 +
-            #     low2) // stride2 - r2_step < O2, -1, 0)
-            total = simd.ramp(i2, lanes) + low2
-            o2 = total // stride2 - r2_step
-            holds = simd.inside(total % stride2 + r2_step * stride2, R2) & simd.inside(o2, O2)
-            i2_mask_new = simd.where(holds, -1, 0)
-            simd.store(i2_mask, r2_step * I2 + i2, i2_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    # y_max_position[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0,
+                    #     o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
+                    y_max_position_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
+                    for r0 in range(R0):
+                        i0 = o0 * stride0 + r0 * dilation0 - low0
+                        if simd.inside(i0, I0):
+                            for r1 in range(R1):
+                                i1 = o1 * stride1 + r1 * dilation1 - low1
+                                if simd.inside(i1, I1):
+                                    for r2 in range(R2):
+                                        i2 = o2 * stride2 + r2 * dilation2 - low2
+                                        if simd.inside(i2, I2):
+                                            x_value = simd.load(
+                                                x_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, LANES,
+                                            )
+                                            y_max_position_so_far = simd.accumulate(
+                                                y_max_position_so_far, x_value, True,
+                                                (r0 * R1 + r1) * R2 + r2,
+                                            )
+                    y_max_position_new = simd.per_lane(y_max_position_so_far)
+                    simd.store(y_max_position, ((o0 * O1 + o1) * O2 + o2) * LANES, y_max_position_new, LANES)
+        for i0_2 in range(I0):
+            remainder = (i0_2 + low0) % stride0
+            quotient = (i0_2 + low0) // stride0
+            for i1_2 in range(I1):
+                remainder_2 = (i1_2 + low1) % stride1
+                quotient_2 = (i1_2 + low1) // stride1
+                for i2_2 in range(I2):
+                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
+                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step], where=(R2 == stride2 or 0 <=
+                    #     (i2 + low2) % stride2 + r2_step * stride2 < R2) and y_max_position[n, c, (i0 + low0)
+                    #     // stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2) // stride2 -
+                    #     r2_step] == ((i0 + low0) % stride0 + r0_step * stride0) * R1 * R2 + ((i1 + low1) %
+                    #     stride1 + r1_step * stride1) * R2 + ((i2 + low2) % stride2 + r2_step * stride2))
+                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
+                    remainder_3 = (i2_2 + low2) % stride2
+                    total = i2_2 + low2
+                    quotient_3 = total // stride2
+                    for r0_step in range(r0_steps):
+                        o0_2 = quotient - r0_step
+                        if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0_2, O0):
+                            product = o0_2 * O1
+                            total_2 = remainder + r0_step * stride0
+                            product_3 = total_2 * R1 * R2
+                            for r1_step in range(r1_steps):
+                                o1_2 = quotient_2 - r1_step
+                                if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1_2, O1):
+                                    product_2 = (product + o1_2) * O2
+                                    total_3 = remainder_2 + r1_step * stride1
+                                    total_4 = product_3 + total_3 * R2
+                                    for r2_step in range(r2_steps):
+                                        holds = (R2 == stride2) | simd.inside(remainder_3 + r2_step * stride2, R2)
+                                        if holds and simd.inside(
+                                            i2_2 + low2 - r2_step * stride2, O2 * stride2,
+                                        ):
+                                            o2_2 = quotient_3 - r2_step
+                                            product_4 = r2_step * stride2
+                                            total_5 = remainder_3 + product_4
+                                            holds_2 = simd.is_position(
+                                                simd.peek(y_max_position, (product_2 + o2_2) * LANES, LANES),
+                                                total_4 + total_5,
+                                            )
+                                            dy_value = simd.peek(dy_tile, (product_2 + o2_2) * LANES, LANES)
+                                            dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds_2)
+                    dx_sum = simd.per_lane(dx_sum_so_far)
+                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
+                    simd.store(dx_tile, ((i0_2 * I1 + i1_2) * I2 + i2_2) * LANES, dx_sum, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
 
 
 def max_pool3d_grad_dx_nchw_by_phase_wide(
     nc_start, nc_stop, x, y_max_position, dy, dx, O0, O1, O2, R0, stride0, dilation0, low0, I0, R1, stride1,
-    dilation1, low1, I1, R2, stride2, dilation2, low2, I2, wants_dx, POSITION, TERM, r0_steps, r1_steps,
-    r2_steps, LANES,
+    dilation1, low1, I1, R2, stride2, dilation2, low2, I2, POSITION, TERM, r0_steps, r1_steps, r2_steps,
+    LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -95,15 +200,22 @@ def max_pool3d_grad_dx_nchw_by_phase_wide(
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if simd.inside(i1, I1):
                                     for r2 in range(0, R2, LANES):
-                                        i2_inside = simd.spans(o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * dilation2)
+                                        i2_inside = simd.spans(
+                                            o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * dilation2,
+                                        )
                                         whole = simd.fork((r2 + LANES <= R2) & i2_inside)
                                         lanes = simd.lanes(LANES, R2 - r2, whole)
                                         i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        x_value = simd.peek(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, dilation2)
-                                        y_max_position_so_far = simd.accumulate(y_max_position_so_far, x_value, (whole | simd.inside(i2, I2, lanes, dilation2)) & simd.in_use(lanes), (r0 * R1 + r1) * R2 + simd.ramp(r2, lanes))
+                                        x_value = simd.peek(
+                                            x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, dilation2,
+                                        )
+                                        y_max_position_so_far = simd.accumulate(
+                                            y_max_position_so_far, x_value,
+                                            (whole | simd.inside(i2, I2, lanes, dilation2)) & simd.in_use(lanes),
+                                            (r0 * R1 + r1) * R2 + simd.ramp(r2, lanes),
+                                        )
                     y_max_position_new = simd.across_lanes(y_max_position_so_far)
-                    if wants_dx:
-                        simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new)
+                    simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new)
         for i0_2 in range(I0):
             remainder = (i0_2 + low0) % stride0
             quotient = (i0_2 + low0) // stride0
@@ -112,11 +224,11 @@ def max_pool3d_grad_dx_nchw_by_phase_wide(
                 quotient_2 = (i1_2 + low1) // stride1
                 for i2_2 in range(I2):
                     # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
-                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step], where=y_max_position[n, c, (i0
-                    #     + low0) // stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2) //
-                    #     stride2 - r2_step] == ((i0 + low0) % stride0 + r0_step * stride0) * R1 * R2 + ((i1 +
-                    #     low1) % stride1 + r1_step * stride1) * R2 + ((i2 + low2) % stride2 + r2_step *
-                    #     stride2))
+                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step], where=(R2 == stride2 or 0 <=
+                    #     (i2 + low2) % stride2 + r2_step * stride2 < R2) and y_max_position[n, c, (i0 + low0)
+                    #     // stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2) // stride2 -
+                    #     r2_step] == ((i0 + low0) % stride0 + r0_step * stride0) * R1 * R2 + ((i1 + low1) %
+                    #     stride1 + r1_step * stride1) * R2 + ((i2 + low2) % stride2 + r2_step * stride2))
                     dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
                     total = i2_2 + low2
                     remainder_3 = total % stride2
@@ -127,41 +239,55 @@ def max_pool3d_grad_dx_nchw_by_phase_wide(
                             product = o0_2 * O1
                             total_2 = remainder + r0_step * stride0
                             product_3 = total_2 * R1 * R2
-                            product_4 = (nc * O0 + o0_2) * O1
+                            product_5 = (nc * O0 + o0_2) * O1
                             for r1_step in range(r1_steps):
                                 o1_2 = quotient_2 - r1_step
                                 if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1_2, O1):
                                     product_2 = (product + o1_2) * O2
                                     total_3 = remainder_2 + r1_step * stride1
                                     total_4 = product_3 + total_3 * R2
-                                    product_5 = (product_4 + o1_2) * O2
+                                    product_6 = (product_5 + o1_2) * O2
                                     for r2_step in range(0, r2_steps, LANES):
-                                        whole = simd.fork(r2_step + LANES <= r2_steps)
+                                        stays_inside = simd.spans(
+                                            i2_2 + low2 - r2_step * stride2, O2 * stride2,
+                                            (LANES - 1) * -stride2,
+                                        )
+                                        whole = simd.fork((r2_step + LANES <= r2_steps) & stays_inside)
                                         lanes = simd.lanes(LANES, r2_steps - r2_step, whole)
+                                        holds = (R2 == stride2) | simd.inside(
+                                            remainder_3 + r2_step * stride2, R2, lanes, stride2,
+                                        )
                                         o2_2 = quotient_3 - r2_step
                                         y_max_position_value = simd.to_index(simd.peek(y_max_position, product_2 + o2_2, LANES, -1))
-                                        total_5 = remainder_3 + simd.ramp(r2_step, lanes) * stride2
-                                        holds = simd.inside(remainder_3 + r2_step * stride2, R2, lanes, stride2) & (y_max_position_value == total_4 + total_5)
-                                        dy_value = simd.peek(dy, product_5 + o2_2, LANES, -1)
-                                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds & simd.inside(o2_2, O2, lanes, -1) & simd.in_use(lanes))
+                                        product_4 = simd.ramp(r2_step, lanes) * stride2
+                                        total_5 = remainder_3 + product_4
+                                        holds_2 = whole | simd.inside(
+                                            total - r2_step * stride2, O2 * stride2, lanes, -stride2,
+                                        )
+                                        dy_value = simd.peek(dy, product_6 + o2_2, LANES, -1)
+                                        dx_sum_so_far = simd.accumulate(
+                                            dx_sum_so_far, dy_value,
+                                            holds & (y_max_position_value == total_4 + total_5) & holds_2 & simd.in_use(lanes),
+                                        )
                     dx_sum = simd.across_lanes(dx_sum_so_far)
                     # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    if wants_dx:
-                        simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum)
+                    simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum)
 
 
 def max_pool3d_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, o2_mask, x, y_max_position, i2_mask, dy, dx, O0, O1, O2, stride0, low0, I0, R0,
-    dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, wants_dx, POSITION, TERM,
-    r0_steps, r1_steps, r2_steps, LANES,
+    nc_start, nc_stop, x, y_max_position, dy, dx, O0, O1, O2, stride0, low0, I0, R0, dilation0, stride1, low1,
+    I1, R1, dilation1, stride2, low2, I2, R2, dilation2, POSITION, TERM, r0_steps, r1_steps, r2_steps, LANES,
 ):
+    product = ((R2 + stride2 - 1) // stride2 - 1) * -stride2
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
             for o1 in range(O1):
                 for o2 in range(0, O2, LANES):
                     i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
                     i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                    i2_inside = simd.spans(o2 * stride2 - low2, I2, (LANES - 1) * stride2, (R2 - 1) * dilation2)
+                    i2_inside = simd.spans(
+                        o2 * stride2 - low2, I2, (LANES - 1) * stride2, (R2 - 1) * dilation2,
+                    )
                     whole = simd.fork((o2 + LANES <= O2) & i0_inside & i1_inside & i2_inside)
                     lanes = simd.lanes(LANES, O2 - o2, whole)
                     # y_max_position[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0,
@@ -175,75 +301,139 @@ def max_pool3d_grad_dx_nchw_by_phase(
                                 if whole or simd.inside(i1, I1):
                                     for r2 in range(R2):
                                         i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        x_value = simd.peek(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, stride2)
-                                        y_max_position_so_far = simd.accumulate(y_max_position_so_far, x_value, (whole | (simd.load(o2_mask, r2 * O2 + o2, LANES) < 0)), (r0 * R1 + r1) * R2 + r2)
+                                        x_value = simd.peek(
+                                            x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, stride2,
+                                        )
+                                        y_max_position_so_far = simd.accumulate(
+                                            y_max_position_so_far, x_value,
+                                            (whole | simd.inside(i2, I2, lanes, stride2)),
+                                            (r0 * R1 + r1) * R2 + r2,
+                                        )
                     y_max_position_new = simd.per_lane(y_max_position_so_far)
-                    if wants_dx:
-                        simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new, lanes)
+                    simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new, lanes)
         for i0_2 in range(I0):
             remainder = (i0_2 + low0) % stride0
             quotient = (i0_2 + low0) // stride0
-            product = quotient * O1 * O2
-            total_6 = nc * O0 * O1 * O2 + product
+            product_3 = quotient * O1 * O2
+            total_7 = nc * O0 * O1 * O2 + product_3
             for i1_2 in range(I1):
                 remainder_2 = (i1_2 + low1) % stride1
                 quotient_2 = (i1_2 + low1) // stride1
-                product_2 = quotient_2 * O2
+                product_4 = quotient_2 * O2
                 for i2_2 in range(0, I2, LANES):
-                    whole = simd.fork(i2_2 + LANES <= I2)
+                    stays_inside = simd.spans(i2_2 + low2, O2 * stride2, LANES - 1, product)
+                    whole = simd.fork((i2_2 + LANES <= I2) & stays_inside)
                     lanes = simd.lanes(LANES, I2 - i2_2, whole)
                     # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
-                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step], where=y_max_position[n, c, (i0
-                    #     + low0) // stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2) //
-                    #     stride2 - r2_step] == ((i0 + low0) % stride0 + r0_step * stride0) * R1 * R2 + ((i1 +
-                    #     low1) % stride1 + r1_step * stride1) * R2 + ((i2 + low2) % stride2 + r2_step *
-                    #     stride2))
+                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step], where=(R2 == stride2 or 0 <=
+                    #     (i2 + low2) % stride2 + r2_step * stride2 < R2) and y_max_position[n, c, (i0 + low0)
+                    #     // stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2) // stride2 -
+                    #     r2_step] == ((i0 + low0) % stride0 + r0_step * stride0) * R1 * R2 + ((i1 + low1) %
+                    #     stride1 + r1_step * stride1) * R2 + ((i2 + low2) % stride2 + r2_step * stride2))
                     dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
-                    total_5 = simd.ramp(i2_2, lanes) + low2
-                    remainder_3 = total_5 % stride2
+                    total = simd.ramp(i2_2, lanes) + low2
+                    remainder_3 = total % stride2
                     for r0_step in range(r0_steps):
                         o0_2 = quotient - r0_step
                         if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0_2, O0):
-                            total = product - r0_step * O1 * O2 + product_2
-                            total_2 = remainder + r0_step * stride0
-                            product_3 = total_2 * R1 * R2
-                            total_7 = total_6 - r0_step * O1 * O2 + product_2
+                            total_3 = product_3 - r0_step * O1 * O2 + product_4
+                            total_4 = remainder + r0_step * stride0
+                            product_5 = total_4 * R1 * R2
+                            total_8 = total_7 - r0_step * O1 * O2 + product_4
                             for r1_step in range(r1_steps):
                                 o1_2 = quotient_2 - r1_step
                                 if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1_2, O1):
-                                    difference = total - r1_step * O2
-                                    total_3 = remainder_2 + r1_step * stride1
-                                    total_4 = product_3 + total_3 * R2
-                                    difference_2 = total_7 - r1_step * O2
+                                    difference = total_3 - r1_step * O2
+                                    total_5 = remainder_2 + r1_step * stride1
+                                    total_6 = product_5 + total_5 * R2
+                                    difference_2 = total_8 - r1_step * O2
                                     for r2_step in range(r2_steps):
+                                        product_2 = r2_step * stride2
+                                        total_2 = remainder_3 + product_2
                                         y_max_position_value = simd.to_index(simd.repeat(y_max_position, difference - r2_step, i2_2 + low2, stride2, lanes))
-                                        holds = y_max_position_value == total_4 + (remainder_3 + r2_step * stride2)
-                                        dy_value = simd.repeat(dy, difference_2 - r2_step, i2_2 + low2, stride2, lanes)
-                                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds & (simd.load(i2_mask, r2_step * I2 + i2_2, LANES) < 0))
+                                        holds = ((R2 == stride2) | simd.inside(total_2, R2)) & (y_max_position_value == total_6 + total_2)
+                                        holds_2 = whole | simd.inside(
+                                            i2_2 + low2 - product_2, O2 * stride2, lanes,
+                                        )
+                                        dy_value = simd.repeat(
+                                            dy, difference_2 - r2_step, i2_2 + low2, stride2, lanes,
+                                        )
+                                        dx_sum_so_far = simd.accumulate(
+                                            dx_sum_so_far, dy_value, holds & holds_2,
+                                        )
                     dx_sum = simd.per_lane(dx_sum_so_far)
                     # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    if wants_dx:
-                        simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum, lanes)
+                    simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum, lanes)
 
 
-def max_pool3d_grad_i2_mask_nchw(
-    r2_start, r2_stop, i2_start, i2_stop, i2_mask, dilation2, low2, stride2, O2, I2, LANES,
+def max_pool3d_grad_dx_nchw_turned(
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, y_max_position, dx_tile, dx, I0, I1, I2, O0, O1, O2, R0,
+    stride0, dilation0, low0, R1, stride1, dilation1, low1, R2, stride2, dilation2, low2, turn_x_in,
+    turn_dy_in, POSITION, TERM, turn_dx_out, LANES,
 ):
-    for r2 in range(r2_start, r2_stop):
-        for i2 in range(i2_start, i2_stop, LANES):
-            whole = simd.fork(i2 + LANES <= i2_stop)
-            lanes = simd.lanes(LANES, i2_stop - i2, whole)
-            # i2_mask[r2, i2] = where((i2 - r2 * dilation2 + low2) % stride2 == 0 and 0 <= (i2 - r2 *
-            #     dilation2 + low2) / stride2 < O2, -1, 0)
-            holds = simd.quotient_inside(i2 - r2 * dilation2 + low2, stride2, O2, lanes)
-            holds_2 = simd.divisible(i2 - r2 * dilation2 + low2, stride2, lanes) & holds
-            i2_mask_new = simd.where(holds_2, -1, 0)
-            simd.store(i2_mask, r2 * I2 + i2, i2_mask_new, lanes)
+    for nc in range(nc_start, nc_stop, LANES):
+        lanes = simd.lanes(LANES, nc_stop - nc)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    # y_max_position[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0,
+                    #     o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
+                    y_max_position_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
+                    for r0 in range(R0):
+                        i0 = o0 * stride0 + r0 * dilation0 - low0
+                        if simd.inside(i0, I0):
+                            for r1 in range(R1):
+                                i1 = o1 * stride1 + r1 * dilation1 - low1
+                                if simd.inside(i1, I1):
+                                    for r2 in range(R2):
+                                        i2 = o2 * stride2 + r2 * dilation2 - low2
+                                        if simd.inside(i2, I2):
+                                            x_value = simd.load(
+                                                x_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, LANES,
+                                            )
+                                            y_max_position_so_far = simd.accumulate(
+                                                y_max_position_so_far, x_value, True,
+                                                (r0 * R1 + r1) * R2 + r2,
+                                            )
+                    y_max_position_new = simd.per_lane(y_max_position_so_far)
+                    simd.store(y_max_position, ((o0 * O1 + o1) * O2 + o2) * LANES, y_max_position_new, LANES)
+        for i0_2 in range(I0):
+            for i1_2 in range(I1):
+                for i2_2 in range(I2):
+                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
+                    #     * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2],
+                    #     where=y_max_position[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
+                    #     dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2] == r0 * R1 * R2
+                    #     + r1 * R2 + r2)
+                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
+                    for r0 in range(R0):
+                        o0_2 = (i0_2 - r0 * dilation0 + low0) // stride0
+                        if simd.divisible(i0_2 - r0 * dilation0 + low0, stride0) and simd.inside(o0_2, O0):
+                            product = o0_2 * O1
+                            for r1 in range(R1):
+                                o1_2 = (i1_2 - r1 * dilation1 + low1) // stride1
+                                if simd.divisible(i1_2 - r1 * dilation1 + low1, stride1) and simd.inside(o1_2, O1):
+                                    product_2 = (product + o1_2) * O2
+                                    for r2 in range(R2):
+                                        o2_2 = (i2_2 - r2 * dilation2 + low2) // stride2
+                                        if simd.divisible(i2_2 - r2 * dilation2 + low2, stride2) and simd.inside(o2_2, O2):
+                                            holds = simd.is_position(
+                                                simd.load(y_max_position, (product_2 + o2_2) * LANES, LANES),
+                                                r0 * R1 * R2 + r1 * R2 + r2,
+                                            )
+                                            dy_value = simd.load(dy_tile, (product_2 + o2_2) * LANES, LANES)
+                                            dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
+                    dx_sum = simd.per_lane(dx_sum_so_far)
+                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
+                    simd.store(dx_tile, ((i0_2 * I1 + i1_2) * I2 + i2_2) * LANES, dx_sum, LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
 
 
 def max_pool3d_grad_dx_nchw_wide(
     nc_start, nc_stop, x, y_max_position, dy, dx, O0, O1, O2, R0, stride0, dilation0, low0, I0, R1, stride1,
-    dilation1, low1, I1, R2, stride2, dilation2, low2, I2, wants_dx, POSITION, TERM, LANES,
+    dilation1, low1, I1, R2, stride2, dilation2, low2, I2, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -259,15 +449,22 @@ def max_pool3d_grad_dx_nchw_wide(
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if simd.inside(i1, I1):
                                     for r2 in range(0, R2, LANES):
-                                        i2_inside = simd.spans(o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * dilation2)
+                                        i2_inside = simd.spans(
+                                            o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * dilation2,
+                                        )
                                         whole = simd.fork((r2 + LANES <= R2) & i2_inside)
                                         lanes = simd.lanes(LANES, R2 - r2, whole)
                                         i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        x_value = simd.peek(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, dilation2)
-                                        y_max_position_so_far = simd.accumulate(y_max_position_so_far, x_value, (whole | simd.inside(i2, I2, lanes, dilation2)) & simd.in_use(lanes), (r0 * R1 + r1) * R2 + simd.ramp(r2, lanes))
+                                        x_value = simd.peek(
+                                            x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, dilation2,
+                                        )
+                                        y_max_position_so_far = simd.accumulate(
+                                            y_max_position_so_far, x_value,
+                                            (whole | simd.inside(i2, I2, lanes, dilation2)) & simd.in_use(lanes),
+                                            (r0 * R1 + r1) * R2 + simd.ramp(r2, lanes),
+                                        )
                     y_max_position_new = simd.across_lanes(y_max_position_so_far)
-                    if wants_dx:
-                        simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new)
+                    simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new)
         for i0_2 in range(I0):
             for i1_2 in range(I1):
                 for i2_2 in range(I2):
@@ -288,24 +485,29 @@ def max_pool3d_grad_dx_nchw_wide(
                                     product_2 = (product + o1_2) * O2
                                     product_4 = (product_3 + o1_2) * O2
                                     for r2 in range(0, R2, LANES):
-                                        whole = simd.fork(r2 + LANES <= R2)
+                                        o2_inside = simd.spans(
+                                            i2_2 - r2 * dilation2 + low2, O2 * simd.maximum(stride2, 0),
+                                            (LANES - 1) * -dilation2,
+                                        )
+                                        whole = simd.fork((r2 + LANES <= R2) & o2_inside)
                                         lanes = simd.lanes(LANES, R2 - r2, whole)
                                         total = i2_2 - simd.ramp(r2, lanes) * dilation2 + low2
                                         o2_2 = total // stride2
                                         y_max_position_value = simd.to_index(simd.peek(y_max_position, product_2 + o2_2))
                                         holds = y_max_position_value == r0 * R1 * R2 + r1 * R2 + simd.ramp(r2, lanes)
+                                        holds_2 = holds & simd.divisible(total, stride2) & (whole | simd.inside(o2_2, O2))
                                         dy_value = simd.peek(dy, product_4 + o2_2)
-                                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds & simd.divisible(total, stride2) & simd.inside(o2_2, O2) & simd.in_use(lanes))
+                                        dx_sum_so_far = simd.accumulate(
+                                            dx_sum_so_far, dy_value, holds_2 & simd.in_use(lanes),
+                                        )
                     dx_sum = simd.across_lanes(dx_sum_so_far)
                     # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    if wants_dx:
-                        simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum)
+                    simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum)
 
 
 def max_pool3d_grad_dx_nchw(
-    nc_start, nc_stop, o2_mask, x, y_max_position, i2_mask, dy, dx, O0, O1, O2, stride0, low0, I0, R0,
-    dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, wants_dx, POSITION, TERM,
-    LANES,
+    nc_start, nc_stop, x, y_max_position, dy, dx, O0, O1, O2, stride0, low0, I0, R0, dilation0, stride1, low1,
+    I1, R1, dilation1, stride2, low2, I2, R2, dilation2, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -313,7 +515,9 @@ def max_pool3d_grad_dx_nchw(
                 for o2 in range(0, O2, LANES):
                     i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
                     i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                    i2_inside = simd.spans(o2 * stride2 - low2, I2, (LANES - 1) * stride2, (R2 - 1) * dilation2)
+                    i2_inside = simd.spans(
+                        o2 * stride2 - low2, I2, (LANES - 1) * stride2, (R2 - 1) * dilation2,
+                    )
                     whole = simd.fork((o2 + LANES <= O2) & i0_inside & i1_inside & i2_inside)
                     lanes = simd.lanes(LANES, O2 - o2, whole)
                     # y_max_position[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0,
@@ -327,15 +531,25 @@ def max_pool3d_grad_dx_nchw(
                                 if whole or simd.inside(i1, I1):
                                     for r2 in range(R2):
                                         i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        x_value = simd.peek(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, stride2)
-                                        y_max_position_so_far = simd.accumulate(y_max_position_so_far, x_value, (whole | (simd.load(o2_mask, r2 * O2 + o2, LANES) < 0)), (r0 * R1 + r1) * R2 + r2)
+                                        x_value = simd.peek(
+                                            x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, stride2,
+                                        )
+                                        y_max_position_so_far = simd.accumulate(
+                                            y_max_position_so_far, x_value,
+                                            (whole | simd.inside(i2, I2, lanes, stride2)),
+                                            (r0 * R1 + r1) * R2 + r2,
+                                        )
                     y_max_position_new = simd.per_lane(y_max_position_so_far)
-                    if wants_dx:
-                        simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new, lanes)
+                    simd.store(y_max_position, (o0 * O1 + o1) * O2 + o2, y_max_position_new, lanes)
         for i0_2 in range(I0):
             for i1_2 in range(I1):
                 for i2_2 in range(0, I2, LANES):
-                    whole = simd.fork(i2_2 + LANES <= I2)
+                    o0_inside = simd.spans(i0_2 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
+                    o1_inside = simd.spans(i1_2 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1)
+                    o2_inside = simd.spans(
+                        i2_2 + low2, O2 * simd.maximum(stride2, 0), LANES - 1, (R2 - 1) * -dilation2,
+                    )
+                    whole = simd.fork((i2_2 + LANES <= I2) & o0_inside & o1_inside & o2_inside)
                     lanes = simd.lanes(LANES, I2 - i2_2, whole)
                     # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
                     #     * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2],
@@ -345,28 +559,42 @@ def max_pool3d_grad_dx_nchw(
                     dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
                     for r0 in range(R0):
                         o0_2 = (i0_2 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0_2 - r0 * dilation0 + low0, stride0) and simd.inside(o0_2, O0):
+                        if simd.divisible(i0_2 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0_2, O0)):
                             product = o0_2 * O1 * O2
                             total_2 = nc * O0 * O1 * O2 + product
                             for r1 in range(R1):
                                 o1_2 = (i1_2 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1_2 - r1 * dilation1 + low1, stride1) and simd.inside(o1_2, O1):
+                                if simd.divisible(i1_2 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1_2, O1)):
                                     total = product + o1_2 * O2
                                     total_3 = total_2 + o1_2 * O2
                                     for r2 in range(R2):
-                                        y_max_position_value = simd.to_index(simd.spread(y_max_position, total, i2_2 - r2 * dilation2 + low2, stride2, lanes))
-                                        holds = (y_max_position_value == r0 * R1 * R2 + r1 * R2 + r2) & (simd.load(i2_mask, r2 * I2 + i2_2, LANES) < 0)
-                                        dy_value = simd.spread(dy, total_3, i2_2 - r2 * dilation2 + low2, stride2, lanes)
-                                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
+                                        holds = simd.is_position(
+                                            simd.spread(
+                                                y_max_position, total, i2_2 - r2 * dilation2 + low2, stride2,
+                                                lanes,
+                                            ),
+                                            r0 * R1 * R2 + r1 * R2 + r2,
+                                        )
+                                        holds_2 = holds & simd.divisible(
+                                            i2_2 - r2 * dilation2 + low2, stride2, lanes,
+                                        )
+                                        holds_3 = whole | simd.quotient_inside(
+                                            i2_2 - r2 * dilation2 + low2, stride2, O2, lanes,
+                                        )
+                                        dy_value = simd.spread(
+                                            dy, total_3, i2_2 - r2 * dilation2 + low2, stride2, lanes,
+                                        )
+                                        dx_sum_so_far = simd.accumulate(
+                                            dx_sum_so_far, dy_value, holds_2 & holds_3,
+                                        )
                     dx_sum = simd.per_lane(dx_sum_so_far)
                     # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    if wants_dx:
-                        simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum, lanes)
+                    simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum, lanes)
 
 
 def max_pool3d_grad_y_max_position_nhwc_one_window(
-    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, y_max_position, I0, I1, I2, wants_dx, C,
-    O0, O1, O2, POSITION, TERM, LANES,
+    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, y_max_position, I0, I1, I2, C, O0, O1, O2,
+    POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0o1o2 in range(o0o1o2_start, o0o1o2_stop):
@@ -376,18 +604,16 @@ def max_pool3d_grad_y_max_position_nhwc_one_window(
                 # y_max_position[n, o0, o1, o2, c] = argmax(x[n, r0, r1, r2, c])
                 y_max_position_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
                 for r0r1r2 in range(I0 * I1 * I2):
-                    if wants_dx:
-                        simd.fetch_ahead(x, (n * (I0 * I1 * I2) + r0r1r2) * C + c + 4 * LANES, LANES)
+                    simd.fetch_ahead(x, (n * (I0 * I1 * I2) + r0r1r2) * C + c + 4 * LANES, LANES)
                     x_value = simd.load(x, (n * (I0 * I1 * I2) + r0r1r2) * C + c, lanes)
                     y_max_position_so_far = simd.accumulate(y_max_position_so_far, x_value, True, r0r1r2)
                 y_max_position_new = simd.per_lane(y_max_position_so_far)
-                if wants_dx:
-                    simd.store(y_max_position, (n * (O0 * O1 * O2) + o0o1o2) * C + c, y_max_position_new, lanes)
+                simd.store(y_max_position, (n * (O0 * O1 * O2) + o0o1o2) * C + c, y_max_position_new, lanes)
 
 
 def max_pool3d_grad_dx_nhwc_one_window(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, y_max_position,
-    dy, dx, O0, O1, O2, C, R1, R2, wants_dx, I0, I1, I2, LANES,
+    dy, dx, O0, O1, O2, C, R1, R2, I0, I1, I2, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -398,18 +624,20 @@ def max_pool3d_grad_dx_nhwc_one_window(
                         lanes = simd.lanes(LANES, c_stop - c, whole)
                         # dx_sum[n, i0, i1, i2, c] = where(y_max_position[n, 0, 0, 0, c] == i0 * R1 * R2 + i1
                         #     * R2 + i2, dy[n, 0, 0, 0, c], 0)
-                        y_max_position_value = simd.to_index(simd.peek(y_max_position, n * O0 * O1 * O2 * C + c, LANES))
+                        holds = simd.is_position(
+                            simd.peek(y_max_position, n * O0 * O1 * O2 * C + c, LANES),
+                            i0 * R1 * R2 + i1 * R2 + i2,
+                        )
                         dy_value = simd.peek(dy, n * O0 * O1 * O2 * C + c, LANES)
-                        chosen = simd.where(y_max_position_value == i0 * R1 * R2 + i1 * R2 + i2, dy_value, 0)
+                        dx_sum = simd.where(holds, dy_value, 0)
                         # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
-                        if wants_dx:
-                            simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, chosen, lanes)
+                        simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
 
 
-def max_pool3d_grad_y_max_position_nhwc_by_phase(
+def max_pool3d_grad_y_max_position_nhwc(
     n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x,
     y_max_position, stride0, low0, I0, R0, dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2,
-    dilation2, C, wants_dx, O0, O1, O2, POSITION, TERM, LANES,
+    dilation2, C, O0, O1, O2, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -433,17 +661,24 @@ def max_pool3d_grad_y_max_position_nhwc_by_phase(
                                         for r2 in range(R2):
                                             i2 = o2 * stride2 + r2 * dilation2 - low2
                                             if whole or simd.inside(i2, I2):
-                                                x_value = simd.load(x, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, lanes)
-                                                y_max_position_so_far = simd.accumulate(y_max_position_so_far, x_value, True, (r0 * R1 + r1) * R2 + r2)
+                                                x_value = simd.load(
+                                                    x, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, lanes,
+                                                )
+                                                y_max_position_so_far = simd.accumulate(
+                                                    y_max_position_so_far, x_value, True,
+                                                    (r0 * R1 + r1) * R2 + r2,
+                                                )
                         y_max_position_new = simd.per_lane(y_max_position_so_far)
-                        if wants_dx:
-                            simd.store(y_max_position, (((n * O0 + o0) * O1 + o1) * O2 + o2) * C + c, y_max_position_new, lanes)
+                        simd.store(
+                            y_max_position, (((n * O0 + o0) * O1 + o1) * O2 + o2) * C + c, y_max_position_new,
+                            lanes,
+                        )
 
 
 def max_pool3d_grad_dx_nhwc_by_phase(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, y_max_position,
-    dy, dx, low0, stride0, R0, O0, low1, stride1, R1, O1, low2, stride2, R2, O2, C, wants_dx, I0, I1, I2,
-    r0_steps, r1_steps, r2_steps, TERM, LANES,
+    dy, dx, low0, stride0, R0, O0, low1, stride1, R1, O1, low2, stride2, R2, O2, C, I0, I1, I2, r0_steps,
+    r1_steps, r2_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -480,27 +715,40 @@ def max_pool3d_grad_dx_nhwc_by_phase(
                                         for r2_step in range(r2_steps):
                                             o2 = quotient_3 - r2_step
                                             if simd.inside(remainder_3 + r2_step * stride2, R2) and simd.inside(o2, O2):
-                                                y_max_position_value = simd.to_index(simd.load(y_max_position, (product_2 + o2) * C + c, lanes))
                                                 total_4 = remainder_3 + r2_step * stride2
+                                                holds = simd.is_position(
+                                                    simd.load(
+                                                        y_max_position, (product_2 + o2) * C + c, lanes,
+                                                    ),
+                                                    total_3 + total_4,
+                                                )
                                                 dy_value = simd.load(dy, (product_2 + o2) * C + c, lanes)
-                                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, (y_max_position_value == total_3 + total_4))
+                                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
                         dx_sum = simd.per_lane(dx_sum_so_far)
                         # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
-                        if wants_dx:
-                            simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
+                        simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
 
 
 def max_pool3d_grad_dx_nhwc(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, y_max_position,
-    dy, dx, R0, R1, R2, dilation0, low0, stride0, O0, dilation1, low1, stride1, O1, dilation2, low2, stride2,
-    O2, C, wants_dx, I0, I1, I2, TERM, LANES,
+    dy, dx, low0, O0, stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, low2, O2, stride2, R2,
+    dilation2, C, I0, I1, I2, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
             for i1 in range(i1_start, i1_stop):
                 for i2 in range(i2_start, i2_stop):
                     for c in range(c_start, c_stop, LANES):
-                        whole = simd.fork(c + LANES <= c_stop)
+                        o0_inside = simd.spans(
+                            i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0,
+                        )
+                        o1_inside = simd.spans(
+                            i1 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1,
+                        )
+                        o2_inside = simd.spans(
+                            i2 + low2, O2 * simd.maximum(stride2, 0), (R2 - 1) * -dilation2,
+                        )
+                        whole = simd.fork((c + LANES <= c_stop) & o0_inside & o1_inside & o2_inside)
                         lanes = simd.lanes(LANES, c_stop - c, whole)
                         # dx_sum[n, i0, i1, i2, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 -
                         #     r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2, c],
@@ -510,207 +758,213 @@ def max_pool3d_grad_dx_nhwc(
                         dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
                         for r0 in range(R0):
                             o0 = (i0 - r0 * dilation0 + low0) // stride0
-                            if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
+                            if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
                                 product = (n * O0 + o0) * O1
                                 for r1 in range(R1):
                                     o1 = (i1 - r1 * dilation1 + low1) // stride1
-                                    if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and simd.inside(o1, O1):
+                                    if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
                                         product_2 = (product + o1) * O2
                                         for r2 in range(R2):
                                             o2 = (i2 - r2 * dilation2 + low2) // stride2
-                                            if simd.divisible(i2 - r2 * dilation2 + low2, stride2) and simd.inside(o2, O2):
-                                                y_max_position_value = simd.to_index(simd.load(y_max_position, (product_2 + o2) * C + c, lanes))
+                                            if simd.divisible(i2 - r2 * dilation2 + low2, stride2) and (whole or simd.inside(o2, O2)):
+                                                holds = simd.is_position(
+                                                    simd.load(
+                                                        y_max_position, (product_2 + o2) * C + c, lanes,
+                                                    ),
+                                                    r0 * R1 * R2 + r1 * R2 + r2,
+                                                )
                                                 dy_value = simd.load(dy, (product_2 + o2) * C + c, lanes)
-                                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, (y_max_position_value == r0 * R1 * R2 + r1 * R2 + r2))
+                                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
                         dx_sum = simd.per_lane(dx_sum_so_far)
                         # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
-                        if wants_dx:
-                            simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
+                        simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
 
 
 def schedule_nchw(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, wants_dx, N, C, x, dy, dx, **_,
+    plan, *, wants_dx, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1,
+    I1, low1, O1, I2, low2, O2, N, C, x, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            y_max_position = plan.scratch(np.dtype("int32" if I0 * I1 * I2 < 2**31 else "int64"), O0 * O1 * O2 if wants_dx else 0)
-            _work = (4 * (I0 * I1 * I2) * (N * C) * O0 * O1 * O2 + 400 * (N * C) * O0 * O1 * O2 + 17 * I0 * I1 * I2 * (N * C)) / 16
-            _tiles = plan.tiles([N * C], _work, [1])
+        y_max_position = plan.scratch(plan.positions(I0 * I1 * I2), O0 * O1 * O2)
+        _work = (4 * (I0 * I1 * I2) * (N * C) * O0 * O1 * O2 + 400 * (N * C) * O0 * O1 * O2 + 17 * I0 * I1 * I2 * (N * C)) / 16
+        _tiles = plan.tiles([N * C], _work, [1])
+        plan.run(
+            max_pool3d_grad_dx_nchw_one_window, *_tiles, x, y_max_position, dy, dx, O0, O1, O2, I0, I1, I2,
+            plan.small(R1), plan.small(R2), plan.positions(I0 * I1 * I2), plan.real, plan.fixed(LANES),
+            work=_work,
+        )
+    with plan.otherwise():
+        with plan.alternative(
+            R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and R2 <= 8 and stride2 != 0 and plan.suits_turning(N * C, O2, I0 * I1 * I2 + I0 * I1 * I2 + O0 * O1 * O2, longest=0.6 * R0 * R1 * R2),
+            is_possible=R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and R2 <= 8 and stride2 != 0,
+        ):
+            dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
+            x_tile = plan.tile(x, I0 * I1 * I2, LANES)
+            dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
+            y_max_position = plan.scratch(plan.positions(R0 * R1 * R2), O0 * O1 * O2 * LANES)
+            _work = 80 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 / 16
+            _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                max_pool3d_grad_dx_nchw_one_window, *_tiles, x, y_max_position, dy, dx, O0, O1, O2, I0, I1, I2, wants_dx,
-                plan.small(R1), plan.small(R2), np.dtype("int32" if I0 * I1 * I2 < 2**31 else "int64"), plan.real,
+                max_pool3d_grad_dx_nchw_by_taps, *_tiles, x, x_tile, dy, dy_tile, y_max_position, dx_tile, dx,
+                I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
+                plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, plan.small(R2),
+                plan.small(stride2), plan.small(dilation2), low2, plan.turn_in(x, LANES),
+                plan.turn_in(dy, LANES), plan.positions(R0 * R1 * R2), plan.real, plan.turn_out(dx, LANES),
                 plan.fixed(LANES), work=_work,
             )
-    with plan.otherwise():
-        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0 and R2 <= stride2:
-            o2_mask = plan.temporary(np.dtype("int32"), R2 * O2)
-            LANES = plan.lanes(plan.real)
-            _work = 10 * O2 * R2 / 16
-            _tiles = plan.tiles([R2, O2], _work, [1, LANES])
-            plan.run(
-                max_pool3d_grad_o2_mask_nchw_by_phase, *_tiles, o2_mask, plan.small(stride2), plan.small(dilation2), low2,
-                I2, O2, plan.fixed(LANES), work=_work, derives=[o2_mask],
-            )
-            i2_mask = plan.temporary(np.dtype("int32"), (R2 + stride2 - 1) // stride2 * I2)
-            LANES = plan.lanes(plan.real)
-            _work = 32 * ((R2 + stride2 - 1) // stride2) * I2 / 16
-            _tiles = plan.tiles([(R2 + stride2 - 1) // stride2, I2], _work, [1, LANES])
-            plan.run(
-                max_pool3d_grad_i2_mask_nchw_by_phase, *_tiles, i2_mask, low2, plan.small(stride2), R2, O2, I2,
-                plan.fixed(LANES), work=_work, derives=[i2_mask],
-            )
-            if wants_dx:
-                with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-                    LANES = plan.lanes(plan.real)
-                    y_max_position = plan.scratch(np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), O0 * O1 * O2 if wants_dx else 0)
-                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 101 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [1])
+        with plan.otherwise():
+            if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0 and R2 <= stride2:
+                with plan.alternative(plan.suits_turning(N * C, O2, I0 * I1 * I2 + I0 * I1 * I2 + O0 * O1 * O2, longest=0.3 * R0 * R1 * R2)):
+                    dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
+                    x_tile = plan.tile(x, I0 * I1 * I2, LANES)
+                    dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
+                    y_max_position = plan.scratch(plan.positions(R0 * R1 * R2), O0 * O1 * O2 * LANES)
+                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 92 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 3 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [LANES])
                     plan.run(
-                        max_pool3d_grad_dx_nchw_by_phase_wide, *_tiles, x, y_max_position, dy, dx, O0, O1, O2, plan.small(R0),
-                        plan.small(stride0), plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
-                        plan.small(dilation1), low1, I1, plan.small(R2), plan.small(stride2), plan.small(dilation2), low2, I2,
-                        wants_dx, np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), plan.real,
-                        plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                        plan.small((R2 + stride2 - 1) // stride2), plan.fixed(LANES), work=_work,
+                        max_pool3d_grad_dx_nchw_by_phase_turned, *_tiles, x, x_tile, dy, dy_tile,
+                        y_max_position, dx_tile, dx, I0, I1, I2, O0, O1, O2, plan.small(R0),
+                        plan.small(stride0), plan.small(dilation0), low0, plan.small(R1), plan.small(stride1),
+                        plan.small(dilation1), low1, plan.small(R2), plan.small(stride2),
+                        plan.small(dilation2), low2, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                        plan.positions(R0 * R1 * R2), plan.real, plan.small((R0 + stride0 - 1) // stride0),
+                        plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
+                        plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
                     )
                 with plan.otherwise():
-                    LANES = plan.lanes(plan.real)
-                    y_max_position = plan.scratch(np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), O0 * O1 * O2 if wants_dx else 0)
-                    _work = (22 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 89 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [1])
+                    with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
+                        y_max_position = plan.scratch(plan.positions(R0 * R1 * R2), O0 * O1 * O2)
+                        _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 92 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
+                        _tiles = plan.tiles([N * C], _work, [1])
+                        plan.run(
+                            max_pool3d_grad_dx_nchw_by_phase_wide, *_tiles, x, y_max_position, dy, dx, O0, O1,
+                            O2, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, I0,
+                            plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, I1,
+                            plan.small(R2), plan.small(stride2), plan.small(dilation2), low2, I2,
+                            plan.positions(R0 * R1 * R2), plan.real,
+                            plan.small((R0 + stride0 - 1) // stride0),
+                            plan.small((R1 + stride1 - 1) // stride1),
+                            plan.small((R2 + stride2 - 1) // stride2), plan.fixed(LANES), work=_work,
+                        )
+                    with plan.otherwise():
+                        y_max_position = plan.scratch(plan.positions(R0 * R1 * R2), O0 * O1 * O2)
+                        _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 92 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
+                        _tiles = plan.tiles([N * C], _work, [1])
+                        plan.run(
+                            max_pool3d_grad_dx_nchw_by_phase, *_tiles, x, y_max_position, dy, dx, O0, O1, O2,
+                            plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0),
+                            plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
+                            plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2),
+                            plan.positions(R0 * R1 * R2), plan.real,
+                            plan.small((R0 + stride0 - 1) // stride0),
+                            plan.small((R1 + stride1 - 1) // stride1),
+                            plan.small((R2 + stride2 - 1) // stride2), plan.fixed(LANES), work=_work,
+                        )
+            else:
+                with plan.alternative(plan.suits_turning(N * C, O2, I0 * I1 * I2 + I0 * I1 * I2 + O0 * O1 * O2, longest=0.3 * R0 * R1 * R2)):
+                    dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
+                    x_tile = plan.tile(x, I0 * I1 * I2, LANES)
+                    dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
+                    y_max_position = plan.scratch(plan.positions(R0 * R1 * R2), O0 * O1 * O2 * LANES)
+                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 95 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 3 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [LANES])
                     plan.run(
-                        max_pool3d_grad_dx_nchw_by_phase, *_tiles, o2_mask, x, y_max_position, i2_mask, dy, dx, O0, O1, O2,
-                        plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1,
-                        plan.small(R1), plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2),
-                        plan.small(dilation2), wants_dx, np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), plan.real,
-                        plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                        plan.small((R2 + stride2 - 1) // stride2), plan.fixed(LANES), work=_work,
-                    )
-        else:
-            o2_mask = plan.temporary(np.dtype("int32"), R2 * O2)
-            LANES = plan.lanes(plan.real)
-            _work = 10 * O2 * R2 / 16
-            _tiles = plan.tiles([R2, O2], _work, [1, LANES])
-            plan.run(
-                max_pool3d_grad_o2_mask_nchw_by_phase, *_tiles, o2_mask, plan.small(stride2), plan.small(dilation2), low2,
-                I2, O2, plan.fixed(LANES), work=_work, derives=[o2_mask],
-            )
-            i2_mask = plan.temporary(np.dtype("int32"), R2 * I2)
-            LANES = plan.lanes(plan.real)
-            _work = 30 * I2 * R2 / 16
-            _tiles = plan.tiles([R2, I2], _work, [1, LANES])
-            plan.run(
-                max_pool3d_grad_i2_mask_nchw, *_tiles, i2_mask, plan.small(dilation2), low2, plan.small(stride2), O2, I2,
-                plan.fixed(LANES), work=_work, derives=[i2_mask],
-            )
-            if wants_dx:
-                with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-                    LANES = plan.lanes(plan.real)
-                    y_max_position = plan.scratch(np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), O0 * O1 * O2 if wants_dx else 0)
-                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 95 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [1])
-                    plan.run(
-                        max_pool3d_grad_dx_nchw_wide, *_tiles, x, y_max_position, dy, dx, O0, O1, O2, plan.small(R0),
-                        plan.small(stride0), plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
-                        plan.small(dilation1), low1, I1, plan.small(R2), plan.small(stride2), plan.small(dilation2), low2, I2,
-                        wants_dx, np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), plan.real, plan.fixed(LANES),
+                        max_pool3d_grad_dx_nchw_turned, *_tiles, x, x_tile, dy, dy_tile, y_max_position,
+                        dx_tile, dx, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(stride0),
+                        plan.small(dilation0), low0, plan.small(R1), plan.small(stride1),
+                        plan.small(dilation1), low1, plan.small(R2), plan.small(stride2),
+                        plan.small(dilation2), low2, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                        plan.positions(R0 * R1 * R2), plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES),
                         work=_work,
                     )
                 with plan.otherwise():
-                    LANES = plan.lanes(plan.real)
-                    y_max_position = plan.scratch(np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), O0 * O1 * O2 if wants_dx else 0)
-                    _work = (22 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 71 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [1])
-                    plan.run(
-                        max_pool3d_grad_dx_nchw, *_tiles, o2_mask, x, y_max_position, i2_mask, dy, dx, O0, O1, O2,
-                        plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1,
-                        plan.small(R1), plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2),
-                        plan.small(dilation2), wants_dx, np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), plan.real,
-                        plan.fixed(LANES), work=_work,
-                    )
+                    with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
+                        y_max_position = plan.scratch(plan.positions(R0 * R1 * R2), O0 * O1 * O2)
+                        _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 95 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
+                        _tiles = plan.tiles([N * C], _work, [1])
+                        plan.run(
+                            max_pool3d_grad_dx_nchw_wide, *_tiles, x, y_max_position, dy, dx, O0, O1, O2,
+                            plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, I0,
+                            plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, I1,
+                            plan.small(R2), plan.small(stride2), plan.small(dilation2), low2, I2,
+                            plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
+                        )
+                    with plan.otherwise():
+                        y_max_position = plan.scratch(plan.positions(R0 * R1 * R2), O0 * O1 * O2)
+                        _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 95 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
+                        _tiles = plan.tiles([N * C], _work, [1])
+                        plan.run(
+                            max_pool3d_grad_dx_nchw, *_tiles, x, y_max_position, dy, dx, O0, O1, O2,
+                            plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0),
+                            plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
+                            plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2),
+                            plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
+                        )
 
 
 def schedule_nhwc(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, N, C, wants_dx, x, dy, dx, **_,
+    plan, *, wants_dx, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1,
+    I1, low1, O1, I2, low2, O2, N, C, x, dy, dx, **_,
 ):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
     with plan.alternative(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
-        y_max_position = plan.temporary(np.dtype("int32" if I0 * I1 * I2 < 2**31 else "int64"), N * (O0 * O1 * O2) * C if wants_dx else 0)
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) / 16
-            _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
-            plan.run(
-                max_pool3d_grad_y_max_position_nhwc_one_window, *_tiles, x, y_max_position, I0, I1, I2, wants_dx, C, O0,
-                O1, O2, np.dtype("int32" if I0 * I1 * I2 < 2**31 else "int64"), plan.real, plan.fixed(LANES), work=_work,
-                derives=[y_max_position],
-            )
-        if wants_dx:
-            LANES = plan.lanes(plan.real)
-            _work = 17 * C * I0 * I1 * I2 * N / 16
+        y_max_position = plan.temporary(plan.positions(I0 * I1 * I2), N * (O0 * O1 * O2) * C)
+        _work = 4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) / 16
+        _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
+        plan.run(
+            max_pool3d_grad_y_max_position_nhwc_one_window, *_tiles, x, y_max_position, I0, I1, I2, C, O0, O1,
+            O2, plan.positions(I0 * I1 * I2), plan.real, plan.fixed(LANES), work=_work,
+            derives=[y_max_position],
+        )
+        _work = 17 * C * I0 * I1 * I2 * N / 16
+        _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
+        plan.run(
+            max_pool3d_grad_dx_nhwc_one_window, *_tiles, y_max_position, dy, dx, O0, O1, O2, C,
+            plan.small(R1), plan.small(R2), I0, I1, I2, plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        y_max_position = plan.temporary(plan.positions(R0 * R1 * R2), N * O0 * O1 * O2 * C)
+        _work = 27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 / 16
+        _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
+        plan.run(
+            max_pool3d_grad_y_max_position_nhwc, *_tiles, x, y_max_position, plan.small(stride0), low0, I0,
+            plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
+            plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C,
+            O0, O1, O2, plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
+            derives=[y_max_position],
+        )
+        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0:
+            _work = (101 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * C * I0 * I1 * I2 * N + 3 * C * I0 * I1 * I2 * N) / 16
             _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
             plan.run(
-                max_pool3d_grad_dx_nhwc_one_window, *_tiles, y_max_position, dy, dx, O0, O1, O2, C, plan.small(R1),
-                plan.small(R2), wants_dx, I0, I1, I2, plan.fixed(LANES), work=_work,
+                max_pool3d_grad_dx_nhwc_by_phase, *_tiles, y_max_position, dy, dx, low0, plan.small(stride0),
+                R0, O0, low1, plan.small(stride1), plan.small(R1), O1, low2, plan.small(stride2),
+                plan.small(R2), O2, C, I0, I1, I2, plan.small((R0 + stride0 - 1) // stride0),
+                plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
+                plan.real, plan.fixed(LANES), work=_work,
             )
-        plan.allow_in_place(dx, x)
-    with plan.otherwise():
-        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0:
-            y_max_position = plan.temporary(np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), N * O0 * O1 * O2 * C if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = 27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 / 16
-                _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
-                plan.run(
-                    max_pool3d_grad_y_max_position_nhwc_by_phase, *_tiles, x, y_max_position, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, wants_dx,
-                    O0, O1, O2, np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), plan.real, plan.fixed(LANES),
-                    work=_work, derives=[y_max_position],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (101 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * C * I0 * I1 * I2 * N + 3 * C * I0 * I1 * I2 * N) / 16
-                _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
-                plan.run(
-                    max_pool3d_grad_dx_nhwc_by_phase, *_tiles, y_max_position, dy, dx, low0, plan.small(stride0), R0, O0,
-                    low1, plan.small(stride1), plan.small(R1), O1, low2, plan.small(stride2), plan.small(R2), O2, C, wants_dx,
-                    I0, I1, I2, plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                    plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.fixed(LANES), work=_work,
-                )
-            plan.allow_in_place(dx, x)
         else:
-            y_max_position = plan.temporary(np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), N * O0 * O1 * O2 * C if wants_dx else 0)
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = 27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 / 16
-                _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
-                plan.run(
-                    max_pool3d_grad_y_max_position_nhwc_by_phase, *_tiles, x, y_max_position, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, wants_dx,
-                    O0, O1, O2, np.dtype("int32" if R0 * R1 * R2 < 2**31 else "int64"), plan.real, plan.fixed(LANES),
-                    work=_work, derives=[y_max_position],
-                )
-            if wants_dx:
-                LANES = plan.lanes(plan.real)
-                _work = (95 * C * I0 * I1 * I2 * N * R0 * R1 * R2 + 3 * C * I0 * I1 * I2 * N) / 16
-                _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
-                plan.run(
-                    max_pool3d_grad_dx_nhwc, *_tiles, y_max_position, dy, dx, plan.small(R0), plan.small(R1), plan.small(R2),
-                    plan.small(dilation0), low0, plan.small(stride0), O0, plan.small(dilation1), low1, plan.small(stride1),
-                    O1, plan.small(dilation2), low2, plan.small(stride2), O2, C, wants_dx, I0, I1, I2, plan.real,
-                    plan.fixed(LANES), work=_work,
-                )
-            plan.allow_in_place(dx, x)
+            _work = (95 * C * I0 * I1 * I2 * N * R0 * R1 * R2 + 3 * C * I0 * I1 * I2 * N) / 16
+            _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
+            plan.run(
+                max_pool3d_grad_dx_nhwc, *_tiles, y_max_position, dy, dx, low0, O0, plan.small(stride0),
+                plan.small(R0), plan.small(dilation0), low1, O1, plan.small(stride1), plan.small(R1),
+                plan.small(dilation1), low2, O2, plan.small(stride2), plan.small(R2), plan.small(dilation2),
+                C, I0, I1, I2, plan.real, plan.fixed(LANES), work=_work,
+            )
+    plan.allow_in_place(dx, x)
+    plan.allow_slabs("N", y_max_position, dx, x, dy)
 
 
-__edition__ = "max_pool3d", "9ea61b3ba6af"
+__edition__ = "max_pool3d", "0fd61709c32f"

@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `mish`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `mish`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
@@ -25,11 +22,11 @@ def mish_y(s_start, s_stop, x, y, LANES):
 
 
 def schedule(plan, *, S, x, y, **_):
-    LANES = plan.lanes(plan.real)
+    LANES = plan.lanes(plan.real, registers=4)
     _work = 33 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
     plan.run(mish_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "mish", "bf11a1f6a696"
+__edition__ = "mish", "db886084613c"

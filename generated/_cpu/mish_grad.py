@@ -2,22 +2,17 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `mish_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `mish_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def mish_grad_dx(s_start, s_stop, x, dy, dx, wants_dx, LANES):
+def mish_grad_dx(s_start, s_stop, x, dy, dx, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        if wants_dx:
-            simd.fetch_ahead(x, s + 512, LANES)
-        if wants_dx:
-            simd.fetch_ahead(dy, s + 512, LANES)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
         # dx[s] = where(x[s] > 20, dy[s], where(x[s] < -1000, 0.0, dy[s] * (exp(x[s]) * (exp(x[s]) + 2) /
         #     (exp(x[s]) * (exp(x[s]) + 2) + 2) + x[s] * (1.0 - exp(x[s]) * (exp(x[s]) + 2) / (exp(x[s]) *
         #     (exp(x[s]) + 2) + 2)) * (exp(x[s]) + 2 + exp(x[s])) * exp(x[s]) / (exp(x[s]) * (exp(x[s]) + 2) +
@@ -31,18 +26,17 @@ def mish_grad_dx(s_start, s_stop, x, dy, dx, wants_dx, LANES):
         ratio = product / total_2
         total_3 = ratio + x_s * (1.0 - ratio) * (total + exp_value) * exp_value / total_2
         chosen = simd.where(x_s > 20, dy_s, simd.where(x_s < -1000, 0.0, dy_s * total_3))
-        if wants_dx:
-            simd.store(dx, s, chosen, lanes)
+        simd.store(dx, s, chosen, lanes)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 48 * S / 16
-        _tiles = plan.tiles([S], _work, [LANES])
-        plan.run(mish_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real, registers=4)
+    _work = 48 * S / 16
+    _tiles = plan.tiles([S], _work, [LANES])
+    plan.run(mish_grad_dx, *_tiles, x, dy, dx, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "mish", "bf11a1f6a696"
+__edition__ = "mish", "db886084613c"

@@ -2,27 +2,25 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `pad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `pad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def pad_y_rank1(o0_start, o0_stop, x, y, low0, step0, I0, value, LANES):
+def pad_y_rank1(o0_start, o0_stop, x, y, low0, I0, step0, value, LANES):
     for o0 in range(o0_start, o0_stop, LANES):
-        whole = simd.fork(o0 + LANES <= o0_stop)
+        i0_inside = simd.spans(o0 - low0, I0 * simd.maximum(step0, 0), LANES - 1)
+        whole = simd.fork((o0 + LANES <= o0_stop) & i0_inside)
         lanes = simd.lanes(LANES, o0_stop - o0, whole)
         # y[o0] = where((o0 - low0) % step0 == 0 and 0 <= (o0 - low0) / step0 < I0, x[(o0 - low0) / step0],
         #     value)
-        holds = simd.divisible(o0 - low0, step0, lanes) & simd.quotient_inside(o0 - low0, step0, I0, lanes)
+        holds = simd.divisible(o0 - low0, step0, lanes) & (whole | simd.quotient_inside(o0 - low0, step0, I0, lanes))
         x_value = simd.spread(x, 0, o0 - low0, step0, lanes)
         simd.store(y, o0, simd.where(holds, x_value, value), lanes)
 
 
 def pad_y_rank2(
-    o0_start, o0_stop, o1_start, o1_stop, x, y, low0, step0, low1, step1, I0, I1, value, O1, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, x, y, low1, I1, step1, low0, step0, I0, value, O1, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         difference = o0 - low0
@@ -31,19 +29,20 @@ def pad_y_rank2(
         holds_2 = simd.inside(i0, I0)
         product = i0 * I1
         for o1 in range(o1_start, o1_stop, LANES):
-            whole = simd.fork(o1 + LANES <= o1_stop)
+            i1_inside = simd.spans(o1 - low1, I1 * simd.maximum(step1, 0), LANES - 1)
+            whole = simd.fork((o1 + LANES <= o1_stop) & i1_inside)
             lanes = simd.lanes(LANES, o1_stop - o1, whole)
             # y[o0, o1] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and 0 <= (o0 - low0) /
             #     step0 < I0 and 0 <= (o1 - low1) / step1 < I1, x[(o0 - low0) / step0, (o1 - low1) / step1],
             #     value)
-            holds_3 = holds & simd.divisible(o1 - low1, step1, lanes) & holds_2 & simd.quotient_inside(o1 - low1, step1, I1, lanes)
+            holds_3 = holds & simd.divisible(o1 - low1, step1, lanes) & holds_2 & (whole | simd.quotient_inside(o1 - low1, step1, I1, lanes))
             x_value = simd.spread(x, product, o1 - low1, step1, lanes)
             simd.store(y, o0 * O1 + o1, simd.where(holds_3, x_value, value), lanes)
 
 
 def pad_y_rank3(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, x, y, low0, step0, low1, step1, low2, step2, I0,
-    I1, I2, value, O1, O2, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, x, y, low2, I2, step2, low0, step0, low1, step1,
+    I0, I1, value, O1, O2, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         difference = o0 - low0
@@ -58,21 +57,22 @@ def pad_y_rank3(
             holds_4 = simd.inside(i1, I1)
             total = product + i1 * I2
             for o2 in range(o2_start, o2_stop, LANES):
-                whole = simd.fork(o2 + LANES <= o2_stop)
+                i2_inside = simd.spans(o2 - low2, I2 * simd.maximum(step2, 0), LANES - 1)
+                whole = simd.fork((o2 + LANES <= o2_stop) & i2_inside)
                 lanes = simd.lanes(LANES, o2_stop - o2, whole)
                 # y[o0, o1, o2] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2 - low2)
                 #     % step2 == 0 and 0 <= (o0 - low0) / step0 < I0 and 0 <= (o1 - low1) / step1 < I1 and 0
                 #     <= (o2 - low2) / step2 < I2, x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) /
                 #     step2], value)
                 holds_5 = holds_2 & simd.divisible(o2 - low2, step2, lanes) & holds_3 & holds_4
+                holds_6 = holds_5 & (whole | simd.quotient_inside(o2 - low2, step2, I2, lanes))
                 x_value = simd.spread(x, total, o2 - low2, step2, lanes)
-                chosen = simd.where(holds_5 & simd.quotient_inside(o2 - low2, step2, I2, lanes), x_value, value)
-                simd.store(y, (o0 * O1 + o1) * O2 + o2, chosen, lanes)
+                simd.store(y, (o0 * O1 + o1) * O2 + o2, simd.where(holds_6, x_value, value), lanes)
 
 
 def pad_y_rank4(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, o3_start, o3_stop, x, y, low0, step0, low1,
-    step1, low2, step2, low3, step3, I0, I1, I2, I3, value, O1, O2, O3, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, o3_start, o3_stop, x, y, low3, I3, step3, low0,
+    step0, low1, step1, low2, step2, I0, I1, I2, value, O1, O2, O3, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         difference = o0 - low0
@@ -93,7 +93,8 @@ def pad_y_rank4(
                 holds_7 = simd.inside(i2, I2)
                 total_2 = total + i2 * I3
                 for o3 in range(o3_start, o3_stop, LANES):
-                    whole = simd.fork(o3 + LANES <= o3_stop)
+                    i3_inside = simd.spans(o3 - low3, I3 * simd.maximum(step3, 0), LANES - 1)
+                    whole = simd.fork((o3 + LANES <= o3_stop) & i3_inside)
                     lanes = simd.lanes(LANES, o3_stop - o3, whole)
                     # y[o0, o1, o2, o3] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2
                     #     - low2) % step2 == 0 and (o3 - low3) % step3 == 0 and 0 <= (o0 - low0) / step0 < I0
@@ -101,14 +102,16 @@ def pad_y_rank4(
                     #     low3) / step3 < I3, x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) / step2,
                     #     (o3 - low3) / step3], value)
                     holds_6 = holds_3 & simd.divisible(o3 - low3, step3, lanes) & holds_4 & holds_5
-                    holds_8 = holds_6 & holds_7 & simd.quotient_inside(o3 - low3, step3, I3, lanes)
+                    holds_8 = holds_6 & holds_7 & (whole | simd.quotient_inside(o3 - low3, step3, I3, lanes))
                     x_value = simd.spread(x, total_2, o3 - low3, step3, lanes)
-                    simd.store(y, ((o0 * O1 + o1) * O2 + o2) * O3 + o3, simd.where(holds_8, x_value, value), lanes)
+                    simd.store(
+                        y, ((o0 * O1 + o1) * O2 + o2) * O3 + o3, simd.where(holds_8, x_value, value), lanes,
+                    )
 
 
 def pad_y_rank5(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, o3_start, o3_stop, o4_start, o4_stop, x, y, low0,
-    step0, low1, step1, low2, step2, low3, step3, low4, step4, I0, I1, I2, I3, I4, value, O1, O2, O3, O4,
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, o3_start, o3_stop, o4_start, o4_stop, x, y, low4,
+    I4, step4, low0, step0, low1, step1, low2, step2, low3, step3, I0, I1, I2, I3, value, O1, O2, O3, O4,
     LANES,
 ):
     for o0 in range(o0_start, o0_stop):
@@ -136,7 +139,8 @@ def pad_y_rank5(
                     holds_9 = simd.inside(i3, I3)
                     total_3 = total_2 + i3 * I4
                     for o4 in range(o4_start, o4_stop, LANES):
-                        whole = simd.fork(o4 + LANES <= o4_stop)
+                        i4_inside = simd.spans(o4 - low4, I4 * simd.maximum(step4, 0), LANES - 1)
+                        whole = simd.fork((o4 + LANES <= o4_stop) & i4_inside)
                         lanes = simd.lanes(LANES, o4_stop - o4, whole)
                         # y[o0, o1, o2, o3, o4] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0
                         #     and (o2 - low2) % step2 == 0 and (o3 - low3) % step3 == 0 and (o4 - low4) %
@@ -145,63 +149,67 @@ def pad_y_rank5(
                         #     - low4) / step4 < I4, x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) /
                         #     step2, (o3 - low3) / step3, (o4 - low4) / step4], value)
                         holds_7 = holds_4 & simd.divisible(o4 - low4, step4, lanes) & holds_5 & holds_6
-                        holds_10 = holds_7 & holds_8 & holds_9 & simd.quotient_inside(o4 - low4, step4, I4, lanes)
+                        holds_10 = holds_7 & holds_8 & holds_9 & (whole | simd.quotient_inside(o4 - low4, step4, I4, lanes))
                         x_value = simd.spread(x, total_3, o4 - low4, step4, lanes)
-                        simd.store(y, (((o0 * O1 + o1) * O2 + o2) * O3 + o3) * O4 + o4, simd.where(holds_10, x_value, value), lanes)
+                        simd.store(
+                            y, (((o0 * O1 + o1) * O2 + o2) * O3 + o3) * O4 + o4,
+                            simd.where(holds_10, x_value, value), lanes,
+                        )
 
 
-def schedule_rank1(plan, *, O0, x, y, low0, step0, I0, value, **_):
+def schedule_rank1(plan, *, O0, x, y, low0, I0, step0, value, **_):
     LANES = plan.lanes(plan.real)
     _work = 28 * O0 / 16
     _tiles = plan.tiles([O0], _work, [LANES])
-    plan.run(pad_y_rank1, *_tiles, x, y, low0, plan.small(step0), I0, value, plan.fixed(LANES), work=_work)
+    plan.run(pad_y_rank1, *_tiles, x, y, low0, I0, plan.small(step0), value, plan.fixed(LANES), work=_work)
 
 
-def schedule_rank2(plan, *, O0, O1, x, y, low0, step0, low1, step1, I0, I1, value, **_):
+def schedule_rank2(plan, *, O0, O1, x, y, low1, I1, step1, low0, step0, I0, value, **_):
     LANES = plan.lanes(plan.real)
     _work = 53 * O0 * O1 / 16
     _tiles = plan.tiles([O0, O1], _work, [1, LANES])
     plan.run(
-        pad_y_rank2, *_tiles, x, y, low0, plan.small(step0), low1, plan.small(step1), I0, I1, value, O1,
+        pad_y_rank2, *_tiles, x, y, low1, I1, plan.small(step1), low0, plan.small(step0), I0, value, O1,
         plan.fixed(LANES), work=_work,
     )
 
 
-def schedule_rank3(plan, *, O0, O1, O2, x, y, low0, step0, low1, step1, low2, step2, I0, I1, I2, value, **_):
+def schedule_rank3(plan, *, O0, O1, O2, x, y, low2, I2, step2, low0, step0, low1, step1, I0, I1, value, **_):
     LANES = plan.lanes(plan.real)
     _work = 78 * O0 * O1 * O2 / 16
     _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
     plan.run(
-        pad_y_rank3, *_tiles, x, y, low0, plan.small(step0), low1, plan.small(step1), low2, plan.small(step2), I0,
-        I1, I2, value, O1, O2, plan.fixed(LANES), work=_work,
+        pad_y_rank3, *_tiles, x, y, low2, I2, plan.small(step2), low0, plan.small(step0), low1,
+        plan.small(step1), I0, I1, value, O1, O2, plan.fixed(LANES), work=_work,
     )
 
 
 def schedule_rank4(
-    plan, *, O0, O1, O2, O3, x, y, low0, step0, low1, step1, low2, step2, low3, step3, I0, I1, I2, I3, value,
+    plan, *, O0, O1, O2, O3, x, y, low3, I3, step3, low0, step0, low1, step1, low2, step2, I0, I1, I2, value,
     **_,
 ):
     LANES = plan.lanes(plan.real)
     _work = 103 * O0 * O1 * O2 * O3 / 16
     _tiles = plan.tiles([O0, O1, O2, O3], _work, [1, 1, 1, LANES])
     plan.run(
-        pad_y_rank4, *_tiles, x, y, low0, plan.small(step0), low1, plan.small(step1), low2, plan.small(step2),
-        low3, plan.small(step3), I0, I1, I2, I3, value, O1, O2, O3, plan.fixed(LANES), work=_work,
+        pad_y_rank4, *_tiles, x, y, low3, I3, plan.small(step3), low0, plan.small(step0), low1,
+        plan.small(step1), low2, plan.small(step2), I0, I1, I2, value, O1, O2, O3, plan.fixed(LANES),
+        work=_work,
     )
 
 
 def schedule_rank5(
-    plan, *, O0, O1, O2, O3, O4, x, y, low0, step0, low1, step1, low2, step2, low3, step3, low4, step4, I0,
-    I1, I2, I3, I4, value, **_,
+    plan, *, O0, O1, O2, O3, O4, x, y, low4, I4, step4, low0, step0, low1, step1, low2, step2, low3, step3,
+    I0, I1, I2, I3, value, **_,
 ):
     LANES = plan.lanes(plan.real)
     _work = 128 * O0 * O1 * O2 * O3 * O4 / 16
     _tiles = plan.tiles([O0, O1, O2, O3, O4], _work, [1, 1, 1, 1, LANES])
     plan.run(
-        pad_y_rank5, *_tiles, x, y, low0, plan.small(step0), low1, plan.small(step1), low2, plan.small(step2),
-        low3, plan.small(step3), low4, plan.small(step4), I0, I1, I2, I3, I4, value, O1, O2, O3, O4,
-        plan.fixed(LANES), work=_work,
+        pad_y_rank5, *_tiles, x, y, low4, I4, plan.small(step4), low0, plan.small(step0), low1,
+        plan.small(step1), low2, plan.small(step2), low3, plan.small(step3), I0, I1, I2, I3, value, O1, O2,
+        O3, O4, plan.fixed(LANES), work=_work,
     )
 
 
-__edition__ = "pad", "04904724fb75"
+__edition__ = "pad", "e8f9912b4631"

@@ -2,15 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `pad_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `pad_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def pad_grad_dx_rank1(i0_start, i0_stop, dy, dx, step0, low0, O0, wants_dx, LANES):
+def pad_grad_dx_rank1(i0_start, i0_stop, dy, dx, step0, low0, O0, LANES):
     for i0 in range(i0_start, i0_stop, LANES):
         o0_inside = simd.spans(i0 * step0 + low0, O0, (LANES - 1) * step0)
         whole = simd.fork((i0 + LANES <= i0_stop) & o0_inside)
@@ -19,12 +16,11 @@ def pad_grad_dx_rank1(i0_start, i0_stop, dy, dx, step0, low0, O0, wants_dx, LANE
         o0 = i0 * step0 + low0
         dy_value = simd.peek(dy, o0, lanes, step0)
         chosen = simd.where(whole | simd.inside(o0, O0, lanes, step0), dy_value, 0.0)
-        if wants_dx:
-            simd.store(dx, i0, chosen, lanes)
+        simd.store(dx, i0, chosen, lanes)
 
 
 def pad_grad_dx_rank2(
-    i0_start, i0_stop, i1_start, i1_stop, dy, dx, step1, low1, O1, step0, low0, O0, wants_dx, I1, LANES,
+    i0_start, i0_stop, i1_start, i1_stop, dy, dx, step1, low1, O1, step0, low0, O0, I1, LANES,
 ):
     for i0 in range(i0_start, i0_stop):
         o0 = i0 * step0 + low0
@@ -37,13 +33,12 @@ def pad_grad_dx_rank2(
             o1 = i1 * step1 + low1
             holds = simd.inside(o0, O0) & (whole | simd.inside(o1, O1, lanes, step1))
             dy_value = simd.peek(dy, o0 * O1 + o1, LANES, step1)
-            if wants_dx:
-                simd.store(dx, i0 * I1 + i1, simd.where(holds, dy_value, 0.0), lanes)
+            simd.store(dx, i0 * I1 + i1, simd.where(holds, dy_value, 0.0), lanes)
 
 
 def pad_grad_dx_rank3(
     i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, dy, dx, step2, low2, O2, step0, low0, O0, step1,
-    low1, O1, wants_dx, I1, I2, LANES,
+    low1, O1, I1, I2, LANES,
 ):
     for i0 in range(i0_start, i0_stop):
         o0 = i0 * step0 + low0
@@ -59,13 +54,12 @@ def pad_grad_dx_rank3(
                 o2 = i2 * step2 + low2
                 holds = simd.inside(o0, O0) & simd.inside(o1, O1) & (whole | simd.inside(o2, O2, lanes, step2))
                 dy_value = simd.peek(dy, (o0 * O1 + o1) * O2 + o2, LANES, step2)
-                if wants_dx:
-                    simd.store(dx, (i0 * I1 + i1) * I2 + i2, simd.where(holds, dy_value, 0.0), lanes)
+                simd.store(dx, (i0 * I1 + i1) * I2 + i2, simd.where(holds, dy_value, 0.0), lanes)
 
 
 def pad_grad_dx_rank4(
     i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i3_start, i3_stop, dy, dx, step3, low3, O3,
-    step0, low0, O0, step1, low1, O1, step2, low2, O2, wants_dx, I1, I2, I3, LANES,
+    step0, low0, O0, step1, low1, O1, step2, low2, O2, I1, I2, I3, LANES,
 ):
     for i0 in range(i0_start, i0_stop):
         o0 = i0 * step0 + low0
@@ -83,14 +77,15 @@ def pad_grad_dx_rank4(
                     o3 = i3 * step3 + low3
                     holds = simd.inside(o0, O0) & simd.inside(o1, O1) & simd.inside(o2, O2) & (whole | simd.inside(o3, O3, lanes, step3))
                     dy_value = simd.peek(dy, ((o0 * O1 + o1) * O2 + o2) * O3 + o3, LANES, step3)
-                    if wants_dx:
-                        simd.store(dx, ((i0 * I1 + i1) * I2 + i2) * I3 + i3, simd.where(holds, dy_value, 0.0), lanes)
+                    simd.store(
+                        dx, ((i0 * I1 + i1) * I2 + i2) * I3 + i3, simd.where(holds, dy_value, 0.0), lanes,
+                    )
 
 
 def pad_grad_dx_rank5(
     i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i3_start, i3_stop, i4_start, i4_stop, dy, dx,
-    step4, low4, O4, step0, low0, O0, step1, low1, O1, step2, low2, O2, step3, low3, O3, wants_dx, I1, I2, I3,
-    I4, LANES,
+    step4, low4, O4, step0, low0, O0, step1, low1, O1, step2, low2, O2, step3, low3, O3, I1, I2, I3, I4,
+    LANES,
 ):
     for i0 in range(i0_start, i0_stop):
         o0 = i0 * step0 + low0
@@ -110,74 +105,79 @@ def pad_grad_dx_rank5(
                         #     <= i4 * step4 + low4 < O4, dy[i0 * step0 + low0, i1 * step1 + low1, i2 * step2 +
                         #     low2, i3 * step3 + low3, i4 * step4 + low4], 0.0)
                         o4 = i4 * step4 + low4
-                        dy_value = simd.peek(dy, (((o0 * O1 + o1) * O2 + o2) * O3 + o3) * O4 + o4, LANES, step4)
-                        chosen = simd.where(holds & (whole | simd.inside(o4, O4, lanes, step4)), dy_value, 0.0)
-                        if wants_dx:
-                            simd.store(dx, (((i0 * I1 + i1) * I2 + i2) * I3 + i3) * I4 + i4, chosen, lanes)
+                        dy_value = simd.peek(
+                            dy, (((o0 * O1 + o1) * O2 + o2) * O3 + o3) * O4 + o4, LANES, step4,
+                        )
+                        chosen = simd.where(
+                            holds & (whole | simd.inside(o4, O4, lanes, step4)), dy_value, 0.0,
+                        )
+                        simd.store(dx, (((i0 * I1 + i1) * I2 + i2) * I3 + i3) * I4 + i4, chosen, lanes)
 
 
 def schedule_rank1(plan, *, wants_dx, I0, dy, dx, step0, low0, O0, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 8 * I0 / 16
-        _tiles = plan.tiles([I0], _work, [LANES])
-        plan.run(
-            pad_grad_dx_rank1, *_tiles, dy, dx, plan.small(step0), low0, O0, wants_dx, plan.fixed(LANES), work=_work,
-        )
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 8 * I0 / 16
+    _tiles = plan.tiles([I0], _work, [LANES])
+    plan.run(pad_grad_dx_rank1, *_tiles, dy, dx, plan.small(step0), low0, O0, plan.fixed(LANES), work=_work)
 
 
 def schedule_rank2(plan, *, wants_dx, I0, I1, dy, dx, step1, low1, O1, step0, low0, O0, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 13 * I0 * I1 / 16
-        _tiles = plan.tiles([I0, I1], _work, [1, LANES])
-        plan.run(
-            pad_grad_dx_rank2, *_tiles, dy, dx, plan.small(step1), low1, O1, plan.small(step0), low0, O0, wants_dx,
-            I1, plan.fixed(LANES), work=_work,
-        )
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 13 * I0 * I1 / 16
+    _tiles = plan.tiles([I0, I1], _work, [1, LANES])
+    plan.run(
+        pad_grad_dx_rank2, *_tiles, dy, dx, plan.small(step1), low1, O1, plan.small(step0), low0, O0, I1,
+        plan.fixed(LANES), work=_work,
+    )
 
 
 def schedule_rank3(
     plan, *, wants_dx, I0, I1, I2, dy, dx, step2, low2, O2, step0, low0, O0, step1, low1, O1, **_,
 ):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 18 * I0 * I1 * I2 / 16
-        _tiles = plan.tiles([I0, I1, I2], _work, [1, 1, LANES])
-        plan.run(
-            pad_grad_dx_rank3, *_tiles, dy, dx, plan.small(step2), low2, O2, plan.small(step0), low0, O0,
-            plan.small(step1), low1, O1, wants_dx, I1, I2, plan.fixed(LANES), work=_work,
-        )
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 18 * I0 * I1 * I2 / 16
+    _tiles = plan.tiles([I0, I1, I2], _work, [1, 1, LANES])
+    plan.run(
+        pad_grad_dx_rank3, *_tiles, dy, dx, plan.small(step2), low2, O2, plan.small(step0), low0, O0,
+        plan.small(step1), low1, O1, I1, I2, plan.fixed(LANES), work=_work,
+    )
 
 
 def schedule_rank4(
     plan, *, wants_dx, I0, I1, I2, I3, dy, dx, step3, low3, O3, step0, low0, O0, step1, low1, O1, step2, low2,
     O2, **_,
 ):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 23 * I0 * I1 * I2 * I3 / 16
-        _tiles = plan.tiles([I0, I1, I2, I3], _work, [1, 1, 1, LANES])
-        plan.run(
-            pad_grad_dx_rank4, *_tiles, dy, dx, plan.small(step3), low3, O3, plan.small(step0), low0, O0,
-            plan.small(step1), low1, O1, plan.small(step2), low2, O2, wants_dx, I1, I2, I3, plan.fixed(LANES),
-            work=_work,
-        )
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 23 * I0 * I1 * I2 * I3 / 16
+    _tiles = plan.tiles([I0, I1, I2, I3], _work, [1, 1, 1, LANES])
+    plan.run(
+        pad_grad_dx_rank4, *_tiles, dy, dx, plan.small(step3), low3, O3, plan.small(step0), low0, O0,
+        plan.small(step1), low1, O1, plan.small(step2), low2, O2, I1, I2, I3, plan.fixed(LANES), work=_work,
+    )
 
 
 def schedule_rank5(
     plan, *, wants_dx, I0, I1, I2, I3, I4, dy, dx, step4, low4, O4, step0, low0, O0, step1, low1, O1, step2,
     low2, O2, step3, low3, O3, **_,
 ):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 28 * I0 * I1 * I2 * I3 * I4 / 16
-        _tiles = plan.tiles([I0, I1, I2, I3, I4], _work, [1, 1, 1, 1, LANES])
-        plan.run(
-            pad_grad_dx_rank5, *_tiles, dy, dx, plan.small(step4), low4, O4, plan.small(step0), low0, O0,
-            plan.small(step1), low1, O1, plan.small(step2), low2, O2, plan.small(step3), low3, O3, wants_dx, I1, I2,
-            I3, I4, plan.fixed(LANES), work=_work,
-        )
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 28 * I0 * I1 * I2 * I3 * I4 / 16
+    _tiles = plan.tiles([I0, I1, I2, I3, I4], _work, [1, 1, 1, 1, LANES])
+    plan.run(
+        pad_grad_dx_rank5, *_tiles, dy, dx, plan.small(step4), low4, O4, plan.small(step0), low0, O0,
+        plan.small(step1), low1, O1, plan.small(step2), low2, O2, plan.small(step3), low3, O3, I1, I2, I3, I4,
+        plan.fixed(LANES), work=_work,
+    )
 
 
-__edition__ = "pad", "04904724fb75"
+__edition__ = "pad", "e8f9912b4631"

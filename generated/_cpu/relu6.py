@@ -2,15 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `relu6`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `relu6`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def relu6_y_float(s_start, s_stop, x, y, LANES):
+def relu6_y(s_start, s_stop, x, y, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -24,7 +21,7 @@ def schedule_float(plan, *, S, x, y, **_):
     LANES = plan.lanes(plan.real)
     _work = 7 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(relu6_y_float, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run(relu6_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
 
 
@@ -32,8 +29,8 @@ def schedule_int(plan, *, x, y, S, **_):
     LANES = plan.lanes(x.dtype, y.dtype)
     _work = 7 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(relu6_y_float, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run(relu6_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "relu6", "88e2fb068fc6"
+__edition__ = "relu6", "0e95b9448c08"

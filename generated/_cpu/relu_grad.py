@@ -2,37 +2,31 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `relu_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `relu_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def relu_grad_dx(s_start, s_stop, x, dy, dx, wants_dx, LANES):
+def relu_grad_dx(s_start, s_stop, x, dy, dx, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        if wants_dx:
-            simd.fetch_ahead(x, s + 512, LANES)
-        if wants_dx:
-            simd.fetch_ahead(dy, s + 512, LANES)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
         # dx[s] = where(x[s] <= 0, 0.0, dy[s])
         x_s = simd.load(x, s, lanes)
         dy_s = simd.load(dy, s, lanes)
-        if wants_dx:
-            simd.store(dx, s, simd.where(x_s <= 0, 0.0, dy_s), lanes)
+        simd.store(dx, s, simd.where(x_s <= 0, 0.0, dy_s), lanes)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 6 * S / 16
-        _tiles = plan.tiles([S], _work, [LANES])
-        plan.run(relu_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 6 * S / 16
+    _tiles = plan.tiles([S], _work, [LANES])
+    plan.run(relu_grad_dx, *_tiles, x, dy, dx, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "relu", "fc7a38e5ca9c"
+__edition__ = "relu", "36b4a60bf130"

@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `sigmoid_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `sigmoid_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
@@ -14,8 +11,7 @@ def sigmoid_grad_dx(s_start, s_stop, dy, y, x, dx, wants_dx, has_y, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        if wants_dx:
-            simd.fetch_ahead(dy, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
         if wants_dx & has_y:
             simd.fetch_ahead(y, s + 512, LANES)
         if wants_dx & (not has_y):
@@ -25,19 +21,17 @@ def sigmoid_grad_dx(s_start, s_stop, dy, y, x, dx, wants_dx, has_y, LANES):
         y_s = simd.load(y, s, lanes)
         x_s = simd.load(x, s, lanes)
         chosen = simd.where(has_y, y_s, simd.sigmoid(x_s))
-        if wants_dx:
-            simd.store(dx, s, dy_s * chosen * (1 - chosen), lanes)
+        simd.store(dx, s, dy_s * chosen * (1 - chosen), lanes)
 
 
 def schedule(plan, *, wants_dx, S, dy, y, x, dx, has_y, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 31 * S / 16
-        _tiles = plan.tiles([S], _work, [LANES])
-        plan.run(sigmoid_grad_dx, *_tiles, dy, y, x, dx, wants_dx, has_y, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(dx, dy)
-    plan.allow_in_place(dx, y)
-    plan.allow_in_place(dx, x)
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 31 * S / 16
+    _tiles = plan.tiles([S], _work, [LANES])
+    plan.run(sigmoid_grad_dx, *_tiles, dy, y, x, dx, wants_dx, has_y, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(dx, dy, y, x)
 
 
-__edition__ = "sigmoid", "10a2becd8813"
+__edition__ = "sigmoid", "3213b6a66aad"

@@ -2,40 +2,37 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `silu_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `silu_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def silu_grad_dx(s_start, s_stop, x, dy, dx, wants_dx, LANES):
+def silu_grad_dx(s_start, s_stop, x, dy, dx, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        if wants_dx:
-            simd.fetch_ahead(x, s + 512, LANES)
-        if wants_dx:
-            simd.fetch_ahead(dy, s + 512, LANES)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
         # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), dy[s] * sigmoid(x[s]) * (x[s] * (1 -
         #     sigmoid(x[s])) + 1.0))
         x_s = simd.load(x, s, lanes)
         dy_s = simd.load(dy, s, lanes)
         sigmoid_value = simd.sigmoid(x_s)
-        chosen = simd.where(simd.absolute(x_s) > 1000, simd.where(x_s <= 0, 0.0, dy_s), dy_s * sigmoid_value * (x_s * (1 - sigmoid_value) + 1.0))
-        if wants_dx:
-            simd.store(dx, s, chosen, lanes)
+        chosen = simd.where(
+            simd.absolute(x_s) > 1000, simd.where(x_s <= 0, 0.0, dy_s),
+            dy_s * sigmoid_value * (x_s * (1 - sigmoid_value) + 1.0),
+        )
+        simd.store(dx, s, chosen, lanes)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 38 * S / 16
-        _tiles = plan.tiles([S], _work, [LANES])
-        plan.run(silu_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real, registers=4)
+    _work = 38 * S / 16
+    _tiles = plan.tiles([S], _work, [LANES])
+    plan.run(silu_grad_dx, *_tiles, x, dy, dx, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "silu", "6750bb373320"
+__edition__ = "silu", "15ce2c2783f3"

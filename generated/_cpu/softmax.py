@@ -2,12 +2,37 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `softmax`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `softmax`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
+
+
+def softmax_y_no_b_turned(a_start, a_stop, x, x_tile, e, y_tile, y, C, turn_x_in, TERM, turn_y_out, LANES):
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, a * C, C, C, lanes)
+        # peak_max[a] = max(x[a, c])
+        peak_max_so_far = simd.reduction("max", TERM, LANES)
+        for c in range(C):
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            peak_max_so_far = simd.accumulate(peak_max_so_far, x_ac)
+        peak_max = simd.per_lane(peak_max_so_far)
+        # share_sum[a] = sum(e[a, c])
+        share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            # e[a, c] = exp(x[a, c] - peak_max[a])
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            e_new = simd.exp(x_ac - peak_max)
+            share_sum_so_far = simd.accumulate(share_sum_so_far, e_new)
+            simd.store(e, c * LANES, e_new, LANES)
+        share_sum = simd.per_lane(share_sum_so_far)
+        # share[a] = 1 / share_sum[a]
+        share = 1 / share_sum
+        for c in range(C):
+            # y[a, c] = e[a, c] * share[a]
+            e_ac = simd.load(e, c * LANES, LANES)
+            simd.store(y_tile, c * LANES, e_ac * share, LANES)
+        simd.turn_rows(turn_y_out, y_tile, 0, y, a * C, C, C, lanes)
 
 
 def softmax_y_no_b(a_start, a_stop, x, e, y, C, TERM, LANES):
@@ -30,7 +55,7 @@ def softmax_y_no_b(a_start, a_stop, x, e, y, C, TERM, LANES):
             x_ac = simd.load(x, a * C + c, lanes)
             e_new = simd.exp(x_ac - peak_max)
             share_sum_so_far = simd.accumulate(share_sum_so_far, e_new, simd.in_use(lanes))
-            simd.store(e, c, e_new, lanes)
+            simd.store(e, c, e_new, LANES)
         share_sum = simd.across_lanes(share_sum_so_far)
         # share[a] = 1 / share_sum[a]
         share = 1 / share_sum
@@ -38,8 +63,37 @@ def softmax_y_no_b(a_start, a_stop, x, e, y, C, TERM, LANES):
             whole = simd.fork(c + LANES <= C)
             lanes = simd.lanes(LANES, C - c, whole)
             # y[a, c] = e[a, c] * share[a]
-            e_ac = simd.load(e, c, lanes)
+            e_ac = simd.load(e, c, LANES)
             simd.store(y, a * C + c, e_ac * share, lanes)
+
+
+def softmax_y_turned(a_start, a_stop, x, x_tile, e, y_tile, y, C, B, turn_x_in, TERM, turn_y_out, LANES):
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, a * C * B, C * B, C * B, lanes)
+        for b in range(B):
+            # peak_max[a, b] = max(x[a, c, b])
+            peak_max_so_far = simd.reduction("max", TERM, LANES)
+            for c in range(C):
+                x_acb = simd.load(x_tile, (c * B + b) * LANES, LANES)
+                peak_max_so_far = simd.accumulate(peak_max_so_far, x_acb)
+            peak_max = simd.per_lane(peak_max_so_far)
+            # share_sum[a, b] = sum(e[a, c, b])
+            share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(C):
+                # e[a, c, b] = exp(x[a, c, b] - peak_max[a, b])
+                x_acb = simd.load(x_tile, (c * B + b) * LANES, LANES)
+                e_new = simd.exp(x_acb - peak_max)
+                share_sum_so_far = simd.accumulate(share_sum_so_far, e_new)
+                simd.store(e, c * LANES, e_new, LANES)
+            share_sum = simd.per_lane(share_sum_so_far)
+            # share[a, b] = 1 / share_sum[a, b]
+            share = 1 / share_sum
+            for c in range(C):
+                # y[a, c, b] = e[a, c, b] * share[a, b]
+                e_acb = simd.load(e, c * LANES, LANES)
+                simd.store(y_tile, (c * B + b) * LANES, e_acb * share, LANES)
+        simd.turn_rows(turn_y_out, y_tile, 0, y, a * C * B, C * B, C * B, lanes)
 
 
 def softmax_y(a_start, a_stop, b_start, b_stop, x, e, y, C, B, TERM, LANES):
@@ -71,22 +125,42 @@ def softmax_y(a_start, a_stop, b_start, b_stop, x, e, y, C, B, TERM, LANES):
                 simd.store(y, (a * C + c) * B + b, e_acb * share, lanes)
 
 
-def schedule(plan, *, B, C, A, x, y, **_):
+def schedule(plan, *, B, A, C, y, x, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
-        LANES = plan.lanes(plan.real)
-        e = plan.scratch(plan.real, C)
-        _work = (32 * A * C + 811 * A) / 16
-        _tiles = plan.tiles([A], _work, [1])
-        plan.run(softmax_y_no_b, *_tiles, x, e, y, C, plan.real, plan.fixed(LANES), work=_work)
-        plan.allow_in_place(y, x)
+        with plan.alternative(plan.suits_turning(A, C, C + C, longest=5.0)):
+            y_tile = plan.tile(y, C, LANES)
+            x_tile = plan.tile(x, C, LANES)
+            e = plan.scratch(plan.real, C * LANES)
+            _work = (32 * A * C + 11 * A) / 16
+            _tiles = plan.tiles([A], _work, [LANES])
+            plan.run(
+                softmax_y_no_b_turned, *_tiles, x, x_tile, e, y_tile, y, C, plan.turn_in(x, LANES), plan.real,
+                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            e = plan.scratch(plan.real, C + LANES)
+            _work = (32 * A * C + 811 * A) / 16
+            _tiles = plan.tiles([A], _work, [1])
+            plan.run(softmax_y_no_b, *_tiles, x, e, y, C, plan.real, plan.fixed(LANES), work=_work)
     with plan.otherwise():
         if plan.has_axes(B):
-            LANES = plan.lanes(plan.real)
-            e = plan.scratch(plan.real, C * LANES)
-            _work = (32 * A * B * C + 11 * A * B) / 16
-            _tiles = plan.tiles([A, B], _work, [1, LANES])
-            plan.run(softmax_y, *_tiles, x, e, y, C, B, plan.real, plan.fixed(LANES), work=_work)
-            plan.allow_in_place(y, x)
+            with plan.alternative(plan.suits_turning(A, B, C * B + C * B, longest=0.5)):
+                y_tile = plan.tile(y, C * B, LANES)
+                x_tile = plan.tile(x, C * B, LANES)
+                e = plan.scratch(plan.real, C * LANES)
+                _work = (32 * A * B * C + 11 * A * B) / 16
+                _tiles = plan.tiles([A], _work, [LANES])
+                plan.run(
+                    softmax_y_turned, *_tiles, x, x_tile, e, y_tile, y, C, B, plan.turn_in(x, LANES),
+                    plan.real, plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                e = plan.scratch(plan.real, C * LANES)
+                _work = (32 * A * B * C + 11 * A * B) / 16
+                _tiles = plan.tiles([A, B], _work, [1, LANES])
+                plan.run(softmax_y, *_tiles, x, e, y, C, B, plan.real, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(y, x)
 
 
-__edition__ = "softmax", "79803edf8c0e"
+__edition__ = "softmax", "3d69cf55246f"

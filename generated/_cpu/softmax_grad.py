@@ -2,12 +2,55 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `softmax_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `softmax_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
+
+
+def softmax_grad_dx_no_b_turned(
+    a_start, a_stop, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx, wants_dx, has_y, C, turn_x_in,
+    turn_dy_in, turn_y_in, TERM, turn_dx_out, LANES,
+):
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        if wants_dx & (not has_y):
+            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C, C, C, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, a * C, C, C, lanes)
+        if wants_dx & has_y:
+            simd.turn_rows(turn_y_in, y_tile, 0, y, a * C, C, C, lanes)
+        # peak_max[a] = max(x[a, c])
+        peak_max_so_far = simd.reduction("max", TERM, LANES)
+        for c in range(C):
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            peak_max_so_far = simd.accumulate(peak_max_so_far, x_ac)
+        peak_max = simd.per_lane(peak_max_so_far)
+        # share_sum[a] = sum(e[a, c])
+        share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            # e[a, c] = exp(x[a, c] - peak_max[a])
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            e_new = simd.exp(x_ac - peak_max)
+            share_sum_so_far = simd.accumulate(share_sum_so_far, e_new)
+            if wants_dx & (not has_y):
+                simd.store(e, c * LANES, e_new, LANES)
+        share_sum = simd.per_lane(share_sum_so_far)
+        # share[a] = 1 / share_sum[a]
+        share = 1 / share_sum
+        # dy_y_sum[a] = sum(dy[a, c] * where(has_y, y[a, c], e[a, c] * share[a]))
+        dy_y_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            dy_ac = simd.load(dy_tile, c * LANES, LANES)
+            y_ac = simd.load(y_tile, c * LANES, LANES)
+            e_ac = simd.load(e, c * LANES, LANES)
+            dy_y_sum_so_far = simd.accumulate(dy_y_sum_so_far, dy_ac * simd.where(has_y, y_ac, e_ac * share))
+        dy_y_sum = simd.per_lane(dy_y_sum_so_far)
+        for c in range(C):
+            # dx[a, c] = where(has_y, y[a, c], e[a, c] * share[a]) * (dy[a, c] - dy_y_sum[a])
+            y_ac = simd.load(y_tile, c * LANES, LANES)
+            e_ac = simd.load(e, c * LANES, LANES)
+            dy_ac = simd.load(dy_tile, c * LANES, LANES)
+            simd.store(dx_tile, c * LANES, simd.where(has_y, y_ac, e_ac * share) * (dy_ac - dy_y_sum), LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C, C, C, lanes)
 
 
 def softmax_grad_dx_no_b(a_start, a_stop, x, dy, y, e, dx, C, wants_dx, has_y, TERM, LANES):
@@ -27,8 +70,7 @@ def softmax_grad_dx_no_b(a_start, a_stop, x, dy, y, e, dx, C, wants_dx, has_y, T
             lanes = simd.lanes(LANES, C - c, whole)
             if wants_dx & (not has_y):
                 simd.fetch_ahead(x, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
-            if wants_dx:
-                simd.fetch_ahead(dy, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
+            simd.fetch_ahead(dy, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
             if wants_dx & has_y:
                 simd.fetch_ahead(y, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
             # e[a, c] = exp(x[a, c] - peak_max[a])
@@ -36,7 +78,7 @@ def softmax_grad_dx_no_b(a_start, a_stop, x, dy, y, e, dx, C, wants_dx, has_y, T
             e_new = simd.exp(x_ac - peak_max)
             share_sum_so_far = simd.accumulate(share_sum_so_far, e_new, simd.in_use(lanes))
             if wants_dx & (not has_y):
-                simd.store(e, c, e_new, lanes)
+                simd.store(e, c, e_new, LANES)
         share_sum = simd.across_lanes(share_sum_so_far)
         # share[a] = 1 / share_sum[a]
         share = 1 / share_sum
@@ -47,18 +89,72 @@ def softmax_grad_dx_no_b(a_start, a_stop, x, dy, y, e, dx, C, wants_dx, has_y, T
             lanes = simd.lanes(LANES, C - c, whole)
             dy_ac = simd.load(dy, a * C + c, lanes)
             y_ac = simd.load(y, a * C + c, lanes)
-            e_ac = simd.load(e, c, lanes)
-            dy_y_sum_so_far = simd.accumulate(dy_y_sum_so_far, dy_ac * simd.where(has_y, y_ac, e_ac * share), simd.in_use(lanes))
+            e_ac = simd.load(e, c, LANES)
+            dy_y_sum_so_far = simd.accumulate(
+                dy_y_sum_so_far, dy_ac * simd.where(has_y, y_ac, e_ac * share), simd.in_use(lanes),
+            )
         dy_y_sum = simd.across_lanes(dy_y_sum_so_far)
         for c in range(0, C, LANES):
             whole = simd.fork(c + LANES <= C)
             lanes = simd.lanes(LANES, C - c, whole)
             # dx[a, c] = where(has_y, y[a, c], e[a, c] * share[a]) * (dy[a, c] - dy_y_sum[a])
             y_ac = simd.load(y, a * C + c, lanes)
-            e_ac = simd.load(e, c, lanes)
+            e_ac = simd.load(e, c, LANES)
             dy_ac = simd.load(dy, a * C + c, lanes)
-            if wants_dx:
-                simd.store(dx, a * C + c, simd.where(has_y, y_ac, e_ac * share) * (dy_ac - dy_y_sum), lanes)
+            simd.store(dx, a * C + c, simd.where(has_y, y_ac, e_ac * share) * (dy_ac - dy_y_sum), lanes)
+
+
+def softmax_grad_dx_turned(
+    a_start, a_stop, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx, wants_dx, has_y, C, B, turn_x_in,
+    turn_dy_in, turn_y_in, TERM, turn_dx_out, LANES,
+):
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        if wants_dx & (not has_y):
+            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C * B, C * B, C * B, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, a * C * B, C * B, C * B, lanes)
+        if wants_dx & has_y:
+            simd.turn_rows(turn_y_in, y_tile, 0, y, a * C * B, C * B, C * B, lanes)
+        for b in range(B):
+            # peak_max[a, b] = max(x[a, c, b])
+            peak_max_so_far = simd.reduction("max", TERM, LANES)
+            for c in range(C):
+                x_acb = simd.load(x_tile, (c * B + b) * LANES, LANES)
+                peak_max_so_far = simd.accumulate(peak_max_so_far, x_acb)
+            peak_max = simd.per_lane(peak_max_so_far)
+            # share_sum[a, b] = sum(e[a, c, b])
+            share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(C):
+                # e[a, c, b] = exp(x[a, c, b] - peak_max[a, b])
+                x_acb = simd.load(x_tile, (c * B + b) * LANES, LANES)
+                e_new = simd.exp(x_acb - peak_max)
+                share_sum_so_far = simd.accumulate(share_sum_so_far, e_new)
+                if wants_dx & (not has_y):
+                    simd.store(e, c * LANES, e_new, LANES)
+            share_sum = simd.per_lane(share_sum_so_far)
+            # share[a, b] = 1 / share_sum[a, b]
+            share = 1 / share_sum
+            # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], e[a, c, b] * share[a, b]))
+            dy_y_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(C):
+                dy_acb = simd.load(dy_tile, (c * B + b) * LANES, LANES)
+                y_acb = simd.load(y_tile, (c * B + b) * LANES, LANES)
+                e_acb = simd.load(e, c * LANES, LANES)
+                dy_y_sum_so_far = simd.accumulate(
+                    dy_y_sum_so_far, dy_acb * simd.where(has_y, y_acb, e_acb * share),
+                )
+            dy_y_sum = simd.per_lane(dy_y_sum_so_far)
+            for c in range(C):
+                # dx[a, c, b] = where(has_y, y[a, c, b], e[a, c, b] * share[a, b]) * (dy[a, c, b] -
+                #     dy_y_sum[a, b])
+                y_acb = simd.load(y_tile, (c * B + b) * LANES, LANES)
+                e_acb = simd.load(e, c * LANES, LANES)
+                dy_acb = simd.load(dy_tile, (c * B + b) * LANES, LANES)
+                simd.store(
+                    dx_tile, (c * B + b) * LANES,
+                    simd.where(has_y, y_acb, e_acb * share) * (dy_acb - dy_y_sum), LANES,
+                )
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C * B, C * B, C * B, lanes)
 
 
 def softmax_grad_dx(a_start, a_stop, b_start, b_stop, x, dy, y, e, dx, C, B, wants_dx, has_y, TERM, LANES):
@@ -77,8 +173,7 @@ def softmax_grad_dx(a_start, a_stop, b_start, b_stop, x, dy, y, e, dx, C, B, wan
             for c in range(C):
                 if wants_dx & (not has_y):
                     simd.fetch_ahead(x, (a * C + c) * B + b + 4 * LANES, LANES)
-                if wants_dx:
-                    simd.fetch_ahead(dy, (a * C + c) * B + b + 4 * LANES, LANES)
+                simd.fetch_ahead(dy, (a * C + c) * B + b + 4 * LANES, LANES)
                 if wants_dx & has_y:
                     simd.fetch_ahead(y, (a * C + c) * B + b + 4 * LANES, LANES)
                 # e[a, c, b] = exp(x[a, c, b] - peak_max[a, b])
@@ -96,7 +191,9 @@ def softmax_grad_dx(a_start, a_stop, b_start, b_stop, x, dy, y, e, dx, C, B, wan
                 dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
                 y_acb = simd.load(y, (a * C + c) * B + b, lanes)
                 e_acb = simd.load(e, c * LANES, LANES)
-                dy_y_sum_so_far = simd.accumulate(dy_y_sum_so_far, dy_acb * simd.where(has_y, y_acb, e_acb * share))
+                dy_y_sum_so_far = simd.accumulate(
+                    dy_y_sum_so_far, dy_acb * simd.where(has_y, y_acb, e_acb * share),
+                )
             dy_y_sum = simd.per_lane(dy_y_sum_so_far)
             for c in range(C):
                 # dx[a, c, b] = where(has_y, y[a, c, b], e[a, c, b] * share[a, b]) * (dy[a, c, b] -
@@ -104,38 +201,63 @@ def softmax_grad_dx(a_start, a_stop, b_start, b_stop, x, dy, y, e, dx, C, B, wan
                 y_acb = simd.load(y, (a * C + c) * B + b, lanes)
                 e_acb = simd.load(e, c * LANES, LANES)
                 dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
-                if wants_dx:
-                    simd.store(dx, (a * C + c) * B + b, simd.where(has_y, y_acb, e_acb * share) * (dy_acb - dy_y_sum), lanes)
+                simd.store(
+                    dx, (a * C + c) * B + b, simd.where(has_y, y_acb, e_acb * share) * (dy_acb - dy_y_sum),
+                    lanes,
+                )
 
 
-def schedule(plan, *, B, wants_dx, has_y, C, A, x, dy, y, dx, **_):
+def schedule(plan, *, wants_dx, B, A, C, dx, x, dy, y, has_y, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
-        if wants_dx and not has_y or wants_dx:
-            LANES = plan.lanes(plan.real)
-            e = plan.scratch(plan.real, C if wants_dx and not has_y else 0)
+        with plan.alternative(plan.suits_turning(A, C, C + C + C + C, longest=5.0)):
+            dx_tile = plan.tile(dx, C, LANES)
+            x_tile = plan.tile(x, C, LANES)
+            dy_tile = plan.tile(dy, C, LANES)
+            y_tile = plan.tile(y, C, LANES)
+            e = plan.scratch(plan.real, C * LANES if wants_dx and not has_y else 0)
+            _work = (44 * A * C + 11 * A) / 16
+            _tiles = plan.tiles([A], _work, [LANES])
+            plan.run(
+                softmax_grad_dx_no_b_turned, *_tiles, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx,
+                wants_dx, has_y, C, plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.turn_in(y, LANES),
+                plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            e = plan.scratch(plan.real, C + LANES if wants_dx and not has_y else 0)
             _work = (44 * A * C + 1211 * A) / 16
             _tiles = plan.tiles([A], _work, [1])
             plan.run(
-                softmax_grad_dx_no_b, *_tiles, x, dy, y, e, dx, C, wants_dx, has_y, plan.real, plan.fixed(LANES),
-                work=_work,
+                softmax_grad_dx_no_b, *_tiles, x, dy, y, e, dx, C, wants_dx, has_y, plan.real,
+                plan.fixed(LANES), work=_work,
             )
-        plan.allow_in_place(dx, x)
-        plan.allow_in_place(dx, dy)
-        plan.allow_in_place(dx, y)
     with plan.otherwise():
         if plan.has_axes(B):
-            if wants_dx and not has_y or wants_dx:
-                LANES = plan.lanes(plan.real)
+            with plan.alternative(plan.suits_turning(A, B, C * B + C * B + C * B + C * B, longest=0.5)):
+                dx_tile = plan.tile(dx, C * B, LANES)
+                x_tile = plan.tile(x, C * B, LANES)
+                dy_tile = plan.tile(dy, C * B, LANES)
+                y_tile = plan.tile(y, C * B, LANES)
+                e = plan.scratch(plan.real, C * LANES if wants_dx and not has_y else 0)
+                _work = (44 * A * B * C + 11 * A * B) / 16
+                _tiles = plan.tiles([A], _work, [LANES])
+                plan.run(
+                    softmax_grad_dx_turned, *_tiles, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx,
+                    wants_dx, has_y, C, B, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                    plan.turn_in(y, LANES), plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES),
+                    work=_work,
+                )
+            with plan.otherwise():
                 e = plan.scratch(plan.real, C * LANES if wants_dx and not has_y else 0)
                 _work = (44 * A * B * C + 11 * A * B) / 16
                 _tiles = plan.tiles([A, B], _work, [1, LANES])
                 plan.run(
-                    softmax_grad_dx, *_tiles, x, dy, y, e, dx, C, B, wants_dx, has_y, plan.real, plan.fixed(LANES),
-                    work=_work,
+                    softmax_grad_dx, *_tiles, x, dy, y, e, dx, C, B, wants_dx, has_y, plan.real,
+                    plan.fixed(LANES), work=_work,
                 )
-            plan.allow_in_place(dx, x)
-            plan.allow_in_place(dx, dy)
-            plan.allow_in_place(dx, y)
+    plan.allow_in_place(dx, x, dy, y)
 
 
-__edition__ = "softmax", "79803edf8c0e"
+__edition__ = "softmax", "3d69cf55246f"

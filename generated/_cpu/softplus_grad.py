@@ -2,38 +2,32 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `softplus_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `softplus_grad`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def softplus_grad_dx(s_start, s_stop, x, dy, dx, wants_dx, LANES):
+def softplus_grad_dx(s_start, s_stop, x, dy, dx, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        if wants_dx:
-            simd.fetch_ahead(x, s + 512, LANES)
-        if wants_dx:
-            simd.fetch_ahead(dy, s + 512, LANES)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
         # dx[s] = where(x[s] > 40, dy[s], dy[s] * exp(x[s]) / (1 + exp(x[s])))
         x_s = simd.load(x, s, lanes)
         dy_s = simd.load(dy, s, lanes)
         exp_value = simd.exp(x_s)
-        if wants_dx:
-            simd.store(dx, s, simd.where(x_s > 40, dy_s, dy_s * exp_value / (1 + exp_value)), lanes)
+        simd.store(dx, s, simd.where(x_s > 40, dy_s, dy_s * exp_value / (1 + exp_value)), lanes)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        LANES = plan.lanes(plan.real)
-        _work = 30 * S / 16
-        _tiles = plan.tiles([S], _work, [LANES])
-        plan.run(softplus_grad_dx, *_tiles, x, dy, dx, wants_dx, plan.fixed(LANES), work=_work)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    _work = 30 * S / 16
+    _tiles = plan.tiles([S], _work, [LANES])
+    plan.run(softplus_grad_dx, *_tiles, x, dy, dx, plan.fixed(LANES), work=_work)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "softplus", "6985ce1ceec6"
+__edition__ = "softplus", "5105fa1485d3"

@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `to_blocked`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CPU kernels of `to_blocked`, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
@@ -20,35 +17,81 @@ def to_blocked_y_no_s(n_start, n_stop, b_start, b_stop, l_start, l_stop, x, y, L
                 # y[n, b, l] = where(0 <= b * L + l < C, x[n, b * L + l], 0)
                 c = b * L + l
                 x_value = simd.peek(x, n * C + c, lanes)
-                simd.store(y, (n * B + b) * L + l, simd.where(whole | simd.inside(c, C, lanes), x_value, 0), lanes)
+                simd.store(
+                    y, (n * B + b) * L + l, simd.where(whole | simd.inside(c, C, lanes), x_value, 0), lanes,
+                )
 
 
-def to_blocked_y(n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, y, L, C, S, B, LANES):
+def to_blocked_y_turned(
+    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, y_tile, y, L, C, S, B, turn_y_out,
+    LANES,
+):
     for n in range(n_start, n_stop):
         for b in range(b_start, b_stop):
-            for s in range(s_start, s_stop):
+            for l_block in range(l_start, l_stop, 128):
+                columns = min(128, l_stop - l_block)
+                for s in range(s_start, s_stop, LANES):
+                    lanes = simd.lanes(LANES, s_stop - s)
+                    for l in range(l_block, l_block + columns):
+                        # y[n, b, s, l] = where(0 <= b * L + l < C, x[n, b * L + l, s], 0)
+                        c = b * L + l
+                        x_value = simd.peek(x, (n * C + c) * S + s, LANES)
+                        simd.store(
+                            y_tile, (l - l_block) * LANES, simd.where(simd.inside(c, C), x_value, 0), LANES,
+                        )
+                    simd.turn_rows(
+                        turn_y_out, y_tile, 0, y, n * B * S * L + b * S * L + s * L + l_block, L, columns,
+                        lanes,
+                    )
+
+
+def to_blocked_y(
+    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, x_tile, y, C, S, L, B, turn_x_in,
+    LANES,
+):
+    for n in range(n_start, n_stop):
+        for b in range(b_start, b_stop):
+            for s_block in range(s_start, s_stop, 128):
+                columns = min(128, s_stop - s_block)
                 for l in range(l_start, l_stop, LANES):
-                    c_inside = simd.spans(b * L + l, C, LANES - 1)
-                    whole = simd.fork((l + LANES <= l_stop) & c_inside)
-                    lanes = simd.lanes(LANES, l_stop - l, whole)
-                    # y[n, b, s, l] = where(0 <= b * L + l < C, x[n, b * L + l, s], 0)
+                    lanes = simd.lanes(LANES, l_stop - l)
+                    simd.turn_rows(
+                        turn_x_in, x_tile, 0, x, n * C * S + b * L * S + l * S + s_block, S, columns, lanes,
+                    )
                     c = b * L + l
-                    x_value = simd.peek(x, (n * C + c) * S + s, lanes, S)
-                    simd.store(y, ((n * B + b) * S + s) * L + l, simd.where(whole | simd.inside(c, C, lanes), x_value, 0), lanes)
+                    for s in range(s_block, s_block + columns):
+                        # y[n, b, s, l] = where(0 <= b * L + l < C, x[n, b * L + l, s], 0)
+                        x_value = simd.peek(x_tile, (s - s_block) * LANES, LANES)
+                        simd.store(
+                            y, ((n * B + b) * S + s) * L + l,
+                            simd.where(simd.inside(c, C, lanes), x_value, 0), lanes,
+                        )
 
 
 def schedule(plan, *, S, B, L, N, x, y, C, **_):
+    LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
-        LANES = plan.lanes(plan.real)
         _work = 9 * B * L * N / 16
         _tiles = plan.tiles([N, B, L], _work, [1, 1, LANES])
         plan.run(to_blocked_y_no_s, *_tiles, x, y, L, C, B, plan.fixed(LANES), work=_work)
     with plan.otherwise():
         if plan.has_axes(S):
-            LANES = plan.lanes(plan.real)
-            _work = 9 * B * L * N * S / 16
-            _tiles = plan.tiles([N, B, S, L], _work, [1, 1, 1, LANES])
-            plan.run(to_blocked_y, *_tiles, x, y, L, C, S, B, plan.fixed(LANES), work=_work)
+            with plan.alternative(plan.suits_turning(S, L, 1, longest=0.5)):
+                y_tile = plan.tile(y, 128, LANES)
+                _work = 9 * B * L * N * S / 16
+                _tiles = plan.tiles([N, B, S, L], _work, [1, 1, LANES, LANES])
+                plan.run(
+                    to_blocked_y_turned, *_tiles, x, y_tile, y, L, C, S, B, plan.turn_out(y, LANES),
+                    plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                x_tile = plan.tile(x, 128, LANES)
+                _work = 9 * B * L * N * S / 16
+                _tiles = plan.tiles([N, B, S, L], _work, [1, 1, LANES, LANES])
+                plan.run(
+                    to_blocked_y, *_tiles, x, x_tile, y, C, S, L, B, plan.turn_in(x, LANES),
+                    plan.fixed(LANES), work=_work,
+                )
 
 
-__edition__ = "to_blocked", "40bef6bc4d53"
+__edition__ = "to_blocked", "5bec33420ebe"

@@ -2,25 +2,22 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `assign`, and the schedules that launch them.
+"""The CUDA kernels of `assign`, and the schedules that launch them."""
 
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
+from .._runtime.cuda import simt
 
 
-def assign_new_ref_float(team, value, new_ref, S):
-    value = value.shaped(S)
-    new_ref = new_ref.shaped(S)
+def assign_new_ref(team, value, new_ref, S):
+    value, new_ref = simt.shaped((value, new_ref), S)
     (s,), owns = team.outputs()
     # new_ref[s] = value[s]
-    value_s = value[s]
-    new_ref.store((s,), value_s, owns)
+    new_ref_value = value[s]
+    new_ref.store((s,), new_ref_value, owns)
 
 
 def schedule_float(plan, *, S, value, new_ref, **_):
     _loops = [plan.each(S)]
-    plan.run(assign_new_ref_float, _loops, value, new_ref, S)
+    plan.run(assign_new_ref, _loops, value, new_ref, S)
     plan.allow_in_place(new_ref, value)
 
 
@@ -33,4 +30,4 @@ schedule_complex = schedule_float
 schedule_bool = schedule_float
 
 
-__edition__ = "assign", "a1796ece796b"
+__edition__ = "assign", "9f0337d57db4"

@@ -2,30 +2,23 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `assign_add`, and the schedules that launch them.
+"""The CUDA kernels of `assign_add`, and the schedules that launch them."""
 
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
+from .._runtime.cuda import simt
 
 
-def assign_add_new_ref_float(team, ref, value, new_ref, S):
-    ref = ref.shaped(S)
-    value = value.shaped(S)
-    new_ref = new_ref.shaped(S)
+def assign_add_new_ref(team, ref, value, new_ref, S):
+    ref, value, new_ref = simt.shaped((ref, value, new_ref), S)
     (s,), owns = team.outputs()
     # new_ref[s] = ref[s] + value[s]
-    ref_s = ref[s]
-    value_s = value[s]
-    new_ref_value = ref_s + value_s
+    new_ref_value = ref[s] + value[s]
     new_ref.store((s,), new_ref_value, owns)
 
 
 def schedule_float(plan, *, S, ref, value, new_ref, **_):
     _loops = [plan.each(S)]
-    plan.run(assign_add_new_ref_float, _loops, ref, value, new_ref, S)
-    plan.allow_in_place(new_ref, ref)
-    plan.allow_in_place(new_ref, value)
+    plan.run(assign_add_new_ref, _loops, ref, value, new_ref, S)
+    plan.allow_in_place(new_ref, ref, value)
 
 
 schedule_int = schedule_float
@@ -34,4 +27,4 @@ schedule_int = schedule_float
 schedule_complex = schedule_float
 
 
-__edition__ = "assign_add", "dcbe067729bc"
+__edition__ = "assign_add", "5761d9559e7c"

@@ -2,48 +2,45 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `avg_pool1d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `avg_pool1d`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def avg_pool1d_y_nchw(team, x, y, C, I0, N, O0, dilation0, low0, start0, stop0, stride0, REAL):
+def avg_pool1d_y_nchw(team, x, y, C, I0, N, O0, dilation0, low0, start0, stop0, stride0, TERM, REAL):
     x = x.shaped(N * C, I0)
     y = y.shaped(N * C, O0)
     (nc, o0), owns = team.outputs()
-    count = team.start("sum", REAL)
-    y_sum = team.start("sum", REAL)
+    count = team.start("sum", TERM)
+    y_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0)
+        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 *
+        #     dilation0 - low0 < stop0)
         i0 = o0 * stride0 + r0 * dilation0 - low0
         count = count.add(REAL(1.0), live & (start0 <= i0) & (i0 < stop0))
-        # y_sum[n, c, o0] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
-        x_value = x[nc, i0]
-        y_sum = y_sum.add(x_value, live & simt.inside(i0, I0))
+        # y_sum[n, c, o0] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+        y_sum = y_sum.add(x[nc, i0], live & simt.inside(i0, I0))
     count, y_sum = team.combine(count, y_sum)
     # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
     y_value = y_sum / count
     y.store((nc, o0), y_value, owns)
 
 
-def avg_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, start0, stop0, stride0, REAL):
+def avg_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, start0, stop0, stride0, TERM, REAL):
     x = x.shaped(N, I0, C)
     y = y.shaped(N, O0, C)
     (n, o0, c), owns = team.outputs()
-    count = team.start("sum", REAL)
-    y_sum = team.start("sum", REAL)
+    count = team.start("sum", TERM)
+    y_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0)
+        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 *
+        #     dilation0 - low0 < stop0)
         i0 = o0 * stride0 + r0 * dilation0 - low0
         count = count.add(REAL(1.0), live & (start0 <= i0) & (i0 < stop0))
-        # y_sum[n, o0, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
-        x_value = x[n, i0, c]
-        y_sum = y_sum.add(x_value, live & simt.inside(i0, I0))
+        # y_sum[n, o0, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
+        y_sum = y_sum.add(x[n, i0, c], live & simt.inside(i0, I0))
     count, y_sum = team.combine(count, y_sum)
     # y[n, o0, c] = y_sum[n, o0, c] / count[o0]
     y_value = y_sum / count
@@ -54,7 +51,7 @@ def schedule_nchw(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, start0, stop
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
         avg_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, start0, stop0,
-        plan.small(stride0), plan.real, reductions=2,
+        plan.small(stride0), plan.real, plan.real, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
@@ -63,9 +60,9 @@ def schedule_nhwc(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, start0, stop
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
         avg_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, start0, stop0,
-        plan.small(stride0), plan.real, reductions=2,
+        plan.small(stride0), plan.real, plan.real, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
 
-__edition__ = "avg_pool1d", "c2defa7ed6a7"
+__edition__ = "avg_pool1d", "9174ce6b1192"

@@ -2,21 +2,19 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `avg_pool1d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `avg_pool1d_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def avg_pool1d_grad_dx_factor_nchw(team, dx_factor, O0, dilation0, low0, start0, stop0, stride0, REAL):
+def avg_pool1d_grad_dx_factor(team, dx_factor, O0, dilation0, low0, start0, stop0, stride0, TERM, REAL):
     dx_factor = dx_factor.shaped(O0)
     (o0,), owns = team.outputs()
-    count = team.start("sum", REAL)
+    count = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0)
+        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 *
+        #     dilation0 - low0 < stop0)
         difference = o0 * stride0 + r0 * dilation0 - low0
         count = count.add(REAL(1.0), live & (start0 <= difference) & (difference < stop0))
     (count,) = team.combine(count)
@@ -25,82 +23,84 @@ def avg_pool1d_grad_dx_factor_nchw(team, dx_factor, O0, dilation0, low0, start0,
     dx_factor.store((o0,), dx_factor_value, owns)
 
 
-def avg_pool1d_grad_dx_nchw(team, dy, dx_factor, dx, C, I0, N, O0, R0, dilation0, low0, stride0, REAL):
+def avg_pool1d_grad_dx_nchw(team, dy, dx_factor, dx, C, I0, N, O0, R0, dilation0, low0, stride0, TERM):
     dy = dy.shaped(N * C, O0)
     dx_factor = dx_factor.shaped(O0)
     dx = dx.shaped(N * C, I0)
     (nc, i0), owns = team.outputs()
-    dx_sum = team.start("sum", REAL)
+    dx_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
         r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
         live = live & (r0 < R0)
-        # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0] * dx_factor[(i0 - r0 * dilation0 + low0) / stride0], where=(i0 - r0 * dilation0 + low0)  ...
+        # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0] * dx_factor[(i0 - r0 *
+        #     dilation0 + low0) / stride0])
         total = i0 - r0 * dilation0 + low0
         o0 = total // stride0
-        dy_value = dy[nc, o0]
-        dx_factor_value = dx_factor[o0]
-        dx_sum = dx_sum.add(dy_value * dx_factor_value, live & simt.divisible(total, stride0) & simt.inside(o0, O0))
+        dx_sum = dx_sum.add(
+            dy[nc, o0] * dx_factor[o0], live & simt.divisible(total, stride0) & simt.inside(o0, O0),
+        )
     (dx_sum,) = team.combine(dx_sum)
     # dx[n, c, i0] = dx_sum[n, c, i0]
     dx.store((nc, i0), dx_sum, owns)
 
 
-def avg_pool1d_grad_dx_nhwc(team, dy, dx_factor, dx, C, I0, N, O0, R0, dilation0, low0, stride0, REAL):
+def avg_pool1d_grad_dx_nhwc(team, dy, dx_factor, dx, C, I0, N, O0, R0, dilation0, low0, stride0, TERM):
     dy = dy.shaped(N, O0, C)
     dx_factor = dx_factor.shaped(O0)
     dx = dx.shaped(N, I0, C)
     (n, i0, c), owns = team.outputs()
-    dx_sum = team.start("sum", REAL)
+    dx_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
         r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
         live = live & (r0 < R0)
-        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c] * dx_factor[(i0 - r0 * dilation0 + low0) / stride0], where=(i0 - r0 * dilation0 + low0)  ...
+        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c] * dx_factor[(i0 - r0 *
+        #     dilation0 + low0) / stride0])
         total = i0 - r0 * dilation0 + low0
         o0 = total // stride0
-        dy_value = dy[n, o0, c]
-        dx_factor_value = dx_factor[o0]
-        dx_sum = dx_sum.add(dy_value * dx_factor_value, live & simt.divisible(total, stride0) & simt.inside(o0, O0))
+        dx_sum = dx_sum.add(
+            dy[n, o0, c] * dx_factor[o0], live & simt.divisible(total, stride0) & simt.inside(o0, O0),
+        )
     (dx_sum,) = team.combine(dx_sum)
     # dx[n, i0, c] = dx_sum[n, i0, c]
     dx.store((n, i0, c), dx_sum, owns)
 
 
-def schedule_nchw(plan, *, O0, wants_dx, R0, dilation0, low0, start0, stop0, stride0, N, C, I0, dy, dx, **_):
-    dx_factor = plan.temporary(plan.real, O0 if wants_dx else 0)
-    if wants_dx:
-        _loops = [plan.over(R0), plan.each(O0)]
-        plan.run(
-            avg_pool1d_grad_dx_factor_nchw, _loops, dx_factor, O0, plan.small(dilation0), low0, start0, stop0,
-            plan.small(stride0), plan.real, reductions=1,
-            reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-        )
-    if wants_dx:
-        _loops = [plan.each(N * C), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True)]
-        plan.run(
-            avg_pool1d_grad_dx_nchw, _loops, dy, dx_factor, dx, C, I0, N, O0, plan.small(R0), plan.small(dilation0),
-            plan.small(low0), plan.small(stride0), plan.real, reductions=1,
-            reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
-        )
+def schedule_nchw(plan, *, wants_dx, O0, R0, dilation0, low0, start0, stop0, stride0, N, C, I0, dy, dx, **_):
+    if not wants_dx:
+        return
+    dx_factor = plan.temporary(plan.real, O0)
+    _loops = [plan.over(R0), plan.each(O0)]
+    plan.run(
+        avg_pool1d_grad_dx_factor, _loops, dx_factor, O0, plan.small(dilation0), low0, start0, stop0,
+        plan.small(stride0), plan.real, plan.real, reductions=1,
+        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
+    _loops = [plan.each(N * C), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True)]
+    plan.run(
+        avg_pool1d_grad_dx_nchw, _loops, dy, dx_factor, dx, C, I0, N, O0, plan.small(R0),
+        plan.small(dilation0), plan.small(low0), plan.small(stride0), plan.real, reductions=1,
+        reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
 
 
-def schedule_nhwc(plan, *, O0, wants_dx, R0, dilation0, low0, start0, stop0, stride0, N, I0, C, dy, dx, **_):
-    dx_factor = plan.temporary(plan.real, O0 if wants_dx else 0)
-    if wants_dx:
-        _loops = [plan.over(R0), plan.each(O0)]
-        plan.run(
-            avg_pool1d_grad_dx_factor_nchw, _loops, dx_factor, O0, plan.small(dilation0), low0, start0, stop0,
-            plan.small(stride0), plan.real, reductions=1,
-            reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-        )
-    if wants_dx:
-        _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
-        plan.run(
-            avg_pool1d_grad_dx_nhwc, _loops, dy, dx_factor, dx, C, I0, N, O0, plan.small(R0), plan.small(dilation0),
-            plan.small(low0), plan.small(stride0), plan.real, reductions=1,
-            reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
-        )
+def schedule_nhwc(plan, *, wants_dx, O0, R0, dilation0, low0, start0, stop0, stride0, N, I0, C, dy, dx, **_):
+    if not wants_dx:
+        return
+    dx_factor = plan.temporary(plan.real, O0)
+    _loops = [plan.over(R0), plan.each(O0)]
+    plan.run(
+        avg_pool1d_grad_dx_factor, _loops, dx_factor, O0, plan.small(dilation0), low0, start0, stop0,
+        plan.small(stride0), plan.real, plan.real, reductions=1,
+        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
+    _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
+    plan.run(
+        avg_pool1d_grad_dx_nhwc, _loops, dy, dx_factor, dx, C, I0, N, O0, plan.small(R0),
+        plan.small(dilation0), plan.small(low0), plan.small(stride0), plan.real, reductions=1,
+        reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
 
 
-__edition__ = "avg_pool1d", "c2defa7ed6a7"
+__edition__ = "avg_pool1d", "9174ce6b1192"

@@ -2,32 +2,31 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `avg_pool2d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `avg_pool2d`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def avg_pool2d_y_nchw(
     team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1, stride0,
-    stride1, REAL,
+    stride1, TERM, REAL,
 ):
     x = x.shaped(N * C, I0, I1)
     y = y.shaped(N * C, O0, O1)
     (nc, o0, o1), owns = team.outputs()
-    count = team.start("sum", REAL)
-    y_sum = team.start("sum", REAL)
+    count = team.start("sum", TERM)
+    y_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0, r1), live = team.terms(step)
-        # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * ...
+        # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0
+        #     * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 * stride1 +
+        #     r1 * dilation1 - low1 < stop1)
         i0 = o0 * stride0 + r0 * dilation0 - low0
         i1 = o1 * stride1 + r1 * dilation1 - low1
         count = count.add(REAL(1.0), live & (start0 <= i0) & (i0 < stop0) & (start1 <= i1) & (i1 < stop1))
-        # y_sum[n, c, o0, o1] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < ...
-        x_value = x[nc, i0, i1]
-        y_sum = y_sum.add(x_value, live & simt.inside(i0, I0) & simt.inside(i1, I1))
+        # y_sum[n, c, o0, o1] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+        #     dilation1 - low1])
+        y_sum = y_sum.add(x[nc, i0, i1], live & simt.inside(i0, I0) & simt.inside(i1, I1))
     count, y_sum = team.combine(count, y_sum)
     # y[n, c, o0, o1] = y_sum[n, c, o0, o1] / count[o0, o1]
     y_value = y_sum / count
@@ -36,22 +35,24 @@ def avg_pool2d_y_nchw(
 
 def avg_pool2d_y_nhwc(
     team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1, stride0,
-    stride1, REAL,
+    stride1, TERM, REAL,
 ):
     x = x.shaped(N, I0, I1, C)
     y = y.shaped(N, O0, O1, C)
     (n, o0, o1, c), owns = team.outputs()
-    count = team.start("sum", REAL)
-    y_sum = team.start("sum", REAL)
+    count = team.start("sum", TERM)
+    y_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0, r1), live = team.terms(step)
-        # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * ...
+        # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0
+        #     * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 * stride1 +
+        #     r1 * dilation1 - low1 < stop1)
         i0 = o0 * stride0 + r0 * dilation0 - low0
         i1 = o1 * stride1 + r1 * dilation1 - low1
         count = count.add(REAL(1.0), live & (start0 <= i0) & (i0 < stop0) & (start1 <= i1) & (i1 < stop1))
-        # y_sum[n, o0, o1, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < ...
-        x_value = x[n, i0, i1, c]
-        y_sum = y_sum.add(x_value, live & simt.inside(i0, I0) & simt.inside(i1, I1))
+        # y_sum[n, o0, o1, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 -
+        #     low1, c])
+        y_sum = y_sum.add(x[n, i0, i1, c], live & simt.inside(i0, I0) & simt.inside(i1, I1))
     count, y_sum = team.combine(count, y_sum)
     # y[n, o0, o1, c] = y_sum[n, o0, o1, c] / count[o0, o1]
     y_value = y_sum / count
@@ -67,9 +68,13 @@ def schedule_nchw(
         plan.each(O1, gathered=True),
     ]
     plan.run(
-        avg_pool2d_y_nchw, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1), low0,
-        low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real, reductions=2,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
+        avg_pool2d_y_nchw, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
+        low0, low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real,
+        plan.real, reductions=2,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
     )
 
 
@@ -82,10 +87,14 @@ def schedule_nhwc(
         plan.each(O1, gathered=True), plan.each(C),
     ]
     plan.run(
-        avg_pool2d_y_nhwc, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1), low0,
-        low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real, reductions=2,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
+        avg_pool2d_y_nhwc, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
+        low0, low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real,
+        plan.real, reductions=2,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
     )
 
 
-__edition__ = "avg_pool2d", "684ff4ac0f2a"
+__edition__ = "avg_pool2d", "09a2f5a18899"

@@ -2,34 +2,36 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `avg_pool3d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `avg_pool3d`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def avg_pool3d_y_nchw(
     team, x, y, C, I0, I1, I2, N, O0, O1, O2, dilation0, dilation1, dilation2, low0, low1, low2, start0,
-    start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, REAL,
+    start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, TERM, REAL,
 ):
     x = x.shaped(N * C, I0, I1, I2)
     y = y.shaped(N * C, O0, O1, O2)
     (nc, o0, o1, o2), owns = team.outputs()
-    count = team.start("sum", REAL)
-    y_sum = team.start("sum", REAL)
+    count = team.start("sum", TERM)
+    y_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0, r1, r2), live = team.terms(step)
-        # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 +  ...
+        # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 +
+        #     r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 *
+        #     stride1 + r1 * dilation1 - low1 < stop1 and start2 <= o2 * stride2 + r2 * dilation2 - low2 and
+        #     o2 * stride2 + r2 * dilation2 - low2 < stop2)
         i0 = o0 * stride0 + r0 * dilation0 - low0
         i1 = o1 * stride1 + r1 * dilation1 - low1
         i2 = o2 * stride2 + r2 * dilation2 - low2
         holds = (start0 <= i0) & (i0 < stop0) & (start1 <= i1) & (i1 < stop1) & (start2 <= i2)
         count = count.add(REAL(1.0), live & holds & (i2 < stop2))
-        # y_sum[n, c, o0, o1, o2] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2], where=0 ...
-        x_value = x[nc, i0, i1, i2]
-        y_sum = y_sum.add(x_value, live & simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2))
+        # y_sum[n, c, o0, o1, o2] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+        #     dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
+        y_sum = y_sum.add(
+            x[nc, i0, i1, i2], live & simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2),
+        )
     count, y_sum = team.combine(count, y_sum)
     # y[n, c, o0, o1, o2] = y_sum[n, c, o0, o1, o2] / count[o0, o1, o2]
     y_value = y_sum / count
@@ -38,24 +40,29 @@ def avg_pool3d_y_nchw(
 
 def avg_pool3d_y_nhwc(
     team, x, y, C, I0, I1, I2, N, O0, O1, O2, dilation0, dilation1, dilation2, low0, low1, low2, start0,
-    start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, REAL,
+    start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, TERM, REAL,
 ):
     x = x.shaped(N, I0, I1, I2, C)
     y = y.shaped(N, O0, O1, O2, C)
     (n, o0, o1, o2, c), owns = team.outputs()
-    count = team.start("sum", REAL)
-    y_sum = team.start("sum", REAL)
+    count = team.start("sum", TERM)
+    y_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0, r1, r2), live = team.terms(step)
-        # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 +  ...
+        # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 +
+        #     r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 *
+        #     stride1 + r1 * dilation1 - low1 < stop1 and start2 <= o2 * stride2 + r2 * dilation2 - low2 and
+        #     o2 * stride2 + r2 * dilation2 - low2 < stop2)
         i0 = o0 * stride0 + r0 * dilation0 - low0
         i1 = o1 * stride1 + r1 * dilation1 - low1
         i2 = o2 * stride2 + r2 * dilation2 - low2
         holds = (start0 <= i0) & (i0 < stop0) & (start1 <= i1) & (i1 < stop1) & (start2 <= i2)
         count = count.add(REAL(1.0), live & holds & (i2 < stop2))
-        # y_sum[n, o0, o1, o2, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c], where=0 ...
-        x_value = x[n, i0, i1, i2, c]
-        y_sum = y_sum.add(x_value, live & simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2))
+        # y_sum[n, o0, o1, o2, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+        #     dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c])
+        y_sum = y_sum.add(
+            x[n, i0, i1, i2, c], live & simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2),
+        )
     count, y_sum = team.combine(count, y_sum)
     # y[n, o0, o1, o2, c] = y_sum[n, o0, o1, o2, c] / count[o0, o1, o2]
     y_value = y_sum / count
@@ -73,8 +80,13 @@ def schedule_nchw(
     plan.run(
         avg_pool3d_y_nchw, _loops, x, y, C, I0, I1, I2, N, O0, O1, O2, plan.small(dilation0),
         plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0, stop1,
-        stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, reductions=2,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
+        stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, plan.real,
+        reductions=2,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+            O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
     )
 
 
@@ -89,9 +101,14 @@ def schedule_nhwc(
     plan.run(
         avg_pool3d_y_nhwc, _loops, x, y, C, I0, I1, I2, N, O0, O1, O2, plan.small(dilation0),
         plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0, stop1,
-        stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, reductions=2,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
+        stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, plan.real,
+        reductions=2,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+            O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
     )
 
 
-__edition__ = "avg_pool3d", "c86be9bc1c5a"
+__edition__ = "avg_pool3d", "98dd7d1fd3fa"

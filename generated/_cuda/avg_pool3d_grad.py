@@ -2,24 +2,24 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `avg_pool3d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `avg_pool3d_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def avg_pool3d_grad_dx_factor_nchw(
+def avg_pool3d_grad_dx_factor(
     team, dx_factor, O0, O1, O2, dilation0, dilation1, dilation2, low0, low1, low2, start0, start1, start2,
-    stop0, stop1, stop2, stride0, stride1, stride2, REAL,
+    stop0, stop1, stop2, stride0, stride1, stride2, TERM, REAL,
 ):
     dx_factor = dx_factor.shaped(O0, O1, O2)
     (o0, o1, o2), owns = team.outputs()
-    count = team.start("sum", REAL)
+    count = team.start("sum", TERM)
     for step in range(team.steps):
         (r0, r1, r2), live = team.terms(step)
-        # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 +  ...
+        # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 +
+        #     r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 *
+        #     stride1 + r1 * dilation1 - low1 < stop1 and start2 <= o2 * stride2 + r2 * dilation2 - low2 and
+        #     o2 * stride2 + r2 * dilation2 - low2 < stop2)
         difference = o0 * stride0 + r0 * dilation0 - low0
         difference_2 = o1 * stride1 + r1 * dilation1 - low1
         holds = (start0 <= difference) & (difference < stop0) & (start1 <= difference_2)
@@ -34,13 +34,13 @@ def avg_pool3d_grad_dx_factor_nchw(
 
 def avg_pool3d_grad_dx_nchw(
     team, dy, dx_factor, dx, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0,
-    low1, low2, stride0, stride1, stride2, REAL,
+    low1, low2, stride0, stride1, stride2, TERM,
 ):
     dy = dy.shaped(N * C, O0, O1, O2)
     dx_factor = dx_factor.shaped(O0, O1, O2)
     dx = dx.shaped(N * C, I0, I1, I2)
     (nc, i0, i1, i2), owns = team.outputs()
-    dx_sum = team.start("sum", REAL)
+    dx_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0, r1, r2), live = team.terms(step)
         r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
@@ -49,18 +49,19 @@ def avg_pool3d_grad_dx_nchw(
         live = live & (r1 < R1)
         r2 = simt.in_phase(r2, -dilation2, i2 + low2, stride2)
         live = live & (r2 < R2)
-        # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2]  ...
+        # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1
+        #     + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2] * dx_factor[(i0 - r0 * dilation0 +
+        #     low0) / stride0, (i1 - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) /
+        #     stride2])
         total = i0 - r0 * dilation0 + low0
         o0 = total // stride0
         total_2 = i1 - r1 * dilation1 + low1
         o1 = total_2 // stride1
         total_3 = i2 - r2 * dilation2 + low2
         o2 = total_3 // stride2
-        dy_value = dy[nc, o0, o1, o2]
-        dx_factor_value = dx_factor[o0, o1, o2]
         holds = simt.divisible(total, stride0) & simt.inside(o0, O0) & simt.divisible(total_2, stride1)
         holds_2 = holds & simt.inside(o1, O1) & simt.divisible(total_3, stride2) & simt.inside(o2, O2)
-        dx_sum = dx_sum.add(dy_value * dx_factor_value, live & holds_2)
+        dx_sum = dx_sum.add(dy[nc, o0, o1, o2] * dx_factor[o0, o1, o2], live & holds_2)
     (dx_sum,) = team.combine(dx_sum)
     # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
     dx.store((nc, i0, i1, i2), dx_sum, owns)
@@ -68,13 +69,13 @@ def avg_pool3d_grad_dx_nchw(
 
 def avg_pool3d_grad_dx_nhwc(
     team, dy, dx_factor, dx, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0,
-    low1, low2, stride0, stride1, stride2, REAL,
+    low1, low2, stride0, stride1, stride2, TERM,
 ):
     dy = dy.shaped(N, O0, O1, O2, C)
     dx_factor = dx_factor.shaped(O0, O1, O2)
     dx = dx.shaped(N, I0, I1, I2, C)
     (n, i0, i1, i2, c), owns = team.outputs()
-    dx_sum = team.start("sum", REAL)
+    dx_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0, r1, r2), live = team.terms(step)
         r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
@@ -83,77 +84,94 @@ def avg_pool3d_grad_dx_nhwc(
         live = live & (r1 < R1)
         r2 = simt.in_phase(r2, -dilation2, i2 + low2, stride2)
         live = live & (r2 < R2)
-        # dx_sum[n, i0, i1, i2, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2, c]  ...
+        # dx_sum[n, i0, i1, i2, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
+        #     low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2, c] * dx_factor[(i0 - r0 * dilation0 +
+        #     low0) / stride0, (i1 - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) /
+        #     stride2])
         total = i0 - r0 * dilation0 + low0
         o0 = total // stride0
         total_2 = i1 - r1 * dilation1 + low1
         o1 = total_2 // stride1
         total_3 = i2 - r2 * dilation2 + low2
         o2 = total_3 // stride2
-        dy_value = dy[n, o0, o1, o2, c]
-        dx_factor_value = dx_factor[o0, o1, o2]
         holds = simt.divisible(total, stride0) & simt.inside(o0, O0) & simt.divisible(total_2, stride1)
         holds_2 = holds & simt.inside(o1, O1) & simt.divisible(total_3, stride2) & simt.inside(o2, O2)
-        dx_sum = dx_sum.add(dy_value * dx_factor_value, live & holds_2)
+        dx_sum = dx_sum.add(dy[n, o0, o1, o2, c] * dx_factor[o0, o1, o2], live & holds_2)
     (dx_sum,) = team.combine(dx_sum)
     # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
     dx.store((n, i0, i1, i2, c), dx_sum, owns)
 
 
 def schedule_nchw(
-    plan, *, O0, O1, O2, wants_dx, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, start0,
+    plan, *, wants_dx, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, start0,
     start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, N, C, I0, I1, I2, dy, dx, **_,
 ):
-    dx_factor = plan.temporary(plan.real, O0 * O1 * O2 if wants_dx else 0)
-    if wants_dx:
-        _loops = [plan.over(R0), plan.over(R1), plan.over(R2), plan.each(O0), plan.each(O1), plan.each(O2)]
-        plan.run(
-            avg_pool3d_grad_dx_factor_nchw, _loops, dx_factor, O0, O1, O2, plan.small(dilation0),
-            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0, stop1,
-            stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, reductions=1,
-            reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
-        )
-    if wants_dx:
-        _loops = [
-            plan.each(N * C), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True),
-            plan.window(R1, -dilation1, stride1), plan.each(I1, gathered=True), plan.window(R2, -dilation2, stride2),
-            plan.each(I2, gathered=True),
-        ]
-        plan.run(
-            avg_pool3d_grad_dx_nchw, _loops, dy, dx_factor, dx, C, I0, I1, I2, N, O0, O1, O2, plan.small(R0),
-            plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2),
-            plan.small(low0), plan.small(low1), plan.small(low2), plan.small(stride0), plan.small(stride1),
-            plan.small(stride2), plan.real, reductions=1,
-            reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1), I2 + R2 * plan.abs(dilation2) + plan.abs(low2)),
-        )
+    if not wants_dx:
+        return
+    dx_factor = plan.temporary(plan.real, O0 * O1 * O2)
+    _loops = [plan.over(R0), plan.over(R1), plan.over(R2), plan.each(O0), plan.each(O1), plan.each(O2)]
+    plan.run(
+        avg_pool3d_grad_dx_factor, _loops, dx_factor, O0, O1, O2, plan.small(dilation0),
+        plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0, stop1,
+        stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, plan.real,
+        reductions=1,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+            O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
+    )
+    _loops = [
+        plan.each(N * C), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True),
+        plan.window(R1, -dilation1, stride1), plan.each(I1, gathered=True),
+        plan.window(R2, -dilation2, stride2), plan.each(I2, gathered=True),
+    ]
+    plan.run(
+        avg_pool3d_grad_dx_nchw, _loops, dy, dx_factor, dx, C, I0, I1, I2, N, O0, O1, O2, plan.small(R0),
+        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2),
+        plan.small(low0), plan.small(low1), plan.small(low2), plan.small(stride0), plan.small(stride1),
+        plan.small(stride2), plan.real, reductions=1,
+        reach=max(
+            I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1),
+            I2 + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
+    )
 
 
 def schedule_nhwc(
-    plan, *, O0, O1, O2, wants_dx, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, start0,
+    plan, *, wants_dx, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, start0,
     start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, N, I0, I1, I2, C, dy, dx, **_,
 ):
-    dx_factor = plan.temporary(plan.real, O0 * O1 * O2 if wants_dx else 0)
-    if wants_dx:
-        _loops = [plan.over(R0), plan.over(R1), plan.over(R2), plan.each(O0), plan.each(O1), plan.each(O2)]
-        plan.run(
-            avg_pool3d_grad_dx_factor_nchw, _loops, dx_factor, O0, O1, O2, plan.small(dilation0),
-            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0, stop1,
-            stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, reductions=1,
-            reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
-        )
-    if wants_dx:
-        _loops = [
-            plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True),
-            plan.window(R1, -dilation1, stride1), plan.each(I1, gathered=True), plan.window(R2, -dilation2, stride2),
-            plan.each(I2, gathered=True), plan.each(C),
-        ]
-        plan.run(
-            avg_pool3d_grad_dx_nhwc, _loops, dy, dx_factor, dx, C, I0, I1, I2, N, O0, O1, O2, plan.small(R0),
-            plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2),
-            plan.small(low0), plan.small(low1), plan.small(low2), plan.small(stride0), plan.small(stride1),
-            plan.small(stride2), plan.real, reductions=1,
-            reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1), I2 + R2 * plan.abs(dilation2) + plan.abs(low2)),
-        )
+    if not wants_dx:
+        return
+    dx_factor = plan.temporary(plan.real, O0 * O1 * O2)
+    _loops = [plan.over(R0), plan.over(R1), plan.over(R2), plan.each(O0), plan.each(O1), plan.each(O2)]
+    plan.run(
+        avg_pool3d_grad_dx_factor, _loops, dx_factor, O0, O1, O2, plan.small(dilation0),
+        plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0, stop1,
+        stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, plan.real,
+        reductions=1,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+            O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
+    )
+    _loops = [
+        plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True),
+        plan.window(R1, -dilation1, stride1), plan.each(I1, gathered=True),
+        plan.window(R2, -dilation2, stride2), plan.each(I2, gathered=True), plan.each(C),
+    ]
+    plan.run(
+        avg_pool3d_grad_dx_nhwc, _loops, dy, dx_factor, dx, C, I0, I1, I2, N, O0, O1, O2, plan.small(R0),
+        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2),
+        plan.small(low0), plan.small(low1), plan.small(low2), plan.small(stride0), plan.small(stride1),
+        plan.small(stride2), plan.real, reductions=1,
+        reach=max(
+            I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1),
+            I2 + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
+    )
 
 
-__edition__ = "avg_pool3d", "c86be9bc1c5a"
+__edition__ = "avg_pool3d", "98dd7d1fd3fa"

@@ -2,30 +2,19 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `batch_norm_inference`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `batch_norm_inference`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def batch_norm_inference_y(team, x, mean, variance, scale, offset, y, A, B, C, epsilon):
-    x = x.shaped(A, C, B)
-    mean = mean.shaped(C)
-    variance = variance.shaped(C)
-    scale = scale.shaped(C)
-    offset = offset.shaped(C)
-    y = y.shaped(A, C, B)
+    x, y = simt.shaped((x, y), A, C, B)
+    mean, variance, scale, offset = simt.shaped((mean, variance, scale, offset), C)
     (a, c, b), owns = team.outputs()
     # y[a, c, b] = (x[a, c, b] - mean[c]) * (rsqrt(variance[c] + epsilon) * scale[c]) + offset[c]
-    x_acb = x[a, c, b]
-    mean_c = mean[c]
-    variance_c = variance[c]
-    scale_c = scale[c]
-    offset_c = offset[c]
-    total = (x_acb - mean_c) * (simt.rsqrt(variance_c + epsilon) * scale_c) + offset_c
-    y.store((a, c, b), total, owns)
+    product = (x[a, c, b] - mean[c]) * (simt.rsqrt(variance[c] + epsilon) * scale[c])
+    y_value = product + offset[c]
+    y.store((a, c, b), y_value, owns)
 
 
 def schedule(plan, *, A, C, B, x, mean, variance, scale, offset, y, epsilon, **_):
@@ -34,4 +23,4 @@ def schedule(plan, *, A, C, B, x, mean, variance, scale, offset, y, epsilon, **_
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_inference", "536e9c36fe2e"
+__edition__ = "batch_norm_inference", "d80265a95aa9"

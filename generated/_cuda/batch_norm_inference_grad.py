@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `batch_norm_inference_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `batch_norm_inference_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -13,27 +10,17 @@ from .._runtime.cuda import simt
 def batch_norm_inference_grad_dx_rows(
     team, variance, scale, dy, x, mean, dx, dscale, doffset, A, B, C, epsilon, wants_doffset, wants_dscale,
 ):
-    variance = variance.shaped(C)
-    scale = scale.shaped(C)
-    dy = dy.shaped(A, C, B)
-    x = x.shaped(A, C, B)
-    mean = mean.shaped(C)
-    dx = dx.shaped(A, C, B)
-    dscale = dscale.shaped(C)
-    doffset = doffset.shaped(C)
+    variance, scale, mean, dscale, doffset = simt.shaped((variance, scale, mean, dscale, doffset), C)
+    dy, x, dx = simt.shaped((dy, x, dx), A, C, B)
     (c,), owns = team.outputs()
     (a, b), live = team.row()
     # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
-    variance_c = variance[c]
-    dx_rsqrt = simt.rsqrt(variance_c + epsilon)
+    dx_rsqrt = simt.rsqrt(variance[c] + epsilon)
     # dx_factor[c] = dx_rsqrt[c] * scale[c]
-    scale_c = scale[c]
-    dx_factor = dx_rsqrt * scale_c
+    dx_factor = dx_rsqrt * scale[c]
     # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - mean[c]))
     dy_acb = dy[a, c, b]
-    x_acb = x[a, c, b]
-    mean_c = mean[c]
-    dy_x_sum = team.reduce("sum", dy_acb * (x_acb - mean_c), live & wants_dscale)
+    dy_x_sum = team.reduce("sum", dy_acb * (x[a, c, b] - mean[c]), live & wants_dscale)
     # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
     dscale_value = simt.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
     # doffset_sum[c] = sum(dy[a, c, b])
@@ -48,32 +35,23 @@ def batch_norm_inference_grad_dx_rows(
 
 def batch_norm_inference_grad_dx_sweep1(
     team, variance, scale, dy, x, mean, dx_factor, dscale, doffset, A, B, C, epsilon, wants_doffset,
-    wants_dscale, REAL,
+    wants_dscale, TERM,
 ):
-    variance = variance.shaped(C)
-    scale = scale.shaped(C)
-    dy = dy.shaped(A, C, B)
-    x = x.shaped(A, C, B)
-    mean = mean.shaped(C)
-    dx_factor = dx_factor.shaped(C)
-    dscale = dscale.shaped(C)
-    doffset = doffset.shaped(C)
+    variance, scale, mean, dx_factor, dscale, doffset = simt.shaped((variance, scale, mean, dx_factor, dscale, doffset), C)
+    dy, x = simt.shaped((dy, x), A, C, B)
     (c,), owns = team.outputs()
     # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
-    variance_c = variance[c]
-    dx_rsqrt = simt.rsqrt(variance_c + epsilon)
+    dx_rsqrt = simt.rsqrt(variance[c] + epsilon)
     # dx_factor[c] = dx_rsqrt[c] * scale[c]
-    scale_c = scale[c]
-    dx_factor_value = dx_rsqrt * scale_c
-    dy_x_sum = team.start("sum", REAL, wants_dscale)
-    doffset_sum = team.start("sum", REAL, wants_doffset)
+    dx_factor_value = dx_rsqrt * scale[c]
+    dy_x_sum = team.start("sum", TERM, wants_dscale)
+    doffset_sum = team.start("sum", TERM, wants_doffset)
     mean_c = mean[c]
     for step in range(team.steps):
         (a, b), live = team.terms(step)
         # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - mean[c]))
         dy_acb = dy[a, c, b]
-        x_acb = x[a, c, b]
-        dy_x_sum = dy_x_sum.add(dy_acb * (x_acb - mean_c), live)
+        dy_x_sum = dy_x_sum.add(dy_acb * (x[a, c, b] - mean_c), live)
         # doffset_sum[c] = sum(dy[a, c, b])
         doffset_sum = doffset_sum.add(dy_acb, live)
     dy_x_sum, doffset_sum = team.combine(dy_x_sum, doffset_sum)
@@ -86,14 +64,11 @@ def batch_norm_inference_grad_dx_sweep1(
 
 
 def batch_norm_inference_grad_dx_sweep2(team, dy, dx_factor, dx, A, B, C):
-    dy = dy.shaped(A, C, B)
+    dy, dx = simt.shaped((dy, dx), A, C, B)
     dx_factor = dx_factor.shaped(C)
-    dx = dx.shaped(A, C, B)
     (a, c, b), owns = team.outputs()
     # dx[a, c, b] = dy[a, c, b] * dx_factor[c]
-    dy_acb = dy[a, c, b]
-    dx_factor_c = dx_factor[c]
-    dx_value = dy_acb * dx_factor_c
+    dx_value = dy[a, c, b] * dx_factor[c]
     dx.store((a, c, b), dx_value, owns)
 
 
@@ -105,20 +80,18 @@ def schedule(
     if wants_dscale or wants_dx or wants_doffset:
         _loops = [plan.over(A), plan.each(C), plan.over(B)]
         if not plan.run_rows(
-            batch_norm_inference_grad_dx_rows, _loops, variance, scale, dy, x, mean, dx, dscale, doffset, A, B, C,
-            epsilon, wants_doffset, wants_dscale, held=[dy, x],
+            batch_norm_inference_grad_dx_rows, _loops, variance, scale, dy, x, mean, dx, dscale, doffset, A,
+            B, C, epsilon, wants_doffset, wants_dscale, held=[dy, x],
         ):
-            _loops = [plan.over(A), plan.each(C), plan.over(B)]
             plan.run(
-                batch_norm_inference_grad_dx_sweep1, _loops, variance, scale, dy, x, mean, dx_factor, dscale, doffset, A,
-                B, C, epsilon, wants_doffset, wants_dscale, plan.real, reductions=2,
+                batch_norm_inference_grad_dx_sweep1, _loops, variance, scale, dy, x, mean, dx_factor, dscale,
+                doffset, A, B, C, epsilon, wants_doffset, wants_dscale, plan.real, reductions=2,
                 reducing=wants_dscale or wants_doffset,
             )
+            _loops = [plan.each(A), plan.each(C), plan.each(B)]
             if wants_dx:
-                _loops = [plan.each(A), plan.each(C), plan.each(B)]
                 plan.run(batch_norm_inference_grad_dx_sweep2, _loops, dy, dx_factor, dx, A, B, C)
-    plan.allow_in_place(dx, dy)
-    plan.allow_in_place(dx, x)
+    plan.allow_in_place(dx, dy, x)
 
 
-__edition__ = "batch_norm_inference", "536e9c36fe2e"
+__edition__ = "batch_norm_inference", "d80265a95aa9"

@@ -2,21 +2,14 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `batch_norm_training`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `batch_norm_training`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def batch_norm_training_y_rows(team, x, scale, offset, y, mean, variance, A, B, C, epsilon, REAL):
-    x = x.shaped(A, C, B)
-    scale = scale.shaped(C)
-    offset = offset.shaped(C)
-    y = y.shaped(A, C, B)
-    mean = mean.shaped(C)
-    variance = variance.shaped(C)
+    x, y = simt.shaped((x, y), A, C, B)
+    scale, offset, mean, variance = simt.shaped((scale, offset, mean, variance), C)
     (c,), owns = team.outputs()
     (a, b), live = team.row()
     # mean_sum[c] = sum(x[a, c, b])
@@ -31,29 +24,23 @@ def batch_norm_training_y_rows(team, x, scale, offset, y, mean, variance, A, B, 
     variance_sum = team.reduce("sum", difference * difference, live)
     # y_factor[c] = rsqrt(variance_sum[c] / (A * B) + epsilon) * scale[c]
     ratio_2 = variance_sum / number
-    scale_c = scale[c]
-    y_factor = simt.rsqrt(ratio_2 + epsilon) * scale_c
+    y_factor = simt.rsqrt(ratio_2 + epsilon) * scale[c]
     # variance[c] = variance_sum[c] / (A * B)
     # y[a, c, b] = (x[a, c, b] - mean_value[c]) * y_factor[c] + offset[c]
-    offset_c = offset[c]
-    y_value = (x_acb - ratio) * y_factor + offset_c
+    y_value = (x_acb - ratio) * y_factor + offset[c]
     y.store((a, c, b), y_value, live)
     mean.store((c,), ratio, owns)
     variance.store((c,), ratio_2, owns)
 
 
 def batch_norm_training_y_sweep1(
-    team, x, scale, mean_value, mean, y_factor, variance, A, B, C, epsilon, REAL,
+    team, x, scale, mean_value, mean, y_factor, variance, A, B, C, epsilon, TERM, REAL,
 ):
     x = x.shaped(A, C, B)
-    scale = scale.shaped(C)
-    mean_value = mean_value.shaped(C)
-    mean = mean.shaped(C)
-    y_factor = y_factor.shaped(C)
-    variance = variance.shaped(C)
+    scale, mean_value, mean, y_factor, variance = simt.shaped((scale, mean_value, mean, y_factor, variance), C)
     (c,), owns = team.outputs()
-    mean_sum = team.start("sum", REAL)
-    variance_sum = team.start("deviation", REAL)
+    mean_sum = team.start("sum", TERM)
+    variance_sum = team.start("deviation", TERM)
     for step in range(team.steps):
         (a, b), live = team.terms(step)
         # mean_sum[c] = sum(x[a, c, b])
@@ -68,8 +55,7 @@ def batch_norm_training_y_sweep1(
     # mean[c] = mean_value[c]
     # y_factor[c] = rsqrt(variance_sum[c] / (A * B) + epsilon) * scale[c]
     ratio = variance_sum / number
-    scale_c = scale[c]
-    y_factor_value = simt.rsqrt(ratio + epsilon) * scale_c
+    y_factor_value = simt.rsqrt(ratio + epsilon) * scale[c]
     # variance[c] = variance_sum[c] / (A * B)
     mean_value.store((c,), mean_value_value, owns)
     mean.store((c,), mean_value_value, owns)
@@ -78,18 +64,11 @@ def batch_norm_training_y_sweep1(
 
 
 def batch_norm_training_y_sweep2(team, x, mean_value, y_factor, offset, y, A, B, C):
-    x = x.shaped(A, C, B)
-    mean_value = mean_value.shaped(C)
-    y_factor = y_factor.shaped(C)
-    offset = offset.shaped(C)
-    y = y.shaped(A, C, B)
+    x, y = simt.shaped((x, y), A, C, B)
+    mean_value, y_factor, offset = simt.shaped((mean_value, y_factor, offset), C)
     (a, c, b), owns = team.outputs()
     # y[a, c, b] = (x[a, c, b] - mean_value[c]) * y_factor[c] + offset[c]
-    x_acb = x[a, c, b]
-    mean_value_c = mean_value[c]
-    y_factor_c = y_factor[c]
-    offset_c = offset[c]
-    y_value = (x_acb - mean_value_c) * y_factor_c + offset_c
+    y_value = (x[a, c, b] - mean_value[c]) * y_factor[c] + offset[c]
     y.store((a, c, b), y_value, owns)
 
 
@@ -101,14 +80,13 @@ def schedule(plan, *, C, A, B, x, scale, offset, y, mean, variance, epsilon, **_
         batch_norm_training_y_rows, _loops, x, scale, offset, y, mean, variance, A, B, C, epsilon, plan.real,
         held=[x], reach=A * B,
     ):
-        _loops = [plan.over(A), plan.each(C), plan.over(B)]
         plan.run(
-            batch_norm_training_y_sweep1, _loops, x, scale, mean_value, mean, y_factor, variance, A, B, C, epsilon,
-            plan.real, reductions=2, reach=A * B,
+            batch_norm_training_y_sweep1, _loops, x, scale, mean_value, mean, y_factor, variance, A, B, C,
+            epsilon, plan.real, plan.real, reductions=2, reach=A * B,
         )
         _loops = [plan.each(A), plan.each(C), plan.each(B)]
         plan.run(batch_norm_training_y_sweep2, _loops, x, mean_value, y_factor, offset, y, A, B, C)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "72c8923f12d4"
+__edition__ = "batch_norm_training", "bc3aefd5ae10"

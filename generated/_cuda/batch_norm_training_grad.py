@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `batch_norm_training_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `batch_norm_training_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -14,14 +11,8 @@ def batch_norm_training_grad_dx_rows(
     team, x, dy, mean, variance, scale, dx, dscale, doffset, A, B, C, epsilon, has_mean, has_variance,
     wants_doffset, wants_dscale, wants_dx, REAL,
 ):
-    x = x.shaped(A, C, B)
-    dy = dy.shaped(A, C, B)
-    mean = mean.shaped(C)
-    variance = variance.shaped(C)
-    scale = scale.shaped(C)
-    dx = dx.shaped(A, C, B)
-    dscale = dscale.shaped(C)
-    doffset = doffset.shaped(C)
+    x, dy, dx = simt.shaped((x, dy, dx), A, C, B)
+    mean, variance, scale, dscale, doffset = simt.shaped((mean, variance, scale, dscale, doffset), C)
     (c,), owns = team.outputs()
     (a, b), live = team.row()
     # mean_sum[c] = sum(x[a, c, b])
@@ -32,14 +23,15 @@ def batch_norm_training_grad_dx_rows(
     mean_value_computed = mean_sum / number
     # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
     dy_acb = dy[a, c, b]
-    mean_c = mean[c]
-    difference = x_acb - simt.where(has_mean, mean_c, mean_value_computed)
+    difference = x_acb - simt.where(has_mean, mean[c], mean_value_computed)
     dy_x_sum = team.reduce("sum", dy_acb * difference, live & (wants_dscale | wants_dx))
-    # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
-    variance_sum = team.reduce("sum", difference * difference, live & ~has_variance & (wants_dscale | wants_dx))
+    # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b] -
+    #     where(has_mean, mean[c], mean_value_computed[c])))
+    variance_sum = team.reduce(
+        "sum", difference * difference, live & ~has_variance & (wants_dscale | wants_dx),
+    )
     # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / (A * B)) + epsilon)
-    variance_c = variance[c]
-    total = simt.where(has_variance, variance_c, variance_sum / number) + epsilon
+    total = simt.where(has_variance, variance[c], variance_sum / number) + epsilon
     dx_rsqrt = simt.rsqrt(total)
     # dx_factor[c] = dx_rsqrt[c] * scale[c]
     scale_c = scale[c]
@@ -53,23 +45,23 @@ def batch_norm_training_grad_dx_rows(
     # dx_factor3[c] = doffset_sum[c] * dx_rsqrt[c] * scale[c] * (-1 / (A * B))
     dx_factor3 = doffset_sum * dx_rsqrt * scale_c * (-1 / number)
     # doffset[c] = doffset_sum[c]
-    # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
+    # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c],
+    #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
     dx_value = dy_acb * dx_factor - difference * dx_factor2 + dx_factor3
     dx.store((a, c, b), dx_value, live)
     dscale.store((c,), dscale_value, owns)
     doffset.store((c,), doffset_sum, owns)
 
 
-def batch_norm_training_grad_dx_sweep1(team, x, mean_value_computed, A, B, C, REAL):
+def batch_norm_training_grad_dx_sweep1(team, x, mean_value_computed, A, B, C, TERM, REAL):
     x = x.shaped(A, C, B)
     mean_value_computed = mean_value_computed.shaped(C)
     (c,), owns = team.outputs()
-    mean_sum = team.start("sum", REAL)
+    mean_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (a, b), live = team.terms(step)
         # mean_sum[c] = sum(x[a, c, b])
-        x_acb = x[a, c, b]
-        mean_sum = mean_sum.add(x_acb, live)
+        mean_sum = mean_sum.add(x[a, c, b], live)
     (mean_sum,) = team.combine(mean_sum)
     # mean_value_computed[c] = mean_sum[c] / (A * B)
     mean_value_computed_value = mean_sum / REAL(A * B)
@@ -78,42 +70,30 @@ def batch_norm_training_grad_dx_sweep1(team, x, mean_value_computed, A, B, C, RE
 
 def batch_norm_training_grad_dx_sweep2(
     team, dy, x, mean, mean_value_computed, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3,
-    doffset, A, B, C, epsilon, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx, REAL,
+    doffset, A, B, C, epsilon, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx, TERM, REAL,
 ):
-    dy = dy.shaped(A, C, B)
-    x = x.shaped(A, C, B)
-    mean = mean.shaped(C)
-    mean_value_computed = mean_value_computed.shaped(C)
-    variance = variance.shaped(C)
-    scale = scale.shaped(C)
-    dx_factor = dx_factor.shaped(C)
-    dx_factor2 = dx_factor2.shaped(C)
-    dscale = dscale.shaped(C)
-    dx_factor3 = dx_factor3.shaped(C)
-    doffset = doffset.shaped(C)
+    dy, x = simt.shaped((dy, x), A, C, B)
+    mean, mean_value_computed, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset = simt.shaped((mean, mean_value_computed, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset), C)
     (c,), owns = team.outputs()
-    dy_x_sum = team.start("sum", REAL, wants_dscale | wants_dx)
-    variance_sum = team.start("sum", REAL, ~has_variance & (wants_dscale | wants_dx))
-    doffset_sum = team.start("sum", REAL, wants_doffset | wants_dx)
-    mean_c = mean[c]
-    mean_value_computed_c = mean_value_computed[c]
-    chosen = simt.where(has_mean, mean_c, mean_value_computed_c)
+    dy_x_sum = team.start("sum", TERM, wants_dscale | wants_dx)
+    variance_sum = team.start("sum", TERM, ~has_variance & (wants_dscale | wants_dx))
+    doffset_sum = team.start("sum", TERM, wants_doffset | wants_dx)
+    chosen = simt.where(has_mean, mean[c], mean_value_computed[c])
     for step in range(team.steps):
         (a, b), live = team.terms(step)
         # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
         dy_acb = dy[a, c, b]
-        x_acb = x[a, c, b]
-        difference = x_acb - chosen
+        difference = x[a, c, b] - chosen
         dy_x_sum = dy_x_sum.add(dy_acb * difference, live)
-        # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
+        # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b]
+        #     - where(has_mean, mean[c], mean_value_computed[c])))
         variance_sum = variance_sum.add(difference * difference, live)
         # doffset_sum[c] = sum(dy[a, c, b])
         doffset_sum = doffset_sum.add(dy_acb, live)
     dy_x_sum, variance_sum, doffset_sum = team.combine(dy_x_sum, variance_sum, doffset_sum)
     # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / (A * B)) + epsilon)
-    variance_c = variance[c]
     number = REAL(A * B)
-    total = simt.where(has_variance, variance_c, variance_sum / number) + epsilon
+    total = simt.where(has_variance, variance[c], variance_sum / number) + epsilon
     dx_rsqrt = simt.rsqrt(total)
     # dx_factor[c] = dx_rsqrt[c] * scale[c]
     scale_c = scale[c]
@@ -135,64 +115,48 @@ def batch_norm_training_grad_dx_sweep2(
 def batch_norm_training_grad_dx_sweep3(
     team, dy, dx_factor, x, mean, mean_value_computed, dx_factor2, dx_factor3, dx, A, B, C, has_mean,
 ):
-    dy = dy.shaped(A, C, B)
-    dx_factor = dx_factor.shaped(C)
-    x = x.shaped(A, C, B)
-    mean = mean.shaped(C)
-    mean_value_computed = mean_value_computed.shaped(C)
-    dx_factor2 = dx_factor2.shaped(C)
-    dx_factor3 = dx_factor3.shaped(C)
-    dx = dx.shaped(A, C, B)
+    dy, x, dx = simt.shaped((dy, x, dx), A, C, B)
+    dx_factor, mean, mean_value_computed, dx_factor2, dx_factor3 = simt.shaped((dx_factor, mean, mean_value_computed, dx_factor2, dx_factor3), C)
     (a, c, b), owns = team.outputs()
-    # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
-    dy_acb = dy[a, c, b]
-    dx_factor_c = dx_factor[c]
-    x_acb = x[a, c, b]
-    mean_c = mean[c]
-    mean_value_computed_c = mean_value_computed[c]
-    dx_factor2_c = dx_factor2[c]
-    product = (x_acb - simt.where(has_mean, mean_c, mean_value_computed_c)) * dx_factor2_c
-    dx_factor3_c = dx_factor3[c]
-    dx_value = dy_acb * dx_factor_c - product + dx_factor3_c
-    dx.store((a, c, b), dx_value, owns)
+    # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c],
+    #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
+    difference = x[a, c, b] - simt.where(has_mean, mean[c], mean_value_computed[c])
+    total = dy[a, c, b] * dx_factor[c] - difference * dx_factor2[c] + dx_factor3[c]
+    dx.store((a, c, b), total, owns)
 
 
 def schedule(
-    plan, *, C, has_mean, wants_dx, wants_dscale, has_variance, wants_doffset, A, B, x, dy, mean, variance,
-    scale, dx, dscale, doffset, epsilon, **_,
+    plan, *, C, has_mean, wants_dx, wants_dscale, wants_doffset, A, B, x, dy, mean, variance, scale, dx,
+    dscale, doffset, epsilon, has_variance, **_,
 ):
     mean_value_computed = plan.temporary(plan.real, C if not has_mean and (wants_dx or wants_dscale) else 0)
     dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
     dx_factor2 = plan.temporary(plan.real, C if wants_dx else 0)
     dx_factor3 = plan.temporary(plan.real, C if wants_dx else 0)
-    if not has_mean and (wants_dx or wants_dscale) or wants_dscale or wants_dx or not has_variance and (wants_dscale or wants_dx) or wants_doffset:
+    if wants_dscale or wants_dx or wants_doffset:
         _loops = [plan.over(A), plan.each(C), plan.over(B)]
         if not plan.run_rows(
-            batch_norm_training_grad_dx_rows, _loops, x, dy, mean, variance, scale, dx, dscale, doffset, A, B, C,
-            epsilon, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx, plan.real, held=[x, dy],
-            reach=A * B,
+            batch_norm_training_grad_dx_rows, _loops, x, dy, mean, variance, scale, dx, dscale, doffset, A, B,
+            C, epsilon, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx, plan.real,
+            held=[x, dy], reach=A * B,
         ):
             if not has_mean and (wants_dx or wants_dscale):
-                _loops = [plan.over(A), plan.each(C), plan.over(B)]
                 plan.run(
-                    batch_norm_training_grad_dx_sweep1, _loops, x, mean_value_computed, A, B, C, plan.real, reductions=1,
-                    reach=A * B,
+                    batch_norm_training_grad_dx_sweep1, _loops, x, mean_value_computed, A, B, C, plan.real,
+                    plan.real, reductions=1, reach=A * B,
                 )
-            if wants_dscale or wants_dx or not has_variance and (wants_dscale or wants_dx) or wants_doffset:
-                _loops = [plan.over(A), plan.each(C), plan.over(B)]
-                plan.run(
-                    batch_norm_training_grad_dx_sweep2, _loops, dy, x, mean, mean_value_computed, variance, scale, dx_factor,
-                    dx_factor2, dscale, dx_factor3, doffset, A, B, C, epsilon, has_mean, has_variance, wants_doffset,
-                    wants_dscale, wants_dx, plan.real, reductions=3, reach=A * B,
-                )
+            plan.run(
+                batch_norm_training_grad_dx_sweep2, _loops, dy, x, mean, mean_value_computed, variance, scale,
+                dx_factor, dx_factor2, dscale, dx_factor3, doffset, A, B, C, epsilon, has_mean, has_variance,
+                wants_doffset, wants_dscale, wants_dx, plan.real, plan.real, reductions=3, reach=A * B,
+            )
+            _loops = [plan.each(A), plan.each(C), plan.each(B)]
             if wants_dx:
-                _loops = [plan.each(A), plan.each(C), plan.each(B)]
                 plan.run(
-                    batch_norm_training_grad_dx_sweep3, _loops, dy, dx_factor, x, mean, mean_value_computed, dx_factor2,
-                    dx_factor3, dx, A, B, C, has_mean,
+                    batch_norm_training_grad_dx_sweep3, _loops, dy, dx_factor, x, mean, mean_value_computed,
+                    dx_factor2, dx_factor3, dx, A, B, C, has_mean,
                 )
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "batch_norm_training", "72c8923f12d4"
+__edition__ = "batch_norm_training", "bc3aefd5ae10"

@@ -2,137 +2,115 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `conv1d_grad`, and the schedules that launch them.
+"""The CUDA kernels of `conv1d_grad`, and the schedules that launch them."""
 
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-from .._runtime.cuda import contraction
+from .._runtime.cuda import contraction, simt
 
 
-def conv1d_grad_dy_sum_nchw(team, dy, dy_sum, G, K, N, O0, REAL):
+def conv1d_grad_dy_sum_nchw(team, dy, dy_sum, G, K, N, O0, TERM):
     dy = dy.shaped(N, G * K, O0)
     dy_sum = dy_sum.shaped(G * K)
     (gk,), owns = team.outputs()
-    dy_sum_value = team.start("sum", REAL)
+    dy_sum_value = team.start("sum", TERM)
     for step in range(team.steps):
         (n, o0), live = team.terms(step)
         # dy_sum[g, k] = sum(dy[n, g, k, o0])
-        dy_value = dy[n, gk, o0]
-        dy_sum_value = dy_sum_value.add(dy_value, live)
+        dy_sum_value = dy_sum_value.add(dy[n, gk, o0], live)
     (dy_sum_value,) = team.combine(dy_sum_value)
     dy_sum.store((gk,), dy_sum_value, owns)
 
 
-def conv1d_grad_dx_nchw(plan, dx, N, G, C, I0, dy, K, O0, input_dilation0, dilation0, low0, stride0, w, R0):
-    # dx_sum[n, g, c, i0] = sum(dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0] * w[g, k, c, r0])
-    n, g, c, i0, k, r0 = contraction.indices(N, G, C, I0, K, R0)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, G, C, I0)[n, g, c, i0],
-        "sum",
-        contraction.Array(dy, N, G, K, O0)[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0],
-        contraction.Array(w, G, K, C, R0)[g, k, c, r0],
-        over=[k, r0],
-    )
-
-
-def conv1d_grad_dw_nchw(plan, dw, G, K, C, R0, x, N, I0, stride0, dilation0, low0, input_dilation0, dy, O0):
-    # dw_sum[g, k, c, r0] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0] * dy[n, g, k, o0])
-    g, k, c, r0, n, o0 = contraction.indices(G, K, C, R0, N, O0)
-    contraction.run(
-        plan,
-        contraction.Array(dw, G, K, C, R0)[g, k, c, r0],
-        "sum",
-        contraction.Array(x, N, G, C, I0)[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0],
-        contraction.Array(dy, N, G, K, O0)[n, g, k, o0],
-        over=[n, o0],
-    )
-
-
-def conv1d_grad_dbias_nchw(team, dy_sum, dbias, G, K):
-    dy_sum = dy_sum.shaped(G * K)
-    dbias = dbias.shaped(G * K)
+def conv1d_grad_dbias(team, dy_sum, dbias, G, K):
+    dy_sum, dbias = simt.shaped((dy_sum, dbias), G * K)
     (gk,), owns = team.outputs()
     # dbias[g, k] = dy_sum[g, k]
-    dy_sum_gk = dy_sum[gk]
-    dbias.store((gk,), dy_sum_gk, owns)
+    dbias_value = dy_sum[gk]
+    dbias.store((gk,), dbias_value, owns)
 
 
-def conv1d_grad_dy_sum_nhwc(team, dy, dy_sum, G, K, N, O0, REAL):
+def conv1d_grad_dy_sum_nhwc(team, dy, dy_sum, G, K, N, O0, TERM):
     dy = dy.shaped(N * O0, G * K)
     dy_sum = dy_sum.shaped(G * K)
     (gk,), owns = team.outputs()
-    dy_sum_value = team.start("sum", REAL)
+    dy_sum_value = team.start("sum", TERM)
     for step in range(team.steps):
         (no0,), live = team.terms(step)
         # dy_sum[g, k] = sum(dy[n, o0, g, k])
-        dy_value = dy[no0, gk]
-        dy_sum_value = dy_sum_value.add(dy_value, live)
+        dy_sum_value = dy_sum_value.add(dy[no0, gk], live)
     (dy_sum_value,) = team.combine(dy_sum_value)
     dy_sum.store((gk,), dy_sum_value, owns)
 
 
-def conv1d_grad_dx_nhwc(plan, dx, N, I0, G, C, dy, O0, K, input_dilation0, dilation0, low0, stride0, w, R0):
-    # dx_sum[n, i0, g, c] = sum(dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, g, k] * w[r0, c, g, k])
-    n, i0, g, c, k, r0 = contraction.indices(N, I0, G, C, K, R0)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, I0, G, C)[n, i0, g, c],
-        "sum",
-        contraction.Array(dy, N, O0, G, K)[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, g, k],
-        contraction.Array(w, R0, C, G, K)[r0, c, g, k],
-        over=[k, r0],
-    )
-
-
-def conv1d_grad_dw_nhwc(plan, dw, R0, C, G, K, x, N, I0, stride0, dilation0, low0, input_dilation0, dy, O0):
-    # dw_sum[r0, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c] * dy[n, o0, g, k])
-    r0, c, g, k, n, o0 = contraction.indices(R0, C, G, K, N, O0)
-    contraction.run(
-        plan,
-        contraction.Array(dw, R0, C, G, K)[r0, c, g, k],
-        "sum",
-        contraction.Array(x, N, I0, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c],
-        contraction.Array(dy, N, O0, G, K)[n, o0, g, k],
-        over=[n, o0],
-    )
-
-
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, dy, wants_dx, dx, C, I0, input_dilation0, dilation0, low0, stride0, w,
-    R0, wants_dw, dw, x, dbias, **_,
+    plan, *, G, K, wants_dbias, N, O0, dy, wants_dx, C, I0, R0, dx, input_dilation0, dilation0, low0, stride0,
+    w, wants_dw, dw, x, dbias, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
         _loops = [plan.over(N), plan.each(G * K), plan.over(O0)]
         plan.run(conv1d_grad_dy_sum_nchw, _loops, dy, dy_sum, G, K, N, O0, plan.real, reductions=1)
     if wants_dx:
-        conv1d_grad_dx_nchw(plan, dx, N, G, C, I0, dy, K, O0, input_dilation0, dilation0, low0, stride0, w, R0)
+        # dx_sum[n, g, c, i0] = sum(dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0] *
+        #     w[g, k, c, r0])
+        n, g, c, i0, k, r0 = contraction.indices(N, G, C, I0, K, R0)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0)[n, g, c, i0], "sum",
+            contraction.Array(dy, N, G, K, O0)[
+                n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+            ],
+            contraction.Array(w, G, K, C, R0)[g, k, c, r0], over=[k, r0],
+        )
     if wants_dw:
-        conv1d_grad_dw_nchw(plan, dw, G, K, C, R0, x, N, I0, stride0, dilation0, low0, input_dilation0, dy, O0)
+        # dw_sum[g, k, c, r0] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0] *
+        #     dy[n, g, k, o0])
+        g, k, c, r0, n, o0 = contraction.indices(G, K, C, R0, N, O0)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0)[g, k, c, r0], "sum",
+            contraction.Array(x, N, G, C, I0)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+            ],
+            contraction.Array(dy, N, G, K, O0)[n, g, k, o0], over=[n, o0],
+        )
     if wants_dbias:
         _loops = [plan.each(G * K)]
-        plan.run(conv1d_grad_dbias_nchw, _loops, dy_sum, dbias, G, K)
+        plan.run(conv1d_grad_dbias, _loops, dy_sum, dbias, G, K)
     plan.allow_in_place(dw, w)
 
 
 def schedule_nhwc(
-    plan, *, G, K, wants_dbias, N, O0, dy, wants_dx, dx, I0, C, input_dilation0, dilation0, low0, stride0, w,
-    R0, wants_dw, dw, x, dbias, **_,
+    plan, *, G, K, wants_dbias, N, O0, dy, wants_dx, I0, C, R0, dx, input_dilation0, dilation0, low0, stride0,
+    w, wants_dw, dw, x, dbias, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
         _loops = [plan.over(N * O0), plan.each(G * K)]
         plan.run(conv1d_grad_dy_sum_nhwc, _loops, dy, dy_sum, G, K, N, O0, plan.real, reductions=1)
     if wants_dx:
-        conv1d_grad_dx_nhwc(plan, dx, N, I0, G, C, dy, O0, K, input_dilation0, dilation0, low0, stride0, w, R0)
+        # dx_sum[n, i0, g, c] = sum(dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, g, k] *
+        #     w[r0, c, g, k])
+        n, i0, g, c, k, r0 = contraction.indices(N, I0, G, C, K, R0)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, G, C)[n, i0, g, c], "sum",
+            contraction.Array(dy, N, O0, G, K)[
+                n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, g, k,
+            ],
+            contraction.Array(w, R0, C, G, K)[r0, c, g, k], over=[k, r0],
+        )
     if wants_dw:
-        conv1d_grad_dw_nhwc(plan, dw, R0, C, G, K, x, N, I0, stride0, dilation0, low0, input_dilation0, dy, O0)
+        # dw_sum[r0, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c] *
+        #     dy[n, o0, g, k])
+        r0, c, g, k, n, o0 = contraction.indices(R0, C, G, K, N, O0)
+        contraction.run(
+            plan, contraction.Array(dw, R0, C, G, K)[r0, c, g, k], "sum",
+            contraction.Array(x, N, I0, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c,
+            ],
+            contraction.Array(dy, N, O0, G, K)[n, o0, g, k], over=[n, o0],
+        )
     if wants_dbias:
         _loops = [plan.each(G * K)]
-        plan.run(conv1d_grad_dbias_nchw, _loops, dy_sum, dbias, G, K)
+        plan.run(conv1d_grad_dbias, _loops, dy_sum, dbias, G, K)
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv1d", "654ac6778163"
+__edition__ = "conv1d", "8ba83646142e"

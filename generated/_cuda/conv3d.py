@@ -2,72 +2,51 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `conv3d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `conv3d`, and the schedules that launch them."""
 
 from .._runtime.cuda import contraction
 
 
-def conv3d_y_nchw(
-    plan, y, N, G, K, O0, O1, O2, x, C, I0, I1, I2, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, R0, R1, R2, bias,
-    has_bias,
+def schedule_nchw(
+    plan, *, N, G, K, O0, O1, O2, C, R0, R1, R2, y, x, I0, I1, I2, stride0, dilation0, low0, input_dilation0,
+    stride1, dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, bias, has_bias,
+    **_,
 ):
-    # y_sum[n, g, k, o0, o1, o2] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, (o2 * stride2 + r2 * dilation2 - low2) / input_dilation2] * w[g, k, c, r0, r1, r2])
+    # y_sum[n, g, k, o0, o1, o2] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+    #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, (o2 * stride2 + r2 * dilation2 - low2) /
+    #     input_dilation2] * w[g, k, c, r0, r1, r2])
     n, g, k, o0, o1, o2, c, r0, r1, r2 = contraction.indices(N, G, K, O0, O1, O2, C, R0, R1, R2)
     contraction.run(
-        plan,
-        contraction.Array(y, N, G, K, O0, O1, O2)[n, g, k, o0, o1, o2],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1, I2)[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, (o2 * stride2 + r2 * dilation2 - low2) / input_dilation2],
-        contraction.Array(w, G, K, C, R0, R1, R2)[g, k, c, r0, r1, r2],
-        over=[c, r0, r1, r2],
+        plan, contraction.Array(y, N, G, K, O0, O1, O2)[n, g, k, o0, o1, o2], "sum",
+        contraction.Array(x, N, G, C, I0, I1, I2)[
+            n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+            (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            (o2 * stride2 + r2 * dilation2 - low2) / input_dilation2,
+        ],
+        contraction.Array(w, G, K, C, R0, R1, R2)[g, k, c, r0, r1, r2], over=[c, r0, r1, r2],
         bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
-    )
-
-
-def conv3d_y_nhwc(
-    plan, y, N, O0, O1, O2, G, K, x, I0, I1, I2, C, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, R0, R1, R2, bias,
-    has_bias,
-):
-    # y_sum[n, o0, o1, o2, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, (o2 * stride2 + r2 * dilation2 - low2) / input_dilation2, g, c] * w[r0, r1, r2, c, g, k])
-    n, o0, o1, o2, g, k, c, r0, r1, r2 = contraction.indices(N, O0, O1, O2, G, K, C, R0, R1, R2)
-    contraction.run(
-        plan,
-        contraction.Array(y, N, O0, O1, O2, G, K)[n, o0, o1, o2, g, k],
-        "sum",
-        contraction.Array(x, N, I0, I1, I2, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, (o2 * stride2 + r2 * dilation2 - low2) / input_dilation2, g, c],
-        contraction.Array(w, R0, R1, R2, C, G, K)[r0, r1, r2, c, g, k],
-        over=[c, r0, r1, r2],
-        bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
-    )
-
-
-def schedule_nchw(
-    plan, *, y, N, G, K, O0, O1, O2, x, C, I0, I1, I2, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, R0, R1, R2, bias,
-    has_bias, **_,
-):
-    conv3d_y_nchw(
-        plan, y, N, G, K, O0, O1, O2, x, C, I0, I1, I2, stride0, dilation0, low0, input_dilation0, stride1,
-        dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, R0, R1, R2, bias,
-        has_bias,
     )
 
 
 def schedule_nhwc(
-    plan, *, y, N, O0, O1, O2, G, K, x, I0, I1, I2, C, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, R0, R1, R2, bias,
-    has_bias, **_,
+    plan, *, N, O0, O1, O2, G, K, C, R0, R1, R2, y, x, I0, I1, I2, stride0, dilation0, low0, input_dilation0,
+    stride1, dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, bias, has_bias,
+    **_,
 ):
-    conv3d_y_nhwc(
-        plan, y, N, O0, O1, O2, G, K, x, I0, I1, I2, C, stride0, dilation0, low0, input_dilation0, stride1,
-        dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, R0, R1, R2, bias,
-        has_bias,
+    # y_sum[n, o0, o1, o2, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+    #     stride1 + r1 * dilation1 - low1) / input_dilation1, (o2 * stride2 + r2 * dilation2 - low2) /
+    #     input_dilation2, g, c] * w[r0, r1, r2, c, g, k])
+    n, o0, o1, o2, g, k, c, r0, r1, r2 = contraction.indices(N, O0, O1, O2, G, K, C, R0, R1, R2)
+    contraction.run(
+        plan, contraction.Array(y, N, O0, O1, O2, G, K)[n, o0, o1, o2, g, k], "sum",
+        contraction.Array(x, N, I0, I1, I2, G, C)[
+            n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+            (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            (o2 * stride2 + r2 * dilation2 - low2) / input_dilation2, g, c,
+        ],
+        contraction.Array(w, R0, R1, R2, C, G, K)[r0, r1, r2, c, g, k], over=[c, r0, r1, r2],
+        bias=contraction.Array(bias, G, K)[g, k] if has_bias else None,
     )
 
 
-__edition__ = "conv3d", "2b298f484dc1"
+__edition__ = "conv3d", "cc7a0483f241"

@@ -2,109 +2,43 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `conv_transpose2d_grad`, and the schedules that launch them.
+"""The CUDA kernels of `conv_transpose2d_grad`, and the schedules that launch them."""
 
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-from .._runtime.cuda import contraction
+from .._runtime.cuda import contraction, simt
 
 
-def conv_transpose2d_grad_dy_sum_nchw(team, dy, dy_sum, G, K, N, O0, O1, REAL):
+def conv_transpose2d_grad_dy_sum_nchw(team, dy, dy_sum, G, K, N, O0, O1, TERM):
     dy = dy.shaped(N, G * K, O0 * O1)
     dy_sum = dy_sum.shaped(G * K)
     (gk,), owns = team.outputs()
-    dy_sum_value = team.start("sum", REAL)
+    dy_sum_value = team.start("sum", TERM)
     for step in range(team.steps):
         (n, o0o1), live = team.terms(step)
         # dy_sum[g, k] = sum(dy[n, g, k, o0, o1])
-        dy_value = dy[n, gk, o0o1]
-        dy_sum_value = dy_sum_value.add(dy_value, live)
+        dy_sum_value = dy_sum_value.add(dy[n, gk, o0o1], live)
     (dy_sum_value,) = team.combine(dy_sum_value)
     dy_sum.store((gk,), dy_sum_value, owns)
 
 
-def conv_transpose2d_grad_dx_nchw(
-    plan, dx, N, G, C, I0, I1, dy, K, O0, O1, stride0, dilation0, low0, stride1, dilation1, low1, w, R0, R1,
-):
-    # dx_sum[n, g, c, i0, i1] = sum(dy[n, g, k, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 - low1 + r1 * dilation1] * w[g, c, k, r0, r1])
-    n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1],
-        "sum",
-        contraction.Array(dy, N, G, K, O0, O1)[n, g, k, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1],
-        contraction.Array(w, G, C, K, R0, R1)[g, c, k, r0, r1],
-        over=[k, r0, r1],
-    )
-
-
-def conv_transpose2d_grad_dw_nchw(
-    plan, dw, G, C, K, R0, R1, x, N, I0, I1, dilation0, low0, stride0, dilation1, low1, stride1, dy, O0, O1,
-):
-    # dw_sum[g, c, k, r0, r1] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 * dilation1) / stride1] * dy[n, g, k, o0, o1])
-    g, c, k, r0, r1, n, o0, o1 = contraction.indices(G, C, K, R0, R1, N, O0, O1)
-    contraction.run(
-        plan,
-        contraction.Array(dw, G, C, K, R0, R1)[g, c, k, r0, r1],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1)[n, g, c, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1],
-        contraction.Array(dy, N, G, K, O0, O1)[n, g, k, o0, o1],
-        over=[n, o0, o1],
-    )
-
-
 def conv_transpose2d_grad_dbias_nchw(team, dy_sum, dbias, G, K):
-    dy_sum = dy_sum.shaped(G * K)
-    dbias = dbias.shaped(G * K)
+    dy_sum, dbias = simt.shaped((dy_sum, dbias), G * K)
     (gk,), owns = team.outputs()
     # dbias[g, k] = dy_sum[g, k]
-    dy_sum_gk = dy_sum[gk]
-    dbias.store((gk,), dy_sum_gk, owns)
+    dbias_value = dy_sum[gk]
+    dbias.store((gk,), dbias_value, owns)
 
 
-def conv_transpose2d_grad_dy_sum_nhwc(team, dy, dy_sum, G, K, N, O0, O1, REAL):
+def conv_transpose2d_grad_dy_sum_nhwc(team, dy, dy_sum, G, K, N, O0, O1, TERM):
     dy = dy.shaped(N * O0 * O1, G, K)
     dy_sum = dy_sum.shaped(K, G)
     (g, k), owns = team.outputs()
-    dy_sum_value = team.start("sum", REAL)
+    dy_sum_value = team.start("sum", TERM)
     for step in range(team.steps):
         (no0o1,), live = team.terms(step)
         # dy_sum[k, g] = sum(dy[n, o0, o1, g, k])
-        dy_value = dy[no0o1, g, k]
-        dy_sum_value = dy_sum_value.add(dy_value, live)
+        dy_sum_value = dy_sum_value.add(dy[no0o1, g, k], live)
     (dy_sum_value,) = team.combine(dy_sum_value)
     dy_sum.store((k, g), dy_sum_value, owns)
-
-
-def conv_transpose2d_grad_dx_nhwc(
-    plan, dx, N, I0, I1, G, C, dy, O0, O1, K, stride0, dilation0, low0, stride1, dilation1, low1, w, R0, R1,
-):
-    # dx_sum[n, i0, i1, g, c] = sum(dy[n, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 - low1 + r1 * dilation1, g, k] * w[r0, r1, k, g, c])
-    n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
-    contraction.run(
-        plan,
-        contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c],
-        "sum",
-        contraction.Array(dy, N, O0, O1, G, K)[n, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1, g, k],
-        contraction.Array(w, R0, R1, K, G, C)[r0, r1, k, g, c],
-        over=[k, r0, r1],
-    )
-
-
-def conv_transpose2d_grad_dw_nhwc(
-    plan, dw, R0, R1, K, G, C, x, N, I0, I1, dilation0, low0, stride0, dilation1, low1, stride1, dy, O0, O1,
-):
-    # dw_sum[r0, r1, k, g, c] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 * dilation1) / stride1, g, c] * dy[n, o0, o1, g, k])
-    r0, r1, k, g, c, n, o0, o1 = contraction.indices(R0, R1, K, G, C, N, O0, O1)
-    contraction.run(
-        plan,
-        contraction.Array(dw, R0, R1, K, G, C)[r0, r1, k, g, c],
-        "sum",
-        contraction.Array(x, N, I0, I1, G, C)[n, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1, g, c],
-        contraction.Array(dy, N, O0, O1, G, K)[n, o0, o1, g, k],
-        over=[n, o0, o1],
-    )
 
 
 def conv_transpose2d_grad_dbias_nhwc(team, dy_sum, dbias, G, K):
@@ -112,25 +46,41 @@ def conv_transpose2d_grad_dbias_nhwc(team, dy_sum, dbias, G, K):
     dbias = dbias.shaped(G, K)
     (g, k), owns = team.outputs()
     # dbias[g, k] = dy_sum[k, g]
-    dy_sum_kg = dy_sum[k, g]
-    dbias.store((g, k), dy_sum_kg, owns)
+    dbias_value = dy_sum[k, g]
+    dbias.store((g, k), dbias_value, owns)
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, O1, dy, wants_dx, dx, C, I0, I1, stride0, dilation0, low0, stride1,
-    dilation1, low1, w, R0, R1, wants_dw, dw, x, dbias, **_,
+    plan, *, G, K, wants_dbias, N, O0, O1, dy, wants_dx, C, I0, I1, R0, R1, dx, stride0, dilation0, low0,
+    stride1, dilation1, low1, w, wants_dw, dw, x, dbias, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
         _loops = [plan.over(N), plan.each(G * K), plan.over(O0 * O1)]
-        plan.run(conv_transpose2d_grad_dy_sum_nchw, _loops, dy, dy_sum, G, K, N, O0, O1, plan.real, reductions=1)
+        plan.run(
+            conv_transpose2d_grad_dy_sum_nchw, _loops, dy, dy_sum, G, K, N, O0, O1, plan.real, reductions=1,
+        )
     if wants_dx:
-        conv_transpose2d_grad_dx_nchw(
-            plan, dx, N, G, C, I0, I1, dy, K, O0, O1, stride0, dilation0, low0, stride1, dilation1, low1, w, R0, R1,
+        # dx_sum[n, g, c, i0, i1] = sum(dy[n, g, k, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 - low1
+        #     + r1 * dilation1] * w[g, c, k, r0, r1])
+        n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1], "sum",
+            contraction.Array(dy, N, G, K, O0, O1)[
+                n, g, k, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1,
+            ],
+            contraction.Array(w, G, C, K, R0, R1)[g, c, k, r0, r1], over=[k, r0, r1],
         )
     if wants_dw:
-        conv_transpose2d_grad_dw_nchw(
-            plan, dw, G, C, K, R0, R1, x, N, I0, I1, dilation0, low0, stride0, dilation1, low1, stride1, dy, O0, O1,
+        # dw_sum[g, c, k, r0, r1] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
+        #     dilation1) / stride1] * dy[n, g, k, o0, o1])
+        g, c, k, r0, r1, n, o0, o1 = contraction.indices(G, C, K, R0, R1, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, G, C, K, R0, R1)[g, c, k, r0, r1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1,
+            ],
+            contraction.Array(dy, N, G, K, O0, O1)[n, g, k, o0, o1], over=[n, o0, o1],
         )
     if wants_dbias:
         _loops = [plan.each(G * K)]
@@ -139,20 +89,36 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, K, G, wants_dbias, N, O0, O1, dy, wants_dx, dx, I0, I1, C, stride0, dilation0, low0, stride1,
-    dilation1, low1, w, R0, R1, wants_dw, dw, x, dbias, **_,
+    plan, *, K, G, wants_dbias, N, O0, O1, dy, wants_dx, I0, I1, C, R0, R1, dx, stride0, dilation0, low0,
+    stride1, dilation1, low1, w, wants_dw, dw, x, dbias, **_,
 ):
     dy_sum = plan.temporary(plan.real, K * G if wants_dbias else 0)
     if wants_dbias:
         _loops = [plan.over(N * O0 * O1), plan.each(G), plan.each(K)]
-        plan.run(conv_transpose2d_grad_dy_sum_nhwc, _loops, dy, dy_sum, G, K, N, O0, O1, plan.real, reductions=1)
+        plan.run(
+            conv_transpose2d_grad_dy_sum_nhwc, _loops, dy, dy_sum, G, K, N, O0, O1, plan.real, reductions=1,
+        )
     if wants_dx:
-        conv_transpose2d_grad_dx_nhwc(
-            plan, dx, N, I0, I1, G, C, dy, O0, O1, K, stride0, dilation0, low0, stride1, dilation1, low1, w, R0, R1,
+        # dx_sum[n, i0, i1, g, c] = sum(dy[n, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 - low1 + r1 *
+        #     dilation1, g, k] * w[r0, r1, k, g, c])
+        n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c], "sum",
+            contraction.Array(dy, N, O0, O1, G, K)[
+                n, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1, g, k,
+            ],
+            contraction.Array(w, R0, R1, K, G, C)[r0, r1, k, g, c], over=[k, r0, r1],
         )
     if wants_dw:
-        conv_transpose2d_grad_dw_nhwc(
-            plan, dw, R0, R1, K, G, C, x, N, I0, I1, dilation0, low0, stride0, dilation1, low1, stride1, dy, O0, O1,
+        # dw_sum[r0, r1, k, g, c] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
+        #     dilation1) / stride1, g, c] * dy[n, o0, o1, g, k])
+        r0, r1, k, g, c, n, o0, o1 = contraction.indices(R0, R1, K, G, C, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, K, G, C)[r0, r1, k, g, c], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1, g, c,
+            ],
+            contraction.Array(dy, N, O0, O1, G, K)[n, o0, o1, g, k], over=[n, o0, o1],
         )
     if wants_dbias:
         _loops = [plan.each(G, crosswise=True), plan.each(K)]
@@ -160,4 +126,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose2d", "22b0488eee99"
+__edition__ = "conv_transpose2d", "acb332e39fee"

@@ -2,18 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `elu_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `elu_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def elu_grad_dx(team, x, dy, dx, S, alpha):
-    x = x.shaped(S)
-    dy = dy.shaped(S)
-    dx = dx.shaped(S)
+    x, dy, dx = simt.shaped((x, dy, dx), S)
     (s,), owns = team.outputs()
     # dx[s] = where(x[s] > 0, dy[s], dy[s] * exp(x[s]) * alpha)
     x_s = x[s]
@@ -23,11 +18,11 @@ def elu_grad_dx(team, x, dy, dx, S, alpha):
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
-    if wants_dx:
-        _loops = [plan.each(S)]
-        plan.run(elu_grad_dx, _loops, x, dy, dx, S, alpha)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(elu_grad_dx, _loops, x, dy, dx, S, alpha)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "elu", "878aaba20408"
+__edition__ = "elu", "5e27e2a40c11"

@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `from_blocked`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `from_blocked`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -17,8 +14,8 @@ def from_blocked_y(team, x, y, B, C, L, N, S):
     # y[n, c, s] = x[n, c // L, s, c % L]
     b = c // L
     l = c % L
-    x_value = x[n, b, s, l]
-    y.store((n, c, s), x_value, owns)
+    y_value = x[n, b, s, l]
+    y.store((n, c, s), y_value, owns)
 
 
 def from_blocked_subscript_check0(team, violated, subscript, B, L, N, S):
@@ -74,4 +71,4 @@ def schedule_check1(plan, *, C, violated, subscript, L, N, S, **_):
     plan.run(from_blocked_subscript_check1, _loops, violated, subscript, plan.small(L), N, S, reductions=2)
 
 
-__edition__ = "from_blocked", "b9b43b3c9746"
+__edition__ = "from_blocked", "85351018365e"

@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `fused_batch_norm`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `fused_batch_norm`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -15,17 +12,8 @@ def fused_batch_norm_y_nchw_rows(
     saved_inv_std, new_variance, C, N, S, count, activation_is_relu, epsilon, has_side_input, momentum,
     training, REAL,
 ):
-    x = x.shaped(N, C, S)
-    running_mean = running_mean.shaped(C)
-    running_variance = running_variance.shaped(C)
-    scale = scale.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N, C, S)
-    y = y.shaped(N, C, S)
-    saved_mean = saved_mean.shaped(C)
-    new_mean = new_mean.shaped(C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    new_variance = new_variance.shaped(C)
+    x, side_input, y = simt.shaped((x, side_input, y), N, C, S)
+    running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std, new_variance = simt.shaped((running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std, new_variance), C)
     (c,), owns = team.outputs()
     (n, s), live = team.row()
     # batch_mean_sum[c] = sum(x[n, c, s])
@@ -37,30 +25,36 @@ def fused_batch_norm_y_nchw_rows(
     # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
     running_mean_c = running_mean[c]
     chosen = simt.where(training, ratio, running_mean_c)
-    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum * where(training, batch_mean[c], running_mean[c]), running_mean[c]),  ...
+    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
+    #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
     holds = count > 0
     difference = 1 - momentum
     chosen_2 = simt.where(holds, difference * running_mean_c + momentum * chosen, running_mean_c)
     new_mean_value = simt.where(training, chosen_2, running_mean_c)
-    # batch_variance_sum[c] = sum((x[n, c, s] - batch_mean_sum[c] / (N * S)) * (x[n, c, s] - batch_mean_sum[c] / (N * S)))
+    # batch_variance_sum[c] = sum((x[n, c, s] - batch_mean_sum[c] / (N * S)) * (x[n, c, s] - batch_mean_sum[c]
+    #     / (N * S)))
     difference_2 = x_ncs - ratio
     batch_variance_sum = team.reduce("sum", difference_2 * difference_2, live & training)
-    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) + epsilon)
+    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
     running_variance_c = running_variance[c]
     chosen_3 = simt.where(training, batch_variance_sum / number, running_variance_c)
     saved_inv_std_rsqrt = simt.rsqrt(chosen_3 + epsilon)
     # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
-    scale_c = scale[c]
-    y_factor = saved_inv_std_rsqrt * scale_c
+    y_factor = saved_inv_std_rsqrt * scale[c]
     # saved_inv_std[c] = saved_inv_std_rsqrt[c]
-    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] + where(training, batch_variance_sum[c] / (N * S), running_variance[c])  ...
+    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
+    #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
+    #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
     product = chosen_3 * (momentum * REAL(count) / REAL(simt.maximum(count - 1, 1)))
     chosen_4 = simt.where(holds, difference * running_variance_c + product, running_variance_c)
     new_variance_value = simt.where(training, chosen_4, running_variance_c)
-    # y[n, c, s] = where(activation_is_relu, where((x[n, c, s] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, si ...
-    offset_c = offset[c]
-    side_input_ncs = side_input[n, c, s]
-    total = (x_ncs - chosen) * y_factor + offset_c + simt.where(has_side_input, side_input_ncs, 0)
+    # y[n, c, s] = where(activation_is_relu, where((x[n, c, s] - where(training, batch_mean[c],
+    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, 0,
+    #     (x[n, c, s] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
+    #     where(has_side_input, side_input[n, c, s], 0)), (x[n, c, s] - where(training, batch_mean[c],
+    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0))
+    total = (x_ncs - chosen) * y_factor + offset[c] + simt.where(has_side_input, side_input[n, c, s], 0)
     chosen_5 = simt.where(activation_is_relu, simt.where(total <= 0, 0, total), total)
     y.store((n, c, s), chosen_5, live)
     saved_mean.store((c,), chosen, owns)
@@ -71,21 +65,13 @@ def fused_batch_norm_y_nchw_rows(
 
 def fused_batch_norm_y_nchw_sweep1(
     team, x, running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std,
-    new_variance, C, N, S, count, epsilon, momentum, training, REAL,
+    new_variance, C, N, S, count, epsilon, momentum, training, TERM, REAL,
 ):
     x = x.shaped(N, C, S)
-    running_mean = running_mean.shaped(C)
-    running_variance = running_variance.shaped(C)
-    scale = scale.shaped(C)
-    batch_mean = batch_mean.shaped(C)
-    saved_mean = saved_mean.shaped(C)
-    new_mean = new_mean.shaped(C)
-    y_factor = y_factor.shaped(C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    new_variance = new_variance.shaped(C)
+    running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance = simt.shaped((running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance), C)
     (c,), owns = team.outputs()
-    batch_mean_sum = team.start("sum", REAL)
-    batch_variance_sum = team.start("deviation", REAL)
+    batch_mean_sum = team.start("sum", TERM)
+    batch_variance_sum = team.start("deviation", TERM)
     for step in range(team.steps):
         (n, s), live = team.terms(step)
         # batch_mean_sum[c] = sum(x[n, c, s])
@@ -100,20 +86,23 @@ def fused_batch_norm_y_nchw_sweep1(
     # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
     running_mean_c = running_mean[c]
     chosen = simt.where(training, batch_mean_value, running_mean_c)
-    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum * where(training, batch_mean[c], running_mean[c]), running_mean[c]),  ...
+    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
+    #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
     holds = count > 0
     difference = 1 - momentum
     chosen_2 = simt.where(holds, difference * running_mean_c + momentum * chosen, running_mean_c)
     new_mean_value = simt.where(training, chosen_2, running_mean_c)
-    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) + epsilon)
+    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
     running_variance_c = running_variance[c]
     chosen_3 = simt.where(training, batch_variance_sum / number, running_variance_c)
     saved_inv_std_rsqrt = simt.rsqrt(chosen_3 + epsilon)
     # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
-    scale_c = scale[c]
-    y_factor_value = saved_inv_std_rsqrt * scale_c
+    y_factor_value = saved_inv_std_rsqrt * scale[c]
     # saved_inv_std[c] = saved_inv_std_rsqrt[c]
-    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] + where(training, batch_variance_sum[c] / (N * S), running_variance[c])  ...
+    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
+    #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
+    #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
     product = chosen_3 * (momentum * REAL(count) / REAL(simt.maximum(count - 1, 1)))
     chosen_4 = simt.where(holds, difference * running_variance_c + product, running_variance_c)
     new_variance_value = simt.where(training, chosen_4, running_variance_c)
@@ -129,23 +118,16 @@ def fused_batch_norm_y_nchw_sweep2(
     team, x, batch_mean, running_mean, y_factor, offset, side_input, y, C, N, S, activation_is_relu,
     has_side_input, training,
 ):
-    x = x.shaped(N, C, S)
-    batch_mean = batch_mean.shaped(C)
-    running_mean = running_mean.shaped(C)
-    y_factor = y_factor.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N, C, S)
-    y = y.shaped(N, C, S)
+    x, side_input, y = simt.shaped((x, side_input, y), N, C, S)
+    batch_mean, running_mean, y_factor, offset = simt.shaped((batch_mean, running_mean, y_factor, offset), C)
     (n, c, s), owns = team.outputs()
-    # y[n, c, s] = where(activation_is_relu, where((x[n, c, s] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, si ...
-    x_ncs = x[n, c, s]
-    batch_mean_c = batch_mean[c]
-    running_mean_c = running_mean[c]
-    y_factor_c = y_factor[c]
-    product = (x_ncs - simt.where(training, batch_mean_c, running_mean_c)) * y_factor_c
-    offset_c = offset[c]
-    side_input_ncs = side_input[n, c, s]
-    total = product + offset_c + simt.where(has_side_input, side_input_ncs, 0)
+    # y[n, c, s] = where(activation_is_relu, where((x[n, c, s] - where(training, batch_mean[c],
+    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, 0,
+    #     (x[n, c, s] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
+    #     where(has_side_input, side_input[n, c, s], 0)), (x[n, c, s] - where(training, batch_mean[c],
+    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0))
+    difference = x[n, c, s] - simt.where(training, batch_mean[c], running_mean[c])
+    total = difference * y_factor[c] + offset[c] + simt.where(has_side_input, side_input[n, c, s], 0)
     chosen = simt.where(activation_is_relu, simt.where(total <= 0, 0, total), total)
     y.store((n, c, s), chosen, owns)
 
@@ -155,17 +137,8 @@ def fused_batch_norm_y_nhwc_rows(
     saved_inv_std, new_variance, C, N, S, count, activation_is_relu, epsilon, has_side_input, momentum,
     training, REAL,
 ):
-    x = x.shaped(N * S, C)
-    running_mean = running_mean.shaped(C)
-    running_variance = running_variance.shaped(C)
-    scale = scale.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N * S, C)
-    y = y.shaped(N * S, C)
-    saved_mean = saved_mean.shaped(C)
-    new_mean = new_mean.shaped(C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    new_variance = new_variance.shaped(C)
+    x, side_input, y = simt.shaped((x, side_input, y), N * S, C)
+    running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std, new_variance = simt.shaped((running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std, new_variance), C)
     (c,), owns = team.outputs()
     (ns,), live = team.row()
     # batch_mean_sum[c] = sum(x[n, s, c])
@@ -177,30 +150,36 @@ def fused_batch_norm_y_nhwc_rows(
     # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
     running_mean_c = running_mean[c]
     chosen = simt.where(training, ratio, running_mean_c)
-    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum * where(training, batch_mean[c], running_mean[c]), running_mean[c]),  ...
+    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
+    #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
     holds = count > 0
     difference = 1 - momentum
     chosen_2 = simt.where(holds, difference * running_mean_c + momentum * chosen, running_mean_c)
     new_mean_value = simt.where(training, chosen_2, running_mean_c)
-    # batch_variance_sum[c] = sum((x[n, s, c] - batch_mean_sum[c] / (N * S)) * (x[n, s, c] - batch_mean_sum[c] / (N * S)))
+    # batch_variance_sum[c] = sum((x[n, s, c] - batch_mean_sum[c] / (N * S)) * (x[n, s, c] - batch_mean_sum[c]
+    #     / (N * S)))
     difference_2 = x_nsc - ratio
     batch_variance_sum = team.reduce("sum", difference_2 * difference_2, live & training)
-    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) + epsilon)
+    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
     running_variance_c = running_variance[c]
     chosen_3 = simt.where(training, batch_variance_sum / number, running_variance_c)
     saved_inv_std_rsqrt = simt.rsqrt(chosen_3 + epsilon)
     # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
-    scale_c = scale[c]
-    y_factor = saved_inv_std_rsqrt * scale_c
+    y_factor = saved_inv_std_rsqrt * scale[c]
     # saved_inv_std[c] = saved_inv_std_rsqrt[c]
-    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] + where(training, batch_variance_sum[c] / (N * S), running_variance[c])  ...
+    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
+    #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
+    #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
     product = chosen_3 * (momentum * REAL(count) / REAL(simt.maximum(count - 1, 1)))
     chosen_4 = simt.where(holds, difference * running_variance_c + product, running_variance_c)
     new_variance_value = simt.where(training, chosen_4, running_variance_c)
-    # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, si ...
-    offset_c = offset[c]
-    side_input_nsc = side_input[ns, c]
-    total = (x_nsc - chosen) * y_factor + offset_c + simt.where(has_side_input, side_input_nsc, 0)
+    # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c],
+    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, 0,
+    #     (x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
+    #     where(has_side_input, side_input[n, s, c], 0)), (x[n, s, c] - where(training, batch_mean[c],
+    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0))
+    total = (x_nsc - chosen) * y_factor + offset[c] + simt.where(has_side_input, side_input[ns, c], 0)
     chosen_5 = simt.where(activation_is_relu, simt.where(total <= 0, 0, total), total)
     y.store((ns, c), chosen_5, live)
     saved_mean.store((c,), chosen, owns)
@@ -211,21 +190,13 @@ def fused_batch_norm_y_nhwc_rows(
 
 def fused_batch_norm_y_nhwc_sweep1(
     team, x, running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std,
-    new_variance, C, N, S, count, epsilon, momentum, training, REAL,
+    new_variance, C, N, S, count, epsilon, momentum, training, TERM, REAL,
 ):
     x = x.shaped(N * S, C)
-    running_mean = running_mean.shaped(C)
-    running_variance = running_variance.shaped(C)
-    scale = scale.shaped(C)
-    batch_mean = batch_mean.shaped(C)
-    saved_mean = saved_mean.shaped(C)
-    new_mean = new_mean.shaped(C)
-    y_factor = y_factor.shaped(C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    new_variance = new_variance.shaped(C)
+    running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance = simt.shaped((running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance), C)
     (c,), owns = team.outputs()
-    batch_mean_sum = team.start("sum", REAL)
-    batch_variance_sum = team.start("deviation", REAL)
+    batch_mean_sum = team.start("sum", TERM)
+    batch_variance_sum = team.start("deviation", TERM)
     for step in range(team.steps):
         (ns,), live = team.terms(step)
         # batch_mean_sum[c] = sum(x[n, s, c])
@@ -240,20 +211,23 @@ def fused_batch_norm_y_nhwc_sweep1(
     # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
     running_mean_c = running_mean[c]
     chosen = simt.where(training, batch_mean_value, running_mean_c)
-    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum * where(training, batch_mean[c], running_mean[c]), running_mean[c]),  ...
+    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
+    #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
     holds = count > 0
     difference = 1 - momentum
     chosen_2 = simt.where(holds, difference * running_mean_c + momentum * chosen, running_mean_c)
     new_mean_value = simt.where(training, chosen_2, running_mean_c)
-    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) + epsilon)
+    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
     running_variance_c = running_variance[c]
     chosen_3 = simt.where(training, batch_variance_sum / number, running_variance_c)
     saved_inv_std_rsqrt = simt.rsqrt(chosen_3 + epsilon)
     # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
-    scale_c = scale[c]
-    y_factor_value = saved_inv_std_rsqrt * scale_c
+    y_factor_value = saved_inv_std_rsqrt * scale[c]
     # saved_inv_std[c] = saved_inv_std_rsqrt[c]
-    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] + where(training, batch_variance_sum[c] / (N * S), running_variance[c])  ...
+    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
+    #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
+    #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
     product = chosen_3 * (momentum * REAL(count) / REAL(simt.maximum(count - 1, 1)))
     chosen_4 = simt.where(holds, difference * running_variance_c + product, running_variance_c)
     new_variance_value = simt.where(training, chosen_4, running_variance_c)
@@ -269,23 +243,16 @@ def fused_batch_norm_y_nhwc_sweep2(
     team, x, batch_mean, running_mean, y_factor, offset, side_input, y, C, N, S, activation_is_relu,
     has_side_input, training,
 ):
-    x = x.shaped(N * S, C)
-    batch_mean = batch_mean.shaped(C)
-    running_mean = running_mean.shaped(C)
-    y_factor = y_factor.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N * S, C)
-    y = y.shaped(N * S, C)
+    x, side_input, y = simt.shaped((x, side_input, y), N * S, C)
+    batch_mean, running_mean, y_factor, offset = simt.shaped((batch_mean, running_mean, y_factor, offset), C)
     (ns, c), owns = team.outputs()
-    # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, si ...
-    x_nsc = x[ns, c]
-    batch_mean_c = batch_mean[c]
-    running_mean_c = running_mean[c]
-    y_factor_c = y_factor[c]
-    product = (x_nsc - simt.where(training, batch_mean_c, running_mean_c)) * y_factor_c
-    offset_c = offset[c]
-    side_input_nsc = side_input[ns, c]
-    total = product + offset_c + simt.where(has_side_input, side_input_nsc, 0)
+    # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c],
+    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, 0,
+    #     (x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
+    #     where(has_side_input, side_input[n, s, c], 0)), (x[n, s, c] - where(training, batch_mean[c],
+    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0))
+    product = (x[ns, c] - simt.where(training, batch_mean[c], running_mean[c])) * y_factor[c]
+    total = product + offset[c] + simt.where(has_side_input, side_input[ns, c], 0)
     chosen = simt.where(activation_is_relu, simt.where(total <= 0, 0, total), total)
     y.store((ns, c), chosen, owns)
 
@@ -302,19 +269,18 @@ def schedule_nchw(
         saved_mean, new_mean, saved_inv_std, new_variance, C, N, S, count, activation_is_relu, epsilon,
         has_side_input, momentum, training, plan.real, held=[x], reach=max(N * S, plan.abs(count) + 1),
     ):
-        _loops = [plan.over(N), plan.each(C), plan.over(S)]
         plan.run(
-            fused_batch_norm_y_nchw_sweep1, _loops, x, running_mean, running_variance, scale, batch_mean, saved_mean,
-            new_mean, y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon, momentum, training, plan.real,
-            reductions=2, reducing=training, reach=max(N * S, plan.abs(count) + 1),
+            fused_batch_norm_y_nchw_sweep1, _loops, x, running_mean, running_variance, scale, batch_mean,
+            saved_mean, new_mean, y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon, momentum,
+            training, plan.real, plan.real, reductions=2, reducing=training,
+            reach=max(N * S, plan.abs(count) + 1),
         )
         _loops = [plan.each(N), plan.each(C), plan.each(S)]
         plan.run(
-            fused_batch_norm_y_nchw_sweep2, _loops, x, batch_mean, running_mean, y_factor, offset, side_input, y, C,
-            N, S, activation_is_relu, has_side_input, training,
+            fused_batch_norm_y_nchw_sweep2, _loops, x, batch_mean, running_mean, y_factor, offset, side_input,
+            y, C, N, S, activation_is_relu, has_side_input, training,
         )
-    plan.allow_in_place(y, x)
-    plan.allow_in_place(y, side_input)
+    plan.allow_in_place(y, x, side_input)
 
 
 def schedule_nhwc(
@@ -330,19 +296,18 @@ def schedule_nhwc(
         has_side_input, momentum, training, plan.real, held=[x],
         reach=max(plan.abs(N) * plan.abs(S), plan.abs(count) + 1),
     ):
-        _loops = [plan.over(N * S), plan.each(C)]
         plan.run(
-            fused_batch_norm_y_nhwc_sweep1, _loops, x, running_mean, running_variance, scale, batch_mean, saved_mean,
-            new_mean, y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon, momentum, training, plan.real,
-            reductions=2, reducing=training, reach=max(plan.abs(N) * plan.abs(S), plan.abs(count) + 1),
+            fused_batch_norm_y_nhwc_sweep1, _loops, x, running_mean, running_variance, scale, batch_mean,
+            saved_mean, new_mean, y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon, momentum,
+            training, plan.real, plan.real, reductions=2, reducing=training,
+            reach=max(plan.abs(N) * plan.abs(S), plan.abs(count) + 1),
         )
         _loops = [plan.each(N * S), plan.each(C)]
         plan.run(
-            fused_batch_norm_y_nhwc_sweep2, _loops, x, batch_mean, running_mean, y_factor, offset, side_input, y, C,
-            N, S, activation_is_relu, has_side_input, training,
+            fused_batch_norm_y_nhwc_sweep2, _loops, x, batch_mean, running_mean, y_factor, offset, side_input,
+            y, C, N, S, activation_is_relu, has_side_input, training,
         )
-    plan.allow_in_place(y, x)
-    plan.allow_in_place(y, side_input)
+    plan.allow_in_place(y, x, side_input)
 
 
-__edition__ = "fused_batch_norm", "7b0ae190b52d"
+__edition__ = "fused_batch_norm", "d709b0e4dcaf"

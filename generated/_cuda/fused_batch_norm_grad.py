@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `fused_batch_norm_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `fused_batch_norm_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -15,67 +12,77 @@ def fused_batch_norm_grad_dside_input_nchw_rows(
     dside_input, doffset, dscale, C, N, S, activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean,
     has_side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, REAL,
 ):
-    x = x.shaped(N, C, S)
-    saved_mean = saved_mean.shaped(C)
-    running_variance = running_variance.shaped(C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    scale = scale.shaped(C)
-    dy = dy.shaped(N, C, S)
-    running_mean = running_mean.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N, C, S)
-    dx = dx.shaped(N, C, S)
-    dside_input = dside_input.shaped(N, C, S)
-    doffset = doffset.shaped(C)
-    dscale = dscale.shaped(C)
+    x, dy, side_input, dx, dside_input = simt.shaped((x, dy, side_input, dx, dside_input), N, C, S)
+    saved_mean, running_variance, saved_inv_std, scale, running_mean, offset, doffset, dscale = simt.shaped((saved_mean, running_variance, saved_inv_std, scale, running_mean, offset, doffset, dscale), C)
     (c,), owns = team.outputs()
     (n, s), live = team.row()
     # batch_mean_sum[c] = sum(x[n, c, s])
     x_ncs = x[n, c, s]
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    batch_mean_sum = team.reduce("sum", x_ncs, live & ~has_saved_mean & training & (holds | wants_dx | wants_dscale))
+    batch_mean_sum = team.reduce(
+        "sum", x_ncs, live & ~has_saved_mean & training & (holds | wants_dx | wants_dscale),
+    )
     # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
     number = REAL(N * S)
     batch_mean_computed = batch_mean_sum / number
-    # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c], batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and tr ...
+    # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])))
     saved_mean_c = saved_mean[c]
     chosen = simt.where(has_saved_mean & training, saved_mean_c, batch_mean_computed)
     difference = x_ncs - chosen
     holds_2 = ~has_saved_inv_std & training & (holds | wants_dscale | wants_dx)
     batch_variance_sum = team.reduce("sum", difference * difference, live & holds_2)
-    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) + epsilon)
-    running_variance_c = running_variance[c]
-    chosen_2 = simt.where(training, batch_variance_sum / number, running_variance_c)
+    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
+    chosen_2 = simt.where(training, batch_variance_sum / number, running_variance[c])
     doffset_rsqrt = simt.rsqrt(chosen_2 + epsilon)
     # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
-    saved_inv_std_c = saved_inv_std[c]
-    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt)
+    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt)
     scale_c = scale[c]
     doffset_factor = chosen_3 * scale_c
-    # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training, batch_mean ...
+    # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training and
+    #     has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+    #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, True))
     dy_ncs = dy[n, c, s]
-    running_mean_c = running_mean[c]
-    chosen_4 = simt.where(training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed, running_mean_c))
+    chosen_4 = simt.where(
+        training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed, running_mean[c]),
+    )
     difference_2 = x_ncs - chosen_4
-    offset_c = offset[c]
-    side_input_ncs = side_input[n, c, s]
-    total = difference_2 * doffset_factor + offset_c + simt.where(has_side_input, side_input_ncs, 0)
+    total = difference_2 * doffset_factor + offset[c] + simt.where(has_side_input, side_input[n, c, s], 0)
     holds_3 = simt.where(activation_is_relu, ~(total <= 0), True)
     doffset_sum = team.reduce("sum", dy_ncs, live & (wants_doffset | wants_dx & training) & holds_3)
-    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
     chosen_5 = simt.where(doffset_sum != 0, doffset_sum * chosen_3 * scale_c * (-1 / number), 0.0)
     # doffset[c] = doffset_sum[c]
-    # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))), wher ...
-    dy_x_sum = team.reduce("sum", dy_ncs * difference_2, live & (wants_dscale | wants_dx & training) & holds_3)
-    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, save ...
+    # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c],
+    #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+    #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, c, s], 0) <= 0, True))
+    dy_x_sum = team.reduce(
+        "sum", dy_ncs * difference_2, live & (wants_dscale | wants_dx & training) & holds_3,
+    )
+    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+    #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) *
+    #     where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N * S)), 0.0)
     holds_4 = dy_x_sum != 0
     product = dy_x_sum * scale_c * chosen_3 * chosen_3 * chosen_3 * (-0.5 / number)
     dx_factor = 2 * simt.where(holds_4, product, 0.0)
-    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]), 0.0)
+    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]), 0.0)
     dscale_value = simt.where(holds_4, dy_x_sum * chosen_3, 0.0)
-    # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training, saved_mean[c], batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + whe ...
+    # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + where(where(activation_is_relu, not
+    #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, c, s], 0) <= 0, True), dy[n, c, s] * doffset_factor[c], 0.0)
     total_2 = simt.where(training, difference * dx_factor + chosen_5, 0.0) + simt.where(holds_3, dy_ncs * doffset_factor, 0.0)
-    # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training, ...
+    # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s] -
+    #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+    #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0)
+    #     <= 0, True), dy[n, c, s], 0.0), 0.0)
     chosen_6 = simt.where(has_side_input, simt.where(holds_3, dy_ncs, 0.0), 0.0)
     dx.store((n, c, s), total_2, live)
     dside_input.store((n, c, s), chosen_6, live)
@@ -83,16 +90,15 @@ def fused_batch_norm_grad_dside_input_nchw_rows(
     dscale.store((c,), dscale_value, owns)
 
 
-def fused_batch_norm_grad_dside_input_nchw_sweep1(team, x, batch_mean_computed, C, N, S, REAL):
+def fused_batch_norm_grad_dside_input_nchw_sweep1(team, x, batch_mean_computed, C, N, S, TERM, REAL):
     x = x.shaped(N, C, S)
     batch_mean_computed = batch_mean_computed.shaped(C)
     (c,), owns = team.outputs()
-    batch_mean_sum = team.start("sum", REAL)
+    batch_mean_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (n, s), live = team.terms(step)
         # batch_mean_sum[c] = sum(x[n, c, s])
-        x_ncs = x[n, c, s]
-        batch_mean_sum = batch_mean_sum.add(x_ncs, live)
+        batch_mean_sum = batch_mean_sum.add(x[n, c, s], live)
     (batch_mean_sum,) = team.combine(batch_mean_sum)
     # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
     batch_mean_computed_value = batch_mean_sum / REAL(N * S)
@@ -101,37 +107,28 @@ def fused_batch_norm_grad_dside_input_nchw_sweep1(team, x, batch_mean_computed, 
 
 def fused_batch_norm_grad_dside_input_nchw_sweep2(
     team, x, saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt,
-    doffset_factor, C, N, S, epsilon, has_saved_inv_std, has_saved_mean, training, REAL,
+    doffset_factor, C, N, S, epsilon, has_saved_inv_std, has_saved_mean, training, TERM, REAL,
 ):
     x = x.shaped(N, C, S)
-    saved_mean = saved_mean.shaped(C)
-    batch_mean_computed = batch_mean_computed.shaped(C)
-    running_variance = running_variance.shaped(C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    scale = scale.shaped(C)
-    doffset_rsqrt = doffset_rsqrt.shaped(C)
-    doffset_factor = doffset_factor.shaped(C)
+    saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor = simt.shaped((saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor), C)
     (c,), owns = team.outputs()
-    batch_variance_sum = team.start("sum", REAL)
-    saved_mean_c = saved_mean[c]
-    batch_mean_computed_c = batch_mean_computed[c]
-    chosen = simt.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
+    batch_variance_sum = team.start("sum", TERM)
+    chosen = simt.where(has_saved_mean & training, saved_mean[c], batch_mean_computed[c])
     for step in range(team.steps):
         (n, s), live = team.terms(step)
-        # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c], batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and tr ...
-        x_ncs = x[n, c, s]
-        difference = x_ncs - chosen
+        # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        difference = x[n, c, s] - chosen
         batch_variance_sum = batch_variance_sum.add(difference * difference, live)
     (batch_variance_sum,) = team.combine(batch_variance_sum)
-    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) + epsilon)
-    running_variance_c = running_variance[c]
-    chosen_2 = simt.where(training, batch_variance_sum / REAL(N * S), running_variance_c)
+    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
+    chosen_2 = simt.where(training, batch_variance_sum / REAL(N * S), running_variance[c])
     doffset_rsqrt_value = simt.rsqrt(chosen_2 + epsilon)
     # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
-    saved_inv_std_c = saved_inv_std[c]
-    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_value)
-    scale_c = scale[c]
-    doffset_factor_value = chosen_3 * scale_c
+    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt_value)
+    doffset_factor_value = chosen_3 * scale[c]
     doffset_rsqrt.store((c,), doffset_rsqrt_value, owns)
     doffset_factor.store((c,), doffset_factor_value, owns)
 
@@ -139,58 +136,52 @@ def fused_batch_norm_grad_dside_input_nchw_sweep2(
 def fused_batch_norm_grad_dside_input_nchw_sweep3(
     team, dy, x, saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, side_input,
     saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale, C, N, S, activation_is_relu,
-    has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dx, REAL,
+    has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dx, TERM,
+    REAL,
 ):
-    dy = dy.shaped(N, C, S)
-    x = x.shaped(N, C, S)
-    saved_mean = saved_mean.shaped(C)
-    batch_mean_computed = batch_mean_computed.shaped(C)
-    running_mean = running_mean.shaped(C)
-    doffset_factor = doffset_factor.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N, C, S)
-    saved_inv_std = saved_inv_std.shaped(C)
-    doffset_rsqrt = doffset_rsqrt.shaped(C)
-    scale = scale.shaped(C)
-    dx_choice = dx_choice.shaped(C)
-    doffset = doffset.shaped(C)
-    dx_factor = dx_factor.shaped(C)
-    dscale = dscale.shaped(C)
+    dy, x, side_input = simt.shaped((dy, x, side_input), N, C, S)
+    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale = simt.shaped((saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale), C)
     (c,), owns = team.outputs()
-    doffset_sum = team.start("sum", REAL, wants_doffset | wants_dx & training)
-    dy_x_sum = team.start("sum", REAL, wants_dscale | wants_dx & training)
-    saved_mean_c = saved_mean[c]
-    batch_mean_computed_c = batch_mean_computed[c]
-    running_mean_c = running_mean[c]
-    chosen = simt.where(training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed_c, running_mean_c))
+    doffset_sum = team.start("sum", TERM, wants_doffset | wants_dx & training)
+    dy_x_sum = team.start("sum", TERM, wants_dscale | wants_dx & training)
+    chosen = simt.where(
+        training & has_saved_mean, saved_mean[c],
+        simt.where(training, batch_mean_computed[c], running_mean[c]),
+    )
     doffset_factor_c = doffset_factor[c]
     offset_c = offset[c]
     for step in range(team.steps):
         (n, s), live = team.terms(step)
-        # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training, batch_mean ...
+        # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training
+        #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+        #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, True))
         dy_ncs = dy[n, c, s]
-        x_ncs = x[n, c, s]
-        difference = x_ncs - chosen
-        side_input_ncs = side_input[n, c, s]
-        total = difference * doffset_factor_c + offset_c + simt.where(has_side_input, side_input_ncs, 0)
+        difference = x[n, c, s] - chosen
+        total = difference * doffset_factor_c + offset_c + simt.where(has_side_input, side_input[n, c, s], 0)
         holds = simt.where(activation_is_relu, ~(total <= 0), True)
         doffset_sum = doffset_sum.add(dy_ncs, live & holds)
-        # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))), wher ...
+        # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c],
+        #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+        #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+        #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, c, s], 0) <= 0, True))
         dy_x_sum = dy_x_sum.add(dy_ncs * difference, live & holds)
     doffset_sum, dy_x_sum = team.combine(doffset_sum, dy_x_sum)
-    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
-    saved_inv_std_c = saved_inv_std[c]
-    doffset_rsqrt_c = doffset_rsqrt[c]
-    chosen_2 = simt.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_c)
+    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+    chosen_2 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c])
     scale_c = scale[c]
     number = REAL(N * S)
     chosen_3 = simt.where(doffset_sum != 0, doffset_sum * chosen_2 * scale_c * (-1 / number), 0.0)
     # doffset[c] = doffset_sum[c]
-    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, save ...
+    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+    #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) *
+    #     where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N * S)), 0.0)
     holds = dy_x_sum != 0
     product = dy_x_sum * scale_c * chosen_2 * chosen_2 * chosen_2 * (-0.5 / number)
     dx_factor_value = 2 * simt.where(holds, product, 0.0)
-    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]), 0.0)
+    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]), 0.0)
     dscale_value = simt.where(holds, dy_x_sum * chosen_2, 0.0)
     dx_choice.store((c,), chosen_3, owns)
     doffset.store((c,), doffset_sum, owns)
@@ -202,37 +193,31 @@ def fused_batch_norm_grad_dside_input_nchw_sweep4(
     team, x, saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset,
     side_input, dy, dx, dside_input, C, N, S, activation_is_relu, has_saved_mean, has_side_input, training,
 ):
-    x = x.shaped(N, C, S)
-    saved_mean = saved_mean.shaped(C)
-    batch_mean_computed = batch_mean_computed.shaped(C)
-    dx_factor = dx_factor.shaped(C)
-    dx_choice = dx_choice.shaped(C)
-    running_mean = running_mean.shaped(C)
-    doffset_factor = doffset_factor.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N, C, S)
-    dy = dy.shaped(N, C, S)
-    dx = dx.shaped(N, C, S)
-    dside_input = dside_input.shaped(N, C, S)
+    x, side_input, dy, dx, dside_input = simt.shaped((x, side_input, dy, dx, dside_input), N, C, S)
+    saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset = simt.shaped((saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset), C)
     (n, c, s), owns = team.outputs()
-    # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training, saved_mean[c], batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + whe ...
+    # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + where(where(activation_is_relu, not
+    #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, c, s], 0) <= 0, True), dy[n, c, s] * doffset_factor[c], 0.0)
     x_ncs = x[n, c, s]
     saved_mean_c = saved_mean[c]
     batch_mean_computed_c = batch_mean_computed[c]
     chosen = simt.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
-    dx_factor_c = dx_factor[c]
-    dx_choice_c = dx_choice[c]
-    chosen_2 = simt.where(training, (x_ncs - chosen) * dx_factor_c + dx_choice_c, 0.0)
-    running_mean_c = running_mean[c]
-    chosen_3 = simt.where(training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed_c, running_mean_c))
+    chosen_2 = simt.where(training, (x_ncs - chosen) * dx_factor[c] + dx_choice[c], 0.0)
+    chosen_3 = simt.where(
+        training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed_c, running_mean[c]),
+    )
     doffset_factor_c = doffset_factor[c]
-    offset_c = offset[c]
-    side_input_ncs = side_input[n, c, s]
-    total = (x_ncs - chosen_3) * doffset_factor_c + offset_c + simt.where(has_side_input, side_input_ncs, 0)
+    total = (x_ncs - chosen_3) * doffset_factor_c + offset[c] + simt.where(has_side_input, side_input[n, c, s], 0)
     holds = simt.where(activation_is_relu, ~(total <= 0), True)
     dy_ncs = dy[n, c, s]
     dx_value = chosen_2 + simt.where(holds, dy_ncs * doffset_factor_c, 0.0)
-    # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training, ...
+    # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s] -
+    #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+    #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0)
+    #     <= 0, True), dy[n, c, s], 0.0), 0.0)
     dside_input_value = simt.where(has_side_input, simt.where(holds, dy_ncs, 0.0), 0.0)
     dx.store((n, c, s), dx_value, owns)
     dside_input.store((n, c, s), dside_input_value, owns)
@@ -243,67 +228,77 @@ def fused_batch_norm_grad_dside_input_nhwc_rows(
     dside_input, doffset, dscale, C, N, S, activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean,
     has_side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, REAL,
 ):
-    x = x.shaped(N * S, C)
-    saved_mean = saved_mean.shaped(C)
-    running_variance = running_variance.shaped(C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    scale = scale.shaped(C)
-    dy = dy.shaped(N * S, C)
-    running_mean = running_mean.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N * S, C)
-    dx = dx.shaped(N * S, C)
-    dside_input = dside_input.shaped(N * S, C)
-    doffset = doffset.shaped(C)
-    dscale = dscale.shaped(C)
+    x, dy, side_input, dx, dside_input = simt.shaped((x, dy, side_input, dx, dside_input), N * S, C)
+    saved_mean, running_variance, saved_inv_std, scale, running_mean, offset, doffset, dscale = simt.shaped((saved_mean, running_variance, saved_inv_std, scale, running_mean, offset, doffset, dscale), C)
     (c,), owns = team.outputs()
     (ns,), live = team.row()
     # batch_mean_sum[c] = sum(x[n, s, c])
     x_nsc = x[ns, c]
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
-    batch_mean_sum = team.reduce("sum", x_nsc, live & ~has_saved_mean & training & (holds | wants_dx | wants_dscale))
+    batch_mean_sum = team.reduce(
+        "sum", x_nsc, live & ~has_saved_mean & training & (holds | wants_dx | wants_dscale),
+    )
     # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
     number = REAL(N * S)
     batch_mean_computed = batch_mean_sum / number
-    # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c], batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and tr ...
+    # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])))
     saved_mean_c = saved_mean[c]
     chosen = simt.where(has_saved_mean & training, saved_mean_c, batch_mean_computed)
     difference = x_nsc - chosen
     holds_2 = ~has_saved_inv_std & training & (holds | wants_dscale | wants_dx)
     batch_variance_sum = team.reduce("sum", difference * difference, live & holds_2)
-    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) + epsilon)
-    running_variance_c = running_variance[c]
-    chosen_2 = simt.where(training, batch_variance_sum / number, running_variance_c)
+    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
+    chosen_2 = simt.where(training, batch_variance_sum / number, running_variance[c])
     doffset_rsqrt = simt.rsqrt(chosen_2 + epsilon)
     # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
-    saved_inv_std_c = saved_inv_std[c]
-    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt)
+    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt)
     scale_c = scale[c]
     doffset_factor = chosen_3 * scale_c
-    # doffset_sum[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training, batch_mean ...
+    # doffset_sum[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] - where(training and
+    #     has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+    #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, True))
     dy_nsc = dy[ns, c]
-    running_mean_c = running_mean[c]
-    chosen_4 = simt.where(training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed, running_mean_c))
+    chosen_4 = simt.where(
+        training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed, running_mean[c]),
+    )
     difference_2 = x_nsc - chosen_4
-    offset_c = offset[c]
-    side_input_nsc = side_input[ns, c]
-    total = difference_2 * doffset_factor + offset_c + simt.where(has_side_input, side_input_nsc, 0)
+    total = difference_2 * doffset_factor + offset[c] + simt.where(has_side_input, side_input[ns, c], 0)
     holds_3 = simt.where(activation_is_relu, ~(total <= 0), True)
     doffset_sum = team.reduce("sum", dy_nsc, live & (wants_doffset | wants_dx & training) & holds_3)
-    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
     chosen_5 = simt.where(doffset_sum != 0, doffset_sum * chosen_3 * scale_c * (-1 / number), 0.0)
     # doffset[c] = doffset_sum[c]
-    # dy_x_sum[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))), wher ...
-    dy_x_sum = team.reduce("sum", dy_nsc * difference_2, live & (wants_dscale | wants_dx & training) & holds_3)
-    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, save ...
+    # dy_x_sum[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean, saved_mean[c],
+    #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+    #     (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, s, c], 0) <= 0, True))
+    dy_x_sum = team.reduce(
+        "sum", dy_nsc * difference_2, live & (wants_dscale | wants_dx & training) & holds_3,
+    )
+    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+    #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) *
+    #     where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N * S)), 0.0)
     holds_4 = dy_x_sum != 0
     product = dy_x_sum * scale_c * chosen_3 * chosen_3 * chosen_3 * (-0.5 / number)
     dx_factor = 2 * simt.where(holds_4, product, 0.0)
-    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]), 0.0)
+    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]), 0.0)
     dscale_value = simt.where(holds_4, dy_x_sum * chosen_3, 0.0)
-    # dx[n, s, c] = where(training, (x[n, s, c] - where(has_saved_mean and training, saved_mean[c], batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + whe ...
+    # dx[n, s, c] = where(training, (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + where(where(activation_is_relu, not
+    #     (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, s, c], 0) <= 0, True), dy[n, s, c] * doffset_factor[c], 0.0)
     total_2 = simt.where(training, difference * dx_factor + chosen_5, 0.0) + simt.where(holds_3, dy_nsc * doffset_factor, 0.0)
-    # dside_input[n, s, c] = where(has_side_input, where(where(activation_is_relu, not (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training, ...
+    # dside_input[n, s, c] = where(has_side_input, where(where(activation_is_relu, not (x[n, s, c] -
+    #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+    #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0)
+    #     <= 0, True), dy[n, s, c], 0.0), 0.0)
     chosen_6 = simt.where(has_side_input, simt.where(holds_3, dy_nsc, 0.0), 0.0)
     dx.store((ns, c), total_2, live)
     dside_input.store((ns, c), chosen_6, live)
@@ -311,16 +306,15 @@ def fused_batch_norm_grad_dside_input_nhwc_rows(
     dscale.store((c,), dscale_value, owns)
 
 
-def fused_batch_norm_grad_dside_input_nhwc_sweep1(team, x, batch_mean_computed, C, N, S, REAL):
+def fused_batch_norm_grad_dside_input_nhwc_sweep1(team, x, batch_mean_computed, C, N, S, TERM, REAL):
     x = x.shaped(N * S, C)
     batch_mean_computed = batch_mean_computed.shaped(C)
     (c,), owns = team.outputs()
-    batch_mean_sum = team.start("sum", REAL)
+    batch_mean_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (ns,), live = team.terms(step)
         # batch_mean_sum[c] = sum(x[n, s, c])
-        x_nsc = x[ns, c]
-        batch_mean_sum = batch_mean_sum.add(x_nsc, live)
+        batch_mean_sum = batch_mean_sum.add(x[ns, c], live)
     (batch_mean_sum,) = team.combine(batch_mean_sum)
     # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
     batch_mean_computed_value = batch_mean_sum / REAL(N * S)
@@ -329,37 +323,28 @@ def fused_batch_norm_grad_dside_input_nhwc_sweep1(team, x, batch_mean_computed, 
 
 def fused_batch_norm_grad_dside_input_nhwc_sweep2(
     team, x, saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt,
-    doffset_factor, C, N, S, epsilon, has_saved_inv_std, has_saved_mean, training, REAL,
+    doffset_factor, C, N, S, epsilon, has_saved_inv_std, has_saved_mean, training, TERM, REAL,
 ):
     x = x.shaped(N * S, C)
-    saved_mean = saved_mean.shaped(C)
-    batch_mean_computed = batch_mean_computed.shaped(C)
-    running_variance = running_variance.shaped(C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    scale = scale.shaped(C)
-    doffset_rsqrt = doffset_rsqrt.shaped(C)
-    doffset_factor = doffset_factor.shaped(C)
+    saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor = simt.shaped((saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor), C)
     (c,), owns = team.outputs()
-    batch_variance_sum = team.start("sum", REAL)
-    saved_mean_c = saved_mean[c]
-    batch_mean_computed_c = batch_mean_computed[c]
-    chosen = simt.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
+    batch_variance_sum = team.start("sum", TERM)
+    chosen = simt.where(has_saved_mean & training, saved_mean[c], batch_mean_computed[c])
     for step in range(team.steps):
         (ns,), live = team.terms(step)
-        # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c], batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and tr ...
-        x_nsc = x[ns, c]
-        difference = x_nsc - chosen
+        # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        difference = x[ns, c] - chosen
         batch_variance_sum = batch_variance_sum.add(difference * difference, live)
     (batch_variance_sum,) = team.combine(batch_variance_sum)
-    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) + epsilon)
-    running_variance_c = running_variance[c]
-    chosen_2 = simt.where(training, batch_variance_sum / REAL(N * S), running_variance_c)
+    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
+    chosen_2 = simt.where(training, batch_variance_sum / REAL(N * S), running_variance[c])
     doffset_rsqrt_value = simt.rsqrt(chosen_2 + epsilon)
     # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
-    saved_inv_std_c = saved_inv_std[c]
-    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_value)
-    scale_c = scale[c]
-    doffset_factor_value = chosen_3 * scale_c
+    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt_value)
+    doffset_factor_value = chosen_3 * scale[c]
     doffset_rsqrt.store((c,), doffset_rsqrt_value, owns)
     doffset_factor.store((c,), doffset_factor_value, owns)
 
@@ -367,58 +352,52 @@ def fused_batch_norm_grad_dside_input_nhwc_sweep2(
 def fused_batch_norm_grad_dside_input_nhwc_sweep3(
     team, dy, x, saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, side_input,
     saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale, C, N, S, activation_is_relu,
-    has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dx, REAL,
+    has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dx, TERM,
+    REAL,
 ):
-    dy = dy.shaped(N * S, C)
-    x = x.shaped(N * S, C)
-    saved_mean = saved_mean.shaped(C)
-    batch_mean_computed = batch_mean_computed.shaped(C)
-    running_mean = running_mean.shaped(C)
-    doffset_factor = doffset_factor.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N * S, C)
-    saved_inv_std = saved_inv_std.shaped(C)
-    doffset_rsqrt = doffset_rsqrt.shaped(C)
-    scale = scale.shaped(C)
-    dx_choice = dx_choice.shaped(C)
-    doffset = doffset.shaped(C)
-    dx_factor = dx_factor.shaped(C)
-    dscale = dscale.shaped(C)
+    dy, x, side_input = simt.shaped((dy, x, side_input), N * S, C)
+    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale = simt.shaped((saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale), C)
     (c,), owns = team.outputs()
-    doffset_sum = team.start("sum", REAL, wants_doffset | wants_dx & training)
-    dy_x_sum = team.start("sum", REAL, wants_dscale | wants_dx & training)
-    saved_mean_c = saved_mean[c]
-    batch_mean_computed_c = batch_mean_computed[c]
-    running_mean_c = running_mean[c]
-    chosen = simt.where(training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed_c, running_mean_c))
+    doffset_sum = team.start("sum", TERM, wants_doffset | wants_dx & training)
+    dy_x_sum = team.start("sum", TERM, wants_dscale | wants_dx & training)
+    chosen = simt.where(
+        training & has_saved_mean, saved_mean[c],
+        simt.where(training, batch_mean_computed[c], running_mean[c]),
+    )
     doffset_factor_c = doffset_factor[c]
     offset_c = offset[c]
     for step in range(team.steps):
         (ns,), live = team.terms(step)
-        # doffset_sum[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training, batch_mean ...
+        # doffset_sum[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] - where(training
+        #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+        #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, True))
         dy_nsc = dy[ns, c]
-        x_nsc = x[ns, c]
-        difference = x_nsc - chosen
-        side_input_nsc = side_input[ns, c]
-        total = difference * doffset_factor_c + offset_c + simt.where(has_side_input, side_input_nsc, 0)
+        difference = x[ns, c] - chosen
+        total = difference * doffset_factor_c + offset_c + simt.where(has_side_input, side_input[ns, c], 0)
         holds = simt.where(activation_is_relu, ~(total <= 0), True)
         doffset_sum = doffset_sum.add(dy_nsc, live & holds)
-        # dy_x_sum[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))), wher ...
+        # dy_x_sum[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean, saved_mean[c],
+        #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+        #     (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training,
+        #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, s, c], 0) <= 0, True))
         dy_x_sum = dy_x_sum.add(dy_nsc * difference, live & holds)
     doffset_sum, dy_x_sum = team.combine(doffset_sum, dy_x_sum)
-    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
-    saved_inv_std_c = saved_inv_std[c]
-    doffset_rsqrt_c = doffset_rsqrt[c]
-    chosen_2 = simt.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_c)
+    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+    chosen_2 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c])
     scale_c = scale[c]
     number = REAL(N * S)
     chosen_3 = simt.where(doffset_sum != 0, doffset_sum * chosen_2 * scale_c * (-1 / number), 0.0)
     # doffset[c] = doffset_sum[c]
-    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, save ...
+    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+    #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) *
+    #     where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N * S)), 0.0)
     holds = dy_x_sum != 0
     product = dy_x_sum * scale_c * chosen_2 * chosen_2 * chosen_2 * (-0.5 / number)
     dx_factor_value = 2 * simt.where(holds, product, 0.0)
-    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]), 0.0)
+    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]), 0.0)
     dscale_value = simt.where(holds, dy_x_sum * chosen_2, 0.0)
     dx_choice.store((c,), chosen_3, owns)
     doffset.store((c,), doffset_sum, owns)
@@ -430,37 +409,31 @@ def fused_batch_norm_grad_dside_input_nhwc_sweep4(
     team, x, saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset,
     side_input, dy, dx, dside_input, C, N, S, activation_is_relu, has_saved_mean, has_side_input, training,
 ):
-    x = x.shaped(N * S, C)
-    saved_mean = saved_mean.shaped(C)
-    batch_mean_computed = batch_mean_computed.shaped(C)
-    dx_factor = dx_factor.shaped(C)
-    dx_choice = dx_choice.shaped(C)
-    running_mean = running_mean.shaped(C)
-    doffset_factor = doffset_factor.shaped(C)
-    offset = offset.shaped(C)
-    side_input = side_input.shaped(N * S, C)
-    dy = dy.shaped(N * S, C)
-    dx = dx.shaped(N * S, C)
-    dside_input = dside_input.shaped(N * S, C)
+    x, side_input, dy, dx, dside_input = simt.shaped((x, side_input, dy, dx, dside_input), N * S, C)
+    saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset = simt.shaped((saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset), C)
     (ns, c), owns = team.outputs()
-    # dx[n, s, c] = where(training, (x[n, s, c] - where(has_saved_mean and training, saved_mean[c], batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + whe ...
+    # dx[n, s, c] = where(training, (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + where(where(activation_is_relu, not
+    #     (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, s, c], 0) <= 0, True), dy[n, s, c] * doffset_factor[c], 0.0)
     x_nsc = x[ns, c]
     saved_mean_c = saved_mean[c]
     batch_mean_computed_c = batch_mean_computed[c]
     chosen = simt.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
-    dx_factor_c = dx_factor[c]
-    dx_choice_c = dx_choice[c]
-    chosen_2 = simt.where(training, (x_nsc - chosen) * dx_factor_c + dx_choice_c, 0.0)
-    running_mean_c = running_mean[c]
-    chosen_3 = simt.where(training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed_c, running_mean_c))
+    chosen_2 = simt.where(training, (x_nsc - chosen) * dx_factor[c] + dx_choice[c], 0.0)
+    chosen_3 = simt.where(
+        training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed_c, running_mean[c]),
+    )
     doffset_factor_c = doffset_factor[c]
-    offset_c = offset[c]
-    side_input_nsc = side_input[ns, c]
-    total = (x_nsc - chosen_3) * doffset_factor_c + offset_c + simt.where(has_side_input, side_input_nsc, 0)
+    total = (x_nsc - chosen_3) * doffset_factor_c + offset[c] + simt.where(has_side_input, side_input[ns, c], 0)
     holds = simt.where(activation_is_relu, ~(total <= 0), True)
     dy_nsc = dy[ns, c]
     dx_value = chosen_2 + simt.where(holds, dy_nsc * doffset_factor_c, 0.0)
-    # dside_input[n, s, c] = where(has_side_input, where(where(activation_is_relu, not (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training, ...
+    # dside_input[n, s, c] = where(has_side_input, where(where(activation_is_relu, not (x[n, s, c] -
+    #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+    #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0)
+    #     <= 0, True), dy[n, s, c], 0.0), 0.0)
     dside_input_value = simt.where(has_side_input, simt.where(holds, dy_nsc, 0.0), 0.0)
     dx.store((ns, c), dx_value, owns)
     dside_input.store((ns, c), dside_input_value, owns)
@@ -472,55 +445,59 @@ def schedule_nchw(
     saved_inv_std, scale, dy, running_mean, offset, side_input, dx, dside_input, doffset, dscale, epsilon,
     **_,
 ):
-    batch_mean_computed = plan.temporary(plan.real, C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) else 0)
-    doffset_rsqrt = plan.temporary(plan.real, C if not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0)
-    doffset_factor = plan.temporary(plan.real, C if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx else 0)
+    batch_mean_computed = plan.temporary(
+        plan.real,
+        C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) else 0,
+    )
+    doffset_rsqrt = plan.temporary(
+        plan.real,
+        C if not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0,
+    )
+    doffset_factor = plan.temporary(
+        plan.real,
+        C if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx else 0,
+    )
     dx_choice = plan.temporary(plan.real, C if wants_dx and training else 0)
     dx_factor = plan.temporary(plan.real, C if wants_dx and training else 0)
-    if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) or not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx or wants_doffset or wants_dx and training or wants_dscale or wants_dside_input:
+    if wants_dx or wants_doffset or wants_dscale or wants_dside_input:
         _loops = [plan.over(N), plan.each(C), plan.over(S)]
         if not plan.run_rows(
-            fused_batch_norm_grad_dside_input_nchw_rows, _loops, x, saved_mean, running_variance, saved_inv_std,
-            scale, dy, running_mean, offset, side_input, dx, dside_input, doffset, dscale, C, N, S,
-            activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset,
-            wants_dscale, wants_dside_input, wants_dx, plan.real, held=[x, dy, side_input], reach=N * S,
+            fused_batch_norm_grad_dside_input_nchw_rows, _loops, x, saved_mean, running_variance,
+            saved_inv_std, scale, dy, running_mean, offset, side_input, dx, dside_input, doffset, dscale, C,
+            N, S, activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean, has_side_input, training,
+            wants_doffset, wants_dscale, wants_dside_input, wants_dx, plan.real, held=[x, dy, side_input],
+            reach=N * S,
         ):
             if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale):
-                _loops = [plan.over(N), plan.each(C), plan.over(S)]
                 plan.run(
-                    fused_batch_norm_grad_dside_input_nchw_sweep1, _loops, x, batch_mean_computed, C, N, S, plan.real,
-                    reductions=1, reach=N * S,
+                    fused_batch_norm_grad_dside_input_nchw_sweep1, _loops, x, batch_mean_computed, C, N, S,
+                    plan.real, plan.real, reductions=1, reach=N * S,
                 )
-            if not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx:
-                _loops = [plan.over(N), plan.each(C), plan.over(S)]
+            if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or not has_saved_inv_std and wants_dscale or wants_dx:
                 plan.run(
                     fused_batch_norm_grad_dside_input_nchw_sweep2, _loops, x, saved_mean, batch_mean_computed,
                     running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor, C, N, S, epsilon,
-                    has_saved_inv_std, has_saved_mean, training, plan.real, reductions=1,
+                    has_saved_inv_std, has_saved_mean, training, plan.real, plan.real, reductions=1,
                     reducing=not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx),
                     reach=N * S,
                 )
-            if wants_doffset or wants_dx and training or wants_dscale:
-                _loops = [plan.over(N), plan.each(C), plan.over(S)]
+            if wants_doffset or wants_dscale or wants_dx and training:
                 plan.run(
-                    fused_batch_norm_grad_dside_input_nchw_sweep3, _loops, dy, x, saved_mean, batch_mean_computed,
-                    running_mean, doffset_factor, offset, side_input, saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset,
-                    dx_factor, dscale, C, N, S, activation_is_relu, has_saved_inv_std, has_saved_mean, has_side_input,
-                    training, wants_doffset, wants_dscale, wants_dx, plan.real, reductions=2, reach=N * S,
+                    fused_batch_norm_grad_dside_input_nchw_sweep3, _loops, dy, x, saved_mean,
+                    batch_mean_computed, running_mean, doffset_factor, offset, side_input, saved_inv_std,
+                    doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale, C, N, S, activation_is_relu,
+                    has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale,
+                    wants_dx, plan.real, plan.real, reductions=2, reach=N * S,
                 )
+            _loops = [plan.each(N), plan.each(C), plan.each(S)]
             if wants_dx or wants_dside_input:
-                _loops = [plan.each(N), plan.each(C), plan.each(S)]
                 plan.run(
-                    fused_batch_norm_grad_dside_input_nchw_sweep4, _loops, x, saved_mean, batch_mean_computed, dx_factor,
-                    dx_choice, running_mean, doffset_factor, offset, side_input, dy, dx, dside_input, C, N, S,
-                    activation_is_relu, has_saved_mean, has_side_input, training,
+                    fused_batch_norm_grad_dside_input_nchw_sweep4, _loops, x, saved_mean, batch_mean_computed,
+                    dx_factor, dx_choice, running_mean, doffset_factor, offset, side_input, dy, dx,
+                    dside_input, C, N, S, activation_is_relu, has_saved_mean, has_side_input, training,
                 )
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
-    plan.allow_in_place(dx, side_input)
-    plan.allow_in_place(dside_input, x)
-    plan.allow_in_place(dside_input, dy)
-    plan.allow_in_place(dside_input, side_input)
+    plan.allow_in_place(dx, x, dy, side_input)
+    plan.allow_in_place(dside_input, x, dy, side_input)
 
 
 def schedule_nhwc(
@@ -529,56 +506,59 @@ def schedule_nhwc(
     saved_inv_std, scale, dy, running_mean, offset, side_input, dx, dside_input, doffset, dscale, epsilon,
     **_,
 ):
-    batch_mean_computed = plan.temporary(plan.real, C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) else 0)
-    doffset_rsqrt = plan.temporary(plan.real, C if not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0)
-    doffset_factor = plan.temporary(plan.real, C if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx else 0)
+    batch_mean_computed = plan.temporary(
+        plan.real,
+        C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) else 0,
+    )
+    doffset_rsqrt = plan.temporary(
+        plan.real,
+        C if not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0,
+    )
+    doffset_factor = plan.temporary(
+        plan.real,
+        C if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx else 0,
+    )
     dx_choice = plan.temporary(plan.real, C if wants_dx and training else 0)
     dx_factor = plan.temporary(plan.real, C if wants_dx and training else 0)
-    if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale) or not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx or wants_doffset or wants_dx and training or wants_dscale or wants_dside_input:
+    if wants_dx or wants_doffset or wants_dscale or wants_dside_input:
         _loops = [plan.over(N * S), plan.each(C)]
         if not plan.run_rows(
-            fused_batch_norm_grad_dside_input_nhwc_rows, _loops, x, saved_mean, running_variance, saved_inv_std,
-            scale, dy, running_mean, offset, side_input, dx, dside_input, doffset, dscale, C, N, S,
-            activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset,
-            wants_dscale, wants_dside_input, wants_dx, plan.real, held=[x, dy, side_input],
+            fused_batch_norm_grad_dside_input_nhwc_rows, _loops, x, saved_mean, running_variance,
+            saved_inv_std, scale, dy, running_mean, offset, side_input, dx, dside_input, doffset, dscale, C,
+            N, S, activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean, has_side_input, training,
+            wants_doffset, wants_dscale, wants_dside_input, wants_dx, plan.real, held=[x, dy, side_input],
             reach=plan.abs(N) * plan.abs(S),
         ):
             if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx or wants_dscale):
-                _loops = [plan.over(N * S), plan.each(C)]
                 plan.run(
-                    fused_batch_norm_grad_dside_input_nhwc_sweep1, _loops, x, batch_mean_computed, C, N, S, plan.real,
-                    reductions=1, reach=plan.abs(N) * plan.abs(S),
+                    fused_batch_norm_grad_dside_input_nhwc_sweep1, _loops, x, batch_mean_computed, C, N, S,
+                    plan.real, plan.real, reductions=1, reach=plan.abs(N) * plan.abs(S),
                 )
-            if not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or not has_saved_inv_std and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) or activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or wants_dx:
-                _loops = [plan.over(N * S), plan.each(C)]
+            if activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset) or not has_saved_inv_std and wants_dscale or wants_dx:
                 plan.run(
                     fused_batch_norm_grad_dside_input_nhwc_sweep2, _loops, x, saved_mean, batch_mean_computed,
                     running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor, C, N, S, epsilon,
-                    has_saved_inv_std, has_saved_mean, training, plan.real, reductions=1,
+                    has_saved_inv_std, has_saved_mean, training, plan.real, plan.real, reductions=1,
                     reducing=not has_saved_inv_std and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx),
                     reach=plan.abs(N) * plan.abs(S),
                 )
-            if wants_doffset or wants_dx and training or wants_dscale:
-                _loops = [plan.over(N * S), plan.each(C)]
+            if wants_doffset or wants_dscale or wants_dx and training:
                 plan.run(
-                    fused_batch_norm_grad_dside_input_nhwc_sweep3, _loops, dy, x, saved_mean, batch_mean_computed,
-                    running_mean, doffset_factor, offset, side_input, saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset,
-                    dx_factor, dscale, C, N, S, activation_is_relu, has_saved_inv_std, has_saved_mean, has_side_input,
-                    training, wants_doffset, wants_dscale, wants_dx, plan.real, reductions=2, reach=plan.abs(N) * plan.abs(S),
+                    fused_batch_norm_grad_dside_input_nhwc_sweep3, _loops, dy, x, saved_mean,
+                    batch_mean_computed, running_mean, doffset_factor, offset, side_input, saved_inv_std,
+                    doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale, C, N, S, activation_is_relu,
+                    has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale,
+                    wants_dx, plan.real, plan.real, reductions=2, reach=plan.abs(N) * plan.abs(S),
                 )
+            _loops = [plan.each(N * S), plan.each(C)]
             if wants_dx or wants_dside_input:
-                _loops = [plan.each(N * S), plan.each(C)]
                 plan.run(
-                    fused_batch_norm_grad_dside_input_nhwc_sweep4, _loops, x, saved_mean, batch_mean_computed, dx_factor,
-                    dx_choice, running_mean, doffset_factor, offset, side_input, dy, dx, dside_input, C, N, S,
-                    activation_is_relu, has_saved_mean, has_side_input, training,
+                    fused_batch_norm_grad_dside_input_nhwc_sweep4, _loops, x, saved_mean, batch_mean_computed,
+                    dx_factor, dx_choice, running_mean, doffset_factor, offset, side_input, dy, dx,
+                    dside_input, C, N, S, activation_is_relu, has_saved_mean, has_side_input, training,
                 )
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
-    plan.allow_in_place(dx, side_input)
-    plan.allow_in_place(dside_input, x)
-    plan.allow_in_place(dside_input, dy)
-    plan.allow_in_place(dside_input, side_input)
+    plan.allow_in_place(dx, x, dy, side_input)
+    plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "fused_batch_norm", "7b0ae190b52d"
+__edition__ = "fused_batch_norm", "d709b0e4dcaf"

@@ -2,15 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `fused_conv2d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `fused_conv2d`, and the schedules that launch them."""
 
 from .._runtime.cuda import contraction, simt
 
 
-def fused_conv2d_y_nchw_epilogue(
+def fused_conv2d_y_epilogue(
     conv_sum, bias, residual, activation_is_relu, has_bias, has_residual, activation_is_relu6,
     activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu, activation_is_hardswish,
     activation_is_gelu,
@@ -21,30 +18,36 @@ def fused_conv2d_y_nchw_epilogue(
     holds_2 = simt.absolute(total) > 1000
     chosen_2 = simt.where(total >= 3, total, total * (total + 3) * 0.16666666666666666)
     chosen_3 = simt.where(holds_2, chosen, 0.5 * total * simt.erfc(total * -0.7071067811865476))
-    chosen_4 = simt.where(activation_is_hardswish, simt.where(total <= -3, 0, chosen_2), simt.where(activation_is_gelu, chosen_3, total))
-    chosen_5 = simt.where(activation_is_silu, simt.where(holds_2, chosen, total * simt.sigmoid(total)), chosen_4)
+    chosen_4 = simt.where(
+        activation_is_hardswish, simt.where(total <= -3, 0, chosen_2),
+        simt.where(activation_is_gelu, chosen_3, total),
+    )
+    chosen_5 = simt.where(
+        activation_is_silu, simt.where(holds_2, chosen, total * simt.sigmoid(total)), chosen_4,
+    )
     chosen_6 = simt.where(activation_is_elu, simt.where(holds, total, simt.expm1(total)), chosen_5)
     chosen_7 = simt.where(activation_is_leaky_relu, simt.where(holds, total, alpha * total), chosen_6)
     chosen_8 = simt.where(activation_is_relu6, simt.where(total >= 6, 6, chosen), chosen_7)
     return simt.where(activation_is_relu, chosen, chosen_8)
 
 
-def fused_conv2d_y_nchw(
-    plan, y, N, G, K, O0, O1, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, w, R0, R1, bias, residual, activation_is_relu, has_bias, has_residual,
+def schedule_nchw(
+    plan, *, N, G, K, O0, O1, C, R0, R1, y, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
+    dilation1, low1, input_dilation1, w, bias, residual, activation_is_relu, has_bias, has_residual,
     activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu,
+    activation_is_hardswish, activation_is_gelu, **_,
 ):
-    # conv_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
+    # conv_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1
+    #     * stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
     n, g, k, o0, o1, c, r0, r1 = contraction.indices(N, G, K, O0, O1, C, R0, R1)
     contraction.run(
-        plan,
-        contraction.Array(y, N, G, K, O0, O1)[n, g, k, o0, o1],
-        "sum",
-        contraction.Array(x, N, G, C, I0, I1)[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1],
-        contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1],
-        over=[c, r0, r1],
-        epilogue=fused_conv2d_y_nchw_epilogue,
+        plan, contraction.Array(y, N, G, K, O0, O1)[n, g, k, o0, o1], "sum",
+        contraction.Array(x, N, G, C, I0, I1)[
+            n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+            (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+        ],
+        contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[c, r0, r1],
+        epilogue=fused_conv2d_y_epilogue,
         arguments=[
             contraction.Array(bias, G, K)[g, k],
             contraction.Array(residual, N, G, K, O0, O1)[n, g, k, o0, o1], activation_is_relu, has_bias,
@@ -54,41 +57,23 @@ def fused_conv2d_y_nchw(
     )
 
 
-def fused_conv2d_y_nhwc_epilogue(
-    conv_sum, bias, residual, activation_is_relu, has_bias, has_residual, activation_is_relu6,
-    activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu, activation_is_hardswish,
-    activation_is_gelu,
-):
-    total = simt.where(has_bias, bias, 0) + conv_sum + simt.where(has_residual, residual, 0)
-    chosen = simt.where(total <= 0, 0, total)
-    holds = total > 0
-    holds_2 = simt.absolute(total) > 1000
-    chosen_2 = simt.where(total >= 3, total, total * (total + 3) * 0.16666666666666666)
-    chosen_3 = simt.where(holds_2, chosen, 0.5 * total * simt.erfc(total * -0.7071067811865476))
-    chosen_4 = simt.where(activation_is_hardswish, simt.where(total <= -3, 0, chosen_2), simt.where(activation_is_gelu, chosen_3, total))
-    chosen_5 = simt.where(activation_is_silu, simt.where(holds_2, chosen, total * simt.sigmoid(total)), chosen_4)
-    chosen_6 = simt.where(activation_is_elu, simt.where(holds, total, simt.expm1(total)), chosen_5)
-    chosen_7 = simt.where(activation_is_leaky_relu, simt.where(holds, total, alpha * total), chosen_6)
-    chosen_8 = simt.where(activation_is_relu6, simt.where(total >= 6, 6, chosen), chosen_7)
-    return simt.where(activation_is_relu, chosen, chosen_8)
-
-
-def fused_conv2d_y_nhwc(
-    plan, y, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, w, R0, R1, bias, residual, activation_is_relu, has_bias, has_residual,
+def schedule_nhwc(
+    plan, *, N, O0, O1, G, K, C, R0, R1, y, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
+    dilation1, low1, input_dilation1, w, bias, residual, activation_is_relu, has_bias, has_residual,
     activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu,
+    activation_is_hardswish, activation_is_gelu, **_,
 ):
-    # conv_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
+    # conv_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+    #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
     n, o0, o1, g, k, c, r0, r1 = contraction.indices(N, O0, O1, G, K, C, R0, R1)
     contraction.run(
-        plan,
-        contraction.Array(y, N, O0, O1, G, K)[n, o0, o1, g, k],
-        "sum",
-        contraction.Array(x, N, I0, I1, G, C)[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c],
-        contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k],
-        over=[c, r0, r1],
-        epilogue=fused_conv2d_y_nhwc_epilogue,
+        plan, contraction.Array(y, N, O0, O1, G, K)[n, o0, o1, g, k], "sum",
+        contraction.Array(x, N, I0, I1, G, C)[
+            n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+            (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+        ],
+        contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[c, r0, r1],
+        epilogue=fused_conv2d_y_epilogue,
         arguments=[
             contraction.Array(bias, G, K)[g, k],
             contraction.Array(residual, N, O0, O1, G, K)[n, o0, o1, g, k], activation_is_relu, has_bias,
@@ -98,32 +83,4 @@ def fused_conv2d_y_nhwc(
     )
 
 
-def schedule_nchw(
-    plan, *, y, N, G, K, O0, O1, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, w, R0, R1, bias, residual, activation_is_relu, has_bias, has_residual,
-    activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu, **_,
-):
-    fused_conv2d_y_nchw(
-        plan, y, N, G, K, O0, O1, x, C, I0, I1, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-        low1, input_dilation1, w, R0, R1, bias, residual, activation_is_relu, has_bias, has_residual,
-        activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
-        activation_is_hardswish, activation_is_gelu,
-    )
-
-
-def schedule_nhwc(
-    plan, *, y, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-    low1, input_dilation1, w, R0, R1, bias, residual, activation_is_relu, has_bias, has_residual,
-    activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu, **_,
-):
-    fused_conv2d_y_nhwc(
-        plan, y, N, O0, O1, G, K, x, I0, I1, C, stride0, dilation0, low0, input_dilation0, stride1, dilation1,
-        low1, input_dilation1, w, R0, R1, bias, residual, activation_is_relu, has_bias, has_residual,
-        activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
-        activation_is_hardswish, activation_is_gelu,
-    )
-
-
-__edition__ = "fused_conv2d", "b647562158aa"
+__edition__ = "fused_conv2d", "6fd7206e6131"

@@ -2,22 +2,22 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `gelu`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `gelu`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def gelu_y(team, x, y, S, approximate_is_tanh):
-    x = x.shaped(S)
-    y = y.shaped(S)
+    x, y = simt.shaped((x, y), S)
     (s,), owns = team.outputs()
-    # y[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0, x[s]), where(approximate_is_tanh, x[s] * sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x ...
+    # y[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0, x[s]), where(approximate_is_tanh, x[s] * sigmoid(x[s]
+    #     * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s]))), 0.5 * x[s] * erfc(x[s] *
+    #     -0.7071067811865476)))
     x_s = x[s]
     sigmoid_value = simt.sigmoid(x_s * (1.5957691216057308 + 0.07135481627260025 * (x_s * x_s)))
-    chosen = simt.where(approximate_is_tanh, x_s * sigmoid_value, 0.5 * x_s * simt.erfc(x_s * -0.7071067811865476))
+    chosen = simt.where(
+        approximate_is_tanh, x_s * sigmoid_value, 0.5 * x_s * simt.erfc(x_s * -0.7071067811865476),
+    )
     chosen_2 = simt.where(simt.absolute(x_s) > 1000, simt.where(x_s <= 0, 0, x_s), chosen)
     y.store((s,), chosen_2, owns)
 
@@ -28,4 +28,4 @@ def schedule(plan, *, S, x, y, approximate_is_tanh, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "gelu", "c458ba5ded0b"
+__edition__ = "gelu", "d4872276b3c9"

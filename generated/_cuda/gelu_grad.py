@@ -2,20 +2,21 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `gelu_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `gelu_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def gelu_grad_dx(team, x, dy, dx, S, approximate_is_tanh):
-    x = x.shaped(S)
-    dy = dy.shaped(S)
-    dx = dx.shaped(S)
+    x, dy, dx = simt.shaped((x, dy, dx), S)
     (s,), owns = team.outputs()
-    # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), where(approximate_is_tanh, dy[s] * sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s ...
+    # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), where(approximate_is_tanh, dy[s] *
+    #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s]))) * (x[s] * (1 -
+    #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s])))) * (1.5957691216057308 +
+    #     0.07135481627260025 * (x[s] * x[s])) + 0.1427096325452005 * x[s] * (1 - sigmoid(x[s] *
+    #     (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s])))) * x[s] * x[s] + 1.0), dy[s] *
+    #     (0.3989422804014327 * x[s] * exp(-(x[s] * -0.7071067811865476 * (x[s] * -0.7071067811865476))) + 0.5
+    #     * erfc(x[s] * -0.7071067811865476))))
     x_s = x[s]
     dy_s = dy[s]
     total = 1.5957691216057308 + 0.07135481627260025 * (x_s * x_s)
@@ -30,11 +31,11 @@ def gelu_grad_dx(team, x, dy, dx, S, approximate_is_tanh):
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, approximate_is_tanh, **_):
-    if wants_dx:
-        _loops = [plan.each(S)]
-        plan.run(gelu_grad_dx, _loops, x, dy, dx, S, approximate_is_tanh)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(gelu_grad_dx, _loops, x, dy, dx, S, approximate_is_tanh)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "gelu", "c458ba5ded0b"
+__edition__ = "gelu", "d4872276b3c9"

@@ -2,19 +2,14 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `layer_norm`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `layer_norm`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def layer_norm_y_rows(team, x, scale, offset, y, A, C, epsilon, REAL):
-    x = x.shaped(A, C)
-    scale = scale.shaped(C)
-    offset = offset.shaped(C)
-    y = y.shaped(A, C)
+    x, y = simt.shaped((x, y), A, C)
+    scale, offset = simt.shaped((scale, offset), C)
     (a,), _ = team.outputs()
     (c,), live = team.row()
     # mean_sum[a] = sum(x[a, c])
@@ -29,19 +24,16 @@ def layer_norm_y_rows(team, x, scale, offset, y, A, C, epsilon, REAL):
     # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
     inv_std = simt.rsqrt(inv_std_sum / number + epsilon)
     # y[a, c] = (x[a, c] - mean[a]) * inv_std[a] * scale[c] + offset[c]
-    scale_c = scale[c]
-    offset_c = offset[c]
-    y_value = (x_ac - ratio) * inv_std * scale_c + offset_c
+    y_value = (x_ac - ratio) * inv_std * scale[c] + offset[c]
     y.store((a, c), y_value, live)
 
 
-def layer_norm_y_sweep1(team, x, mean, inv_std, A, C, epsilon, REAL):
+def layer_norm_y_sweep1(team, x, mean, inv_std, A, C, epsilon, TERM, REAL):
     x = x.shaped(A, C)
-    mean = mean.shaped(A)
-    inv_std = inv_std.shaped(A)
+    mean, inv_std = simt.shaped((mean, inv_std), A)
     (a,), owns = team.outputs()
-    mean_sum = team.start("sum", REAL)
-    inv_std_sum = team.start("deviation", REAL)
+    mean_sum = team.start("sum", TERM)
+    inv_std_sum = team.start("deviation", TERM)
     for step in range(team.steps):
         (c,), live = team.terms(step)
         # mean_sum[a] = sum(x[a, c])
@@ -60,20 +52,12 @@ def layer_norm_y_sweep1(team, x, mean, inv_std, A, C, epsilon, REAL):
 
 
 def layer_norm_y_sweep2(team, x, mean, inv_std, scale, offset, y, A, C):
-    x = x.shaped(A, C)
-    mean = mean.shaped(A)
-    inv_std = inv_std.shaped(A)
-    scale = scale.shaped(C)
-    offset = offset.shaped(C)
-    y = y.shaped(A, C)
+    x, y = simt.shaped((x, y), A, C)
+    mean, inv_std = simt.shaped((mean, inv_std), A)
+    scale, offset = simt.shaped((scale, offset), C)
     (a, c), owns = team.outputs()
     # y[a, c] = (x[a, c] - mean[a]) * inv_std[a] * scale[c] + offset[c]
-    x_ac = x[a, c]
-    mean_a = mean[a]
-    inv_std_a = inv_std[a]
-    scale_c = scale[c]
-    offset_c = offset[c]
-    y_value = (x_ac - mean_a) * inv_std_a * scale_c + offset_c
+    y_value = (x[a, c] - mean[a]) * inv_std[a] * scale[c] + offset[c]
     y.store((a, c), y_value, owns)
 
 
@@ -82,11 +66,12 @@ def schedule(plan, *, A, C, x, scale, offset, y, epsilon, **_):
     inv_std = plan.temporary(plan.real, A)
     _loops = [plan.each(A), plan.over(C)]
     if not plan.run_rows(layer_norm_y_rows, _loops, x, scale, offset, y, A, C, epsilon, plan.real, held=[x]):
-        _loops = [plan.each(A), plan.over(C)]
-        plan.run(layer_norm_y_sweep1, _loops, x, mean, inv_std, A, C, epsilon, plan.real, reductions=2)
+        plan.run(
+            layer_norm_y_sweep1, _loops, x, mean, inv_std, A, C, epsilon, plan.real, plan.real, reductions=2,
+        )
         _loops = [plan.each(A), plan.each(C)]
         plan.run(layer_norm_y_sweep2, _loops, x, mean, inv_std, scale, offset, y, A, C)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "layer_norm", "116828abf337"
+__edition__ = "layer_norm", "6d7cafba7927"

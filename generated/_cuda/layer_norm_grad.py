@@ -2,21 +2,15 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `layer_norm_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `layer_norm_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def layer_norm_grad_dx_rows(team, x, dy, scale, dx, mean, inv_std, A, C, epsilon, wants_dx, REAL):
-    x = x.shaped(A, C)
-    dy = dy.shaped(A, C)
+    x, dy, dx = simt.shaped((x, dy, dx), A, C)
     scale = scale.shaped(C)
-    dx = dx.shaped(A, C)
-    mean = mean.shaped(A)
-    inv_std = inv_std.shaped(A)
+    mean, inv_std = simt.shaped((mean, inv_std), A)
     (a,), owns = team.outputs()
     (c,), live = team.row()
     # mean_sum[a] = sum(x[a, c])
@@ -49,16 +43,15 @@ def layer_norm_grad_dx_rows(team, x, dy, scale, dx, mean, inv_std, A, C, epsilon
     inv_std.store((a,), inv_std_value, owns)
 
 
-def layer_norm_grad_dx_sweep1(team, x, mean, A, C, REAL):
+def layer_norm_grad_dx_sweep1(team, x, mean, A, C, TERM, REAL):
     x = x.shaped(A, C)
     mean = mean.shaped(A)
     (a,), owns = team.outputs()
-    mean_sum = team.start("sum", REAL)
+    mean_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (c,), live = team.terms(step)
         # mean_sum[a] = sum(x[a, c])
-        x_ac = x[a, c]
-        mean_sum = mean_sum.add(x_ac, live)
+        mean_sum = mean_sum.add(x[a, c], live)
     (mean_sum,) = team.combine(mean_sum)
     # mean[a] = mean_sum[a] / C
     mean_value = mean_sum / REAL(C)
@@ -66,19 +59,15 @@ def layer_norm_grad_dx_sweep1(team, x, mean, A, C, REAL):
 
 
 def layer_norm_grad_dx_sweep2(
-    team, dy, x, mean, scale, inv_std, dx_factor, dx_factor2, A, C, epsilon, wants_dx, REAL,
+    team, dy, x, mean, scale, inv_std, dx_factor, dx_factor2, A, C, epsilon, wants_dx, TERM, REAL,
 ):
-    dy = dy.shaped(A, C)
-    x = x.shaped(A, C)
-    mean = mean.shaped(A)
+    dy, x = simt.shaped((dy, x), A, C)
+    mean, inv_std, dx_factor, dx_factor2 = simt.shaped((mean, inv_std, dx_factor, dx_factor2), A)
     scale = scale.shaped(C)
-    inv_std = inv_std.shaped(A)
-    dx_factor = dx_factor.shaped(A)
-    dx_factor2 = dx_factor2.shaped(A)
     (a,), owns = team.outputs()
-    dy_x_scale_sum = team.start("sum", REAL, wants_dx)
-    inv_std_sum = team.start("deviation", REAL)
-    dy_scale_sum = team.start("sum", REAL, wants_dx)
+    dy_x_scale_sum = team.start("sum", TERM, wants_dx)
+    inv_std_sum = team.start("deviation", TERM)
+    dy_scale_sum = team.start("sum", TERM, wants_dx)
     mean_a = mean[a]
     for step in range(team.steps):
         (c,), live = team.terms(step)
@@ -105,49 +94,32 @@ def layer_norm_grad_dx_sweep2(
 
 
 def layer_norm_grad_dx_sweep3(team, dy, scale, inv_std, x, mean, dx_factor, dx_factor2, dx, A, C):
-    dy = dy.shaped(A, C)
+    dy, x, dx = simt.shaped((dy, x, dx), A, C)
     scale = scale.shaped(C)
-    inv_std = inv_std.shaped(A)
-    x = x.shaped(A, C)
-    mean = mean.shaped(A)
-    dx_factor = dx_factor.shaped(A)
-    dx_factor2 = dx_factor2.shaped(A)
-    dx = dx.shaped(A, C)
+    inv_std, mean, dx_factor, dx_factor2 = simt.shaped((inv_std, mean, dx_factor, dx_factor2), A)
     (a, c), owns = team.outputs()
     # dx[a, c] = dy[a, c] * scale[c] * inv_std[a] - (x[a, c] - mean[a]) * dx_factor[a] + dx_factor2[a]
-    dy_ac = dy[a, c]
-    scale_c = scale[c]
-    inv_std_a = inv_std[a]
-    x_ac = x[a, c]
-    mean_a = mean[a]
-    dx_factor_a = dx_factor[a]
-    dx_factor2_a = dx_factor2[a]
-    total = dy_ac * scale_c * inv_std_a - (x_ac - mean_a) * dx_factor_a + dx_factor2_a
-    dx.store((a, c), total, owns)
+    difference = dy[a, c] * scale[c] * inv_std[a] - (x[a, c] - mean[a]) * dx_factor[a]
+    dx_value = difference + dx_factor2[a]
+    dx.store((a, c), dx_value, owns)
 
 
 def layer_norm_grad_dscale(
-    team, dy, x, mean, inv_std, doffset, dscale, A, C, wants_doffset, wants_dscale, REAL,
+    team, dy, x, mean, inv_std, doffset, dscale, A, C, wants_doffset, wants_dscale, TERM,
 ):
-    dy = dy.shaped(A, C)
-    x = x.shaped(A, C)
-    mean = mean.shaped(A)
-    inv_std = inv_std.shaped(A)
-    doffset = doffset.shaped(C)
-    dscale = dscale.shaped(C)
+    dy, x = simt.shaped((dy, x), A, C)
+    mean, inv_std = simt.shaped((mean, inv_std), A)
+    doffset, dscale = simt.shaped((doffset, dscale), C)
     (c,), owns = team.outputs()
-    doffset_sum = team.start("sum", REAL, wants_doffset)
-    dscale_sum = team.start("sum", REAL, wants_dscale)
+    doffset_sum = team.start("sum", TERM, wants_doffset)
+    dscale_sum = team.start("sum", TERM, wants_dscale)
     for step in range(team.steps):
         (a,), live = team.terms(step)
         # doffset_sum[c] = sum(dy[a, c])
         dy_ac = dy[a, c]
         doffset_sum = doffset_sum.add(dy_ac, live)
         # dscale_sum[c] = sum(dy[a, c] * (x[a, c] - mean[a]) * inv_std[a])
-        x_ac = x[a, c]
-        mean_a = mean[a]
-        inv_std_a = inv_std[a]
-        dscale_sum = dscale_sum.add(dy_ac * (x_ac - mean_a) * inv_std_a, live)
+        dscale_sum = dscale_sum.add(dy_ac * (x[a, c] - mean[a]) * inv_std[a], live)
     doffset_sum, dscale_sum = team.combine(doffset_sum, dscale_sum)
     # doffset[c] = doffset_sum[c]
     # dscale[c] = dscale_sum[c]
@@ -165,27 +137,28 @@ def schedule(
     if wants_dx or wants_dscale:
         _loops = [plan.each(A), plan.over(C)]
         if not plan.run_rows(
-            layer_norm_grad_dx_rows, _loops, x, dy, scale, dx, mean, inv_std, A, C, epsilon, wants_dx, plan.real,
-            held=[x, dy, scale],
+            layer_norm_grad_dx_rows, _loops, x, dy, scale, dx, mean, inv_std, A, C, epsilon, wants_dx,
+            plan.real, held=[x, dy, scale],
         ):
-            _loops = [plan.each(A), plan.over(C)]
-            plan.run(layer_norm_grad_dx_sweep1, _loops, x, mean, A, C, plan.real, reductions=1)
-            _loops = [plan.each(A), plan.over(C)]
+            plan.run(layer_norm_grad_dx_sweep1, _loops, x, mean, A, C, plan.real, plan.real, reductions=1)
             plan.run(
-                layer_norm_grad_dx_sweep2, _loops, dy, x, mean, scale, inv_std, dx_factor, dx_factor2, A, C, epsilon,
-                wants_dx, plan.real, reductions=3,
+                layer_norm_grad_dx_sweep2, _loops, dy, x, mean, scale, inv_std, dx_factor, dx_factor2, A, C,
+                epsilon, wants_dx, plan.real, plan.real, reductions=3,
             )
+            _loops = [plan.each(A), plan.each(C)]
             if wants_dx:
-                _loops = [plan.each(A), plan.each(C)]
-                plan.run(layer_norm_grad_dx_sweep3, _loops, dy, scale, inv_std, x, mean, dx_factor, dx_factor2, dx, A, C)
+                plan.run(
+                    layer_norm_grad_dx_sweep3, _loops, dy, scale, inv_std, x, mean, dx_factor, dx_factor2, dx,
+                    A, C,
+                )
     if wants_doffset or wants_dscale:
         _loops = [plan.over(A), plan.each(C)]
         plan.run(
-            layer_norm_grad_dscale, _loops, dy, x, mean, inv_std, doffset, dscale, A, C, wants_doffset, wants_dscale,
-            plan.real, reductions=2,
+            layer_norm_grad_dscale, _loops, dy, x, mean, inv_std, doffset, dscale, A, C, wants_doffset,
+            wants_dscale, plan.real, reductions=2,
         )
     plan.allow_in_place(dscale, scale)
     plan.allow_in_place(doffset, scale)
 
 
-__edition__ = "layer_norm", "116828abf337"
+__edition__ = "layer_norm", "6d7cafba7927"

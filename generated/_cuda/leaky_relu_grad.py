@@ -2,32 +2,26 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `leaky_relu_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `leaky_relu_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def leaky_relu_grad_dx(team, x, dy, dx, S, alpha):
-    x = x.shaped(S)
-    dy = dy.shaped(S)
-    dx = dx.shaped(S)
+    x, dy, dx = simt.shaped((x, dy, dx), S)
     (s,), owns = team.outputs()
     # dx[s] = where(x[s] > 0, dy[s], dy[s] * alpha)
-    x_s = x[s]
     dy_s = dy[s]
-    dx_value = simt.where(x_s > 0, dy_s, dy_s * alpha)
+    dx_value = simt.where(x[s] > 0, dy_s, dy_s * alpha)
     dx.store((s,), dx_value, owns)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
-    if wants_dx:
-        _loops = [plan.each(S)]
-        plan.run(leaky_relu_grad_dx, _loops, x, dy, dx, S, alpha)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(leaky_relu_grad_dx, _loops, x, dy, dx, S, alpha)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "leaky_relu", "a7ba44460d2a"
+__edition__ = "leaky_relu", "e1dcae39067b"

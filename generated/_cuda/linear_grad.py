@@ -2,76 +2,55 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `linear_grad`, and the schedules that launch them.
+"""The CUDA kernels of `linear_grad`, and the schedules that launch them."""
 
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
-
-from .._runtime.cuda import contraction
+from .._runtime.cuda import contraction, simt
 
 
-def linear_grad_dy_sum(team, dy, dy_sum, A, K, REAL):
+def linear_grad_dy_sum(team, dy, dy_sum, A, K, TERM):
     dy = dy.shaped(A, K)
     dy_sum = dy_sum.shaped(K)
     (k,), owns = team.outputs()
-    dy_sum_value = team.start("sum", REAL)
+    dy_sum_value = team.start("sum", TERM)
     for step in range(team.steps):
         (a,), live = team.terms(step)
         # dy_sum[k] = sum(dy[a, k])
-        dy_ak = dy[a, k]
-        dy_sum_value = dy_sum_value.add(dy_ak, live)
+        dy_sum_value = dy_sum_value.add(dy[a, k], live)
     (dy_sum_value,) = team.combine(dy_sum_value)
     dy_sum.store((k,), dy_sum_value, owns)
 
 
-def linear_grad_dx(plan, dx, A, C, dy, K, w):
-    # dx_sum[a, c] = sum(dy[a, k] * w[k, c])
-    a, c, k = contraction.indices(A, C, K)
-    contraction.run(
-        plan,
-        contraction.Array(dx, A, C)[a, c],
-        "sum",
-        contraction.Array(dy, A, K)[a, k],
-        contraction.Array(w, K, C)[k, c],
-        over=[k],
-    )
-
-
-def linear_grad_dw(plan, dw, K, C, dy, A, x):
-    # dw_sum[k, c] = sum(dy[a, k] * x[a, c])
-    k, c, a = contraction.indices(K, C, A)
-    contraction.run(
-        plan,
-        contraction.Array(dw, K, C)[k, c],
-        "sum",
-        contraction.Array(dy, A, K)[a, k],
-        contraction.Array(x, A, C)[a, c],
-        over=[a],
-    )
-
-
 def linear_grad_dbias(team, dy_sum, dbias, K):
-    dy_sum = dy_sum.shaped(K)
-    dbias = dbias.shaped(K)
+    dy_sum, dbias = simt.shaped((dy_sum, dbias), K)
     (k,), owns = team.outputs()
     # dbias[k] = dy_sum[k]
-    dy_sum_k = dy_sum[k]
-    dbias.store((k,), dy_sum_k, owns)
+    dbias_value = dy_sum[k]
+    dbias.store((k,), dbias_value, owns)
 
 
-def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, dx, C, w, wants_dw, dw, x, dbias, **_):
+def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, C, dx, w, wants_dw, dw, x, dbias, **_):
     dy_sum = plan.temporary(plan.real, K if wants_dbias else 0)
     if wants_dbias:
         _loops = [plan.over(A), plan.each(K)]
         plan.run(linear_grad_dy_sum, _loops, dy, dy_sum, A, K, plan.real, reductions=1)
     if wants_dx:
-        linear_grad_dx(plan, dx, A, C, dy, K, w)
+        # dx_sum[a, c] = sum(dy[a, k] * w[k, c])
+        a, c, k = contraction.indices(A, C, K)
+        contraction.run(
+            plan, contraction.Array(dx, A, C)[a, c], "sum", contraction.Array(dy, A, K)[a, k],
+            contraction.Array(w, K, C)[k, c], over=[k],
+        )
     if wants_dw:
-        linear_grad_dw(plan, dw, K, C, dy, A, x)
+        # dw_sum[k, c] = sum(dy[a, k] * x[a, c])
+        k, c, a = contraction.indices(K, C, A)
+        contraction.run(
+            plan, contraction.Array(dw, K, C)[k, c], "sum", contraction.Array(dy, A, K)[a, k],
+            contraction.Array(x, A, C)[a, c], over=[a],
+        )
     if wants_dbias:
         _loops = [plan.each(K)]
         plan.run(linear_grad_dbias, _loops, dy_sum, dbias, K)
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "linear", "3e5bce935497"
+__edition__ = "linear", "7a4053c99ab9"

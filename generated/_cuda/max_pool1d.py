@@ -2,73 +2,36 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool1d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `max_pool1d`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def max_pool1d_y_nchw_float(team, x, y, C, I0, N, O0, dilation0, low0, stride0, REAL):
+def max_pool1d_y_nchw(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TERM):
     x = x.shaped(N * C, I0)
     y = y.shaped(N * C, O0)
     (nc, o0), owns = team.outputs()
-    y_max = team.start("max", REAL)
+    y_max = team.start("max", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
         i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[nc, i0]
-        y_max = y_max.add(x_value, live & simt.inside(i0, I0))
+        y_max = y_max.add(x[nc, i0], live & simt.inside(i0, I0))
     (y_max,) = team.combine(y_max)
     # y[n, c, o0] = y_max[n, c, o0]
     y.store((nc, o0), y_max, owns)
 
 
-def max_pool1d_y_nchw_int(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TYPE):
-    x = x.shaped(N * C, I0)
-    y = y.shaped(N * C, O0)
-    (nc, o0), owns = team.outputs()
-    y_max = team.start("max", TYPE)
-    for step in range(team.steps):
-        (r0,), live = team.terms(step)
-        # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[nc, i0]
-        y_max = y_max.add(x_value, live & simt.inside(i0, I0))
-    (y_max,) = team.combine(y_max)
-    # y[n, c, o0] = y_max[n, c, o0]
-    y.store((nc, o0), y_max, owns)
-
-
-def max_pool1d_y_nhwc_float(team, x, y, C, I0, N, O0, dilation0, low0, stride0, REAL):
+def max_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TERM):
     x = x.shaped(N, I0, C)
     y = y.shaped(N, O0, C)
     (n, o0, c), owns = team.outputs()
-    y_max = team.start("max", REAL)
+    y_max = team.start("max", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # y_max[n, o0, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # y_max[n, o0, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
         i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[n, i0, c]
-        y_max = y_max.add(x_value, live & simt.inside(i0, I0))
-    (y_max,) = team.combine(y_max)
-    # y[n, o0, c] = y_max[n, o0, c]
-    y.store((n, o0, c), y_max, owns)
-
-
-def max_pool1d_y_nhwc_int(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TYPE):
-    x = x.shaped(N, I0, C)
-    y = y.shaped(N, O0, C)
-    (n, o0, c), owns = team.outputs()
-    y_max = team.start("max", TYPE)
-    for step in range(team.steps):
-        (r0,), live = team.terms(step)
-        # y_max[n, o0, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[n, i0, c]
-        y_max = y_max.add(x_value, live & simt.inside(i0, I0))
+        y_max = y_max.add(x[n, i0, c], live & simt.inside(i0, I0))
     (y_max,) = team.combine(y_max)
     # y[n, o0, c] = y_max[n, o0, c]
     y.store((n, o0, c), y_max, owns)
@@ -77,7 +40,7 @@ def max_pool1d_y_nhwc_int(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TY
 def schedule_nchw_float(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, stride0, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
-        max_pool1d_y_nchw_float, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
+        max_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
         plan.real, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
@@ -85,7 +48,7 @@ def schedule_nchw_float(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, stride
 def schedule_nchw_int(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, stride0, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
-        max_pool1d_y_nchw_int, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
+        max_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
         x.dtype, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
@@ -93,7 +56,7 @@ def schedule_nchw_int(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, stride0,
 def schedule_nhwc_float(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, stride0, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        max_pool1d_y_nhwc_float, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
+        max_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
         plan.real, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
@@ -101,9 +64,9 @@ def schedule_nhwc_float(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, stride
 def schedule_nhwc_int(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, stride0, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        max_pool1d_y_nhwc_int, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
+        max_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
         x.dtype, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
 
-__edition__ = "max_pool1d", "b9ce33dd52b8"
+__edition__ = "max_pool1d", "0104022e94ec"

@@ -2,128 +2,119 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool1d_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `max_pool1d_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def max_pool1d_grad_y_max_position_nchw(
-    team, x, y_max_position, C, I0, N, O0, dilation0, low0, stride0, REAL,
+    team, x, y_max_position, C, I0, N, O0, dilation0, low0, stride0, TERM,
 ):
     x = x.shaped(N * C, I0)
     y_max_position = y_max_position.shaped(N * C, O0)
     (nc, o0), owns = team.outputs()
-    y_max_position_value = team.start("argmax", REAL)
+    y_max_position_value = team.start("argmax", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # y_max_position[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # y_max_position[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
         i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[nc, i0]
-        y_max_position_value = y_max_position_value.add(x_value, live & simt.inside(i0, I0), r0)
+        y_max_position_value = y_max_position_value.add(x[nc, i0], live & simt.inside(i0, I0), r0)
     (y_max_position_value,) = team.combine(y_max_position_value)
     y_max_position.store((nc, o0), y_max_position_value, owns)
 
 
-def max_pool1d_grad_dx_nchw(team, dy, y_max_position, dx, C, I0, N, O0, R0, dilation0, low0, stride0, REAL):
-    dy = dy.shaped(N * C, O0)
-    y_max_position = y_max_position.shaped(N * C, O0)
+def max_pool1d_grad_dx_nchw(team, dy, y_max_position, dx, C, I0, N, O0, R0, dilation0, low0, stride0, TERM):
+    dy, y_max_position = simt.shaped((dy, y_max_position), N * C, O0)
     dx = dx.shaped(N * C, I0)
     (nc, i0), owns = team.outputs()
-    dx_sum = team.start("sum", REAL)
+    dx_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
         r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
         live = live & (r0 < R0)
-        # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0], where=y_max_position[n, c, (i0 - r0 * dilation0 + low0) / stride0] == r0 and (i0 - r0 * ...
+        # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0], where=y_max_position[n, c,
+        #     (i0 - r0 * dilation0 + low0) / stride0] == r0)
         total = i0 - r0 * dilation0 + low0
         o0 = total // stride0
-        dy_value = dy[nc, o0]
-        y_max_position_value = y_max_position[nc, o0]
-        holds = (y_max_position_value == r0) & simt.divisible(total, stride0) & simt.inside(o0, O0)
-        dx_sum = dx_sum.add(dy_value, live & holds)
+        holds = (y_max_position[nc, o0] == r0) & simt.divisible(total, stride0) & simt.inside(o0, O0)
+        dx_sum = dx_sum.add(dy[nc, o0], live & holds)
     (dx_sum,) = team.combine(dx_sum)
     # dx[n, c, i0] = dx_sum[n, c, i0]
     dx.store((nc, i0), dx_sum, owns)
 
 
 def max_pool1d_grad_y_max_position_nhwc(
-    team, x, y_max_position, C, I0, N, O0, dilation0, low0, stride0, REAL,
+    team, x, y_max_position, C, I0, N, O0, dilation0, low0, stride0, TERM,
 ):
     x = x.shaped(N, I0, C)
     y_max_position = y_max_position.shaped(N, O0, C)
     (n, o0, c), owns = team.outputs()
-    y_max_position_value = team.start("argmax", REAL)
+    y_max_position_value = team.start("argmax", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # y_max_position[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # y_max_position[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
         i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[n, i0, c]
-        y_max_position_value = y_max_position_value.add(x_value, live & simt.inside(i0, I0), r0)
+        y_max_position_value = y_max_position_value.add(x[n, i0, c], live & simt.inside(i0, I0), r0)
     (y_max_position_value,) = team.combine(y_max_position_value)
     y_max_position.store((n, o0, c), y_max_position_value, owns)
 
 
-def max_pool1d_grad_dx_nhwc(team, dy, y_max_position, dx, C, I0, N, O0, R0, dilation0, low0, stride0, REAL):
-    dy = dy.shaped(N, O0, C)
-    y_max_position = y_max_position.shaped(N, O0, C)
+def max_pool1d_grad_dx_nhwc(team, dy, y_max_position, dx, C, I0, N, O0, R0, dilation0, low0, stride0, TERM):
+    dy, y_max_position = simt.shaped((dy, y_max_position), N, O0, C)
     dx = dx.shaped(N, I0, C)
     (n, i0, c), owns = team.outputs()
-    dx_sum = team.start("sum", REAL)
+    dx_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
         r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
         live = live & (r0 < R0)
-        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c], where=y_max_position[n, (i0 - r0 * dilation0 + low0) / stride0, c] == r0 and (i0 - r0 * ...
+        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c], where=y_max_position[n, (i0
+        #     - r0 * dilation0 + low0) / stride0, c] == r0)
         total = i0 - r0 * dilation0 + low0
         o0 = total // stride0
-        dy_value = dy[n, o0, c]
-        y_max_position_value = y_max_position[n, o0, c]
-        holds = (y_max_position_value == r0) & simt.divisible(total, stride0) & simt.inside(o0, O0)
-        dx_sum = dx_sum.add(dy_value, live & holds)
+        holds = (y_max_position[n, o0, c] == r0) & simt.divisible(total, stride0)
+        dx_sum = dx_sum.add(dy[n, o0, c], live & holds & simt.inside(o0, O0))
     (dx_sum,) = team.combine(dx_sum)
     # dx[n, i0, c] = dx_sum[n, i0, c]
     dx.store((n, i0, c), dx_sum, owns)
 
 
-def schedule_nchw(plan, *, R0, N, C, O0, wants_dx, x, I0, dilation0, low0, stride0, dy, dx, **_):
-    y_max_position = plan.temporary(plan.positions(R0), N * C * O0 if wants_dx else 0)
-    if wants_dx:
-        _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
-        plan.run(
-            max_pool1d_grad_y_max_position_nchw, _loops, x, y_max_position, C, I0, N, O0, plan.small(dilation0), low0,
-            plan.small(stride0), plan.real, reductions=1,
-            reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-        )
-    if wants_dx:
-        _loops = [plan.each(N * C), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True)]
-        plan.run(
-            max_pool1d_grad_dx_nchw, _loops, dy, y_max_position, dx, C, I0, N, O0, plan.small(R0),
-            plan.small(dilation0), plan.small(low0), plan.small(stride0), plan.real, reductions=1,
-            reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
-        )
+def schedule_nchw(plan, *, wants_dx, R0, N, C, O0, x, I0, dilation0, low0, stride0, dy, dx, **_):
+    if not wants_dx:
+        return
+    y_max_position = plan.temporary(plan.positions(R0), N * C * O0)
+    _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
+    plan.run(
+        max_pool1d_grad_y_max_position_nchw, _loops, x, y_max_position, C, I0, N, O0, plan.small(dilation0),
+        low0, plan.small(stride0), plan.real, reductions=1,
+        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
+    _loops = [plan.each(N * C), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True)]
+    plan.run(
+        max_pool1d_grad_dx_nchw, _loops, dy, y_max_position, dx, C, I0, N, O0, plan.small(R0),
+        plan.small(dilation0), plan.small(low0), plan.small(stride0), plan.real, reductions=1,
+        reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
     plan.allow_in_place(dx, x)
 
 
-def schedule_nhwc(plan, *, R0, N, O0, C, wants_dx, x, I0, dilation0, low0, stride0, dy, dx, **_):
-    y_max_position = plan.temporary(plan.positions(R0), N * O0 * C if wants_dx else 0)
-    if wants_dx:
-        _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
-        plan.run(
-            max_pool1d_grad_y_max_position_nhwc, _loops, x, y_max_position, C, I0, N, O0, plan.small(dilation0), low0,
-            plan.small(stride0), plan.real, reductions=1,
-            reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-        )
-    if wants_dx:
-        _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
-        plan.run(
-            max_pool1d_grad_dx_nhwc, _loops, dy, y_max_position, dx, C, I0, N, O0, plan.small(R0),
-            plan.small(dilation0), plan.small(low0), plan.small(stride0), plan.real, reductions=1,
-            reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
-        )
+def schedule_nhwc(plan, *, wants_dx, R0, N, O0, C, x, I0, dilation0, low0, stride0, dy, dx, **_):
+    if not wants_dx:
+        return
+    y_max_position = plan.temporary(plan.positions(R0), N * O0 * C)
+    _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
+    plan.run(
+        max_pool1d_grad_y_max_position_nhwc, _loops, x, y_max_position, C, I0, N, O0, plan.small(dilation0),
+        low0, plan.small(stride0), plan.real, reductions=1,
+        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
+    _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
+    plan.run(
+        max_pool1d_grad_dx_nhwc, _loops, dy, y_max_position, dx, C, I0, N, O0, plan.small(R0),
+        plan.small(dilation0), plan.small(low0), plan.small(stride0), plan.real, reductions=1,
+        reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d", "b9ce33dd52b8"
+__edition__ = "max_pool1d", "0104022e94ec"

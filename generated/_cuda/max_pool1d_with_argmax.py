@@ -2,31 +2,25 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool1d_with_argmax`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `max_pool1d_with_argmax`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def max_pool1d_with_argmax_argmax_nchw_float(
-    team, x, y, argmax, C, I0, N, O0, dilation0, low0, stride0, REAL,
-):
+def max_pool1d_with_argmax_argmax_nchw(team, x, y, argmax, C, I0, N, O0, dilation0, low0, stride0, TERM):
     x = x.shaped(N * C, I0)
-    y = y.shaped(N * C, O0)
-    argmax = argmax.shaped(N * C, O0)
+    y, argmax = simt.shaped((y, argmax), N * C, O0)
     (nc, o0), owns = team.outputs()
-    y_max = team.start("max", REAL)
-    argmax_found = team.start("argmax", REAL)
+    y_max = team.start("max", TERM)
+    argmax_found = team.start("argmax", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
         i0 = o0 * stride0 + r0 * dilation0 - low0
         x_value = x[nc, i0]
         holds = simt.inside(i0, I0)
         y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
         argmax_found = argmax_found.add(x_value, live & holds, r0)
     y_max, argmax_found = team.combine(y_max, argmax_found)
     # y[n, c, o0] = y_max[n, c, o0]
@@ -35,69 +29,20 @@ def max_pool1d_with_argmax_argmax_nchw_float(
     argmax.store((nc, o0), argmax_found, owns)
 
 
-def max_pool1d_with_argmax_argmax_nchw_int(team, x, y, argmax, C, I0, N, O0, dilation0, low0, stride0, TYPE):
-    x = x.shaped(N * C, I0)
-    y = y.shaped(N * C, O0)
-    argmax = argmax.shaped(N * C, O0)
-    (nc, o0), owns = team.outputs()
-    y_max = team.start("max", TYPE)
-    argmax_found = team.start("argmax", TYPE)
-    for step in range(team.steps):
-        (r0,), live = team.terms(step)
-        # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[nc, i0]
-        holds = simt.inside(i0, I0)
-        y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
-        argmax_found = argmax_found.add(x_value, live & holds, r0)
-    y_max, argmax_found = team.combine(y_max, argmax_found)
-    # y[n, c, o0] = y_max[n, c, o0]
-    # argmax[n, c, o0] = argmax_found[n, c, o0]
-    y.store((nc, o0), y_max, owns)
-    argmax.store((nc, o0), argmax_found, owns)
-
-
-def max_pool1d_with_argmax_argmax_nhwc_float(
-    team, x, y, argmax, C, I0, N, O0, dilation0, low0, stride0, REAL,
-):
+def max_pool1d_with_argmax_argmax_nhwc(team, x, y, argmax, C, I0, N, O0, dilation0, low0, stride0, TERM):
     x = x.shaped(N, I0, C)
-    y = y.shaped(N, O0, C)
-    argmax = argmax.shaped(N, O0, C)
+    y, argmax = simt.shaped((y, argmax), N, O0, C)
     (n, o0, c), owns = team.outputs()
-    y_max = team.start("max", REAL)
-    argmax_found = team.start("argmax", REAL)
+    y_max = team.start("max", TERM)
+    argmax_found = team.start("argmax", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # y_max[n, o0, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # y_max[n, o0, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
         i0 = o0 * stride0 + r0 * dilation0 - low0
         x_value = x[n, i0, c]
         holds = simt.inside(i0, I0)
         y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
-        argmax_found = argmax_found.add(x_value, live & holds, r0)
-    y_max, argmax_found = team.combine(y_max, argmax_found)
-    # y[n, o0, c] = y_max[n, o0, c]
-    # argmax[n, o0, c] = argmax_found[n, o0, c]
-    y.store((n, o0, c), y_max, owns)
-    argmax.store((n, o0, c), argmax_found, owns)
-
-
-def max_pool1d_with_argmax_argmax_nhwc_int(team, x, y, argmax, C, I0, N, O0, dilation0, low0, stride0, TYPE):
-    x = x.shaped(N, I0, C)
-    y = y.shaped(N, O0, C)
-    argmax = argmax.shaped(N, O0, C)
-    (n, o0, c), owns = team.outputs()
-    y_max = team.start("max", TYPE)
-    argmax_found = team.start("argmax", TYPE)
-    for step in range(team.steps):
-        (r0,), live = team.terms(step)
-        # y_max[n, o0, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[n, i0, c]
-        holds = simt.inside(i0, I0)
-        y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
         argmax_found = argmax_found.add(x_value, live & holds, r0)
     y_max, argmax_found = team.combine(y_max, argmax_found)
     # y[n, o0, c] = y_max[n, o0, c]
@@ -109,7 +54,7 @@ def max_pool1d_with_argmax_argmax_nhwc_int(team, x, y, argmax, C, I0, N, O0, dil
 def schedule_nchw_float(plan, *, N, C, R0, O0, x, y, argmax, I0, dilation0, low0, stride0, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
-        max_pool1d_with_argmax_argmax_nchw_float, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
+        max_pool1d_with_argmax_argmax_nchw, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
         plan.small(stride0), plan.real, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
@@ -118,7 +63,7 @@ def schedule_nchw_float(plan, *, N, C, R0, O0, x, y, argmax, I0, dilation0, low0
 def schedule_nchw_int(plan, *, N, C, R0, O0, x, y, argmax, I0, dilation0, low0, stride0, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
-        max_pool1d_with_argmax_argmax_nchw_int, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
+        max_pool1d_with_argmax_argmax_nchw, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
         plan.small(stride0), x.dtype, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
@@ -127,7 +72,7 @@ def schedule_nchw_int(plan, *, N, C, R0, O0, x, y, argmax, I0, dilation0, low0, 
 def schedule_nhwc_float(plan, *, N, R0, O0, C, x, y, argmax, I0, dilation0, low0, stride0, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        max_pool1d_with_argmax_argmax_nhwc_float, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
+        max_pool1d_with_argmax_argmax_nhwc, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
         plan.small(stride0), plan.real, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
@@ -136,10 +81,10 @@ def schedule_nhwc_float(plan, *, N, R0, O0, C, x, y, argmax, I0, dilation0, low0
 def schedule_nhwc_int(plan, *, N, R0, O0, C, x, y, argmax, I0, dilation0, low0, stride0, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        max_pool1d_with_argmax_argmax_nhwc_int, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
+        max_pool1d_with_argmax_argmax_nhwc, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
         plan.small(stride0), x.dtype, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
 
-__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"
+__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"

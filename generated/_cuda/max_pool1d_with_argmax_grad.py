@@ -2,105 +2,96 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool1d_with_argmax_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `max_pool1d_with_argmax_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def max_pool1d_with_argmax_grad_argmax_found_nchw(
-    team, x, argmax_found, C, I0, N, O0, dilation0, low0, stride0, REAL,
+    team, x, argmax_found, C, I0, N, O0, dilation0, low0, stride0, TERM,
 ):
     x = x.shaped(N * C, I0)
     argmax_found = argmax_found.shaped(N * C, O0)
     (nc, o0), owns = team.outputs()
-    argmax_found_value = team.start("argmax", REAL)
+    argmax_found_value = team.start("argmax", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
         i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[nc, i0]
-        argmax_found_value = argmax_found_value.add(x_value, live & simt.inside(i0, I0), r0)
+        argmax_found_value = argmax_found_value.add(x[nc, i0], live & simt.inside(i0, I0), r0)
     (argmax_found_value,) = team.combine(argmax_found_value)
     argmax_found.store((nc, o0), argmax_found_value, owns)
 
 
 def max_pool1d_with_argmax_grad_dx_nchw(
-    team, dy, argmax, argmax_found, dx, C, I0, N, O0, R0, dilation0, low0, stride0, has_argmax, REAL,
+    team, dy, argmax, argmax_found, dx, C, I0, N, O0, R0, dilation0, low0, stride0, has_argmax, TERM,
 ):
-    dy = dy.shaped(N * C, O0)
-    argmax = argmax.shaped(N * C, O0)
-    argmax_found = argmax_found.shaped(N * C, O0)
+    dy, argmax, argmax_found = simt.shaped((dy, argmax, argmax_found), N * C, O0)
     dx = dx.shaped(N * C, I0)
     (nc, i0), owns = team.outputs()
-    dx_sum = team.start("sum", REAL)
+    dx_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
         r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
         live = live & (r0 < R0)
-        # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0], where=where(has_argmax, int(argmax[n, c, (i0 - r0 * dilation0 + low0) / stride0]), argm ...
+        # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0], where=where(has_argmax,
+        #     int(argmax[n, c, (i0 - r0 * dilation0 + low0) / stride0]), argmax_found[n, c, (i0 - r0 *
+        #     dilation0 + low0) / stride0]) == r0)
         total = i0 - r0 * dilation0 + low0
         o0 = total // stride0
-        dy_value = dy[nc, o0]
-        argmax_value = argmax[nc, o0]
-        argmax_found_value = argmax_found[nc, o0]
-        chosen = simt.where(has_argmax, simt.to_index(argmax_value), argmax_found_value)
+        chosen = simt.where(has_argmax, simt.to_index(argmax[nc, o0]), argmax_found[nc, o0])
         holds = (chosen == r0) & simt.divisible(total, stride0) & simt.inside(o0, O0)
-        dx_sum = dx_sum.add(dy_value, live & holds)
+        dx_sum = dx_sum.add(dy[nc, o0], live & holds)
     (dx_sum,) = team.combine(dx_sum)
     # dx[n, c, i0] = dx_sum[n, c, i0]
     dx.store((nc, i0), dx_sum, owns)
 
 
 def max_pool1d_with_argmax_grad_argmax_found_nhwc(
-    team, x, argmax_found, C, I0, N, O0, dilation0, low0, stride0, REAL,
+    team, x, argmax_found, C, I0, N, O0, dilation0, low0, stride0, TERM,
 ):
     x = x.shaped(N, I0, C)
     argmax_found = argmax_found.shaped(N, O0, C)
     (n, o0, c), owns = team.outputs()
-    argmax_found_value = team.start("argmax", REAL)
+    argmax_found_value = team.start("argmax", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
-        # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < I0)
+        # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
         i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[n, i0, c]
-        argmax_found_value = argmax_found_value.add(x_value, live & simt.inside(i0, I0), r0)
+        argmax_found_value = argmax_found_value.add(x[n, i0, c], live & simt.inside(i0, I0), r0)
     (argmax_found_value,) = team.combine(argmax_found_value)
     argmax_found.store((n, o0, c), argmax_found_value, owns)
 
 
 def max_pool1d_with_argmax_grad_dx_nhwc(
-    team, dy, argmax, argmax_found, dx, C, I0, N, O0, R0, dilation0, low0, stride0, has_argmax, REAL,
+    team, dy, argmax, argmax_found, dx, C, I0, N, O0, R0, dilation0, low0, stride0, has_argmax, TERM,
 ):
-    dy = dy.shaped(N, O0, C)
-    argmax = argmax.shaped(N, O0, C)
-    argmax_found = argmax_found.shaped(N, O0, C)
+    dy, argmax, argmax_found = simt.shaped((dy, argmax, argmax_found), N, O0, C)
     dx = dx.shaped(N, I0, C)
     (n, i0, c), owns = team.outputs()
-    dx_sum = team.start("sum", REAL)
+    dx_sum = team.start("sum", TERM)
     for step in range(team.steps):
         (r0,), live = team.terms(step)
         r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
         live = live & (r0 < R0)
-        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c], where=where(has_argmax, int(argmax[n, (i0 - r0 * dilation0 + low0) / stride0, c]), argm ...
+        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c], where=where(has_argmax,
+        #     int(argmax[n, (i0 - r0 * dilation0 + low0) / stride0, c]), argmax_found[n, (i0 - r0 * dilation0
+        #     + low0) / stride0, c]) == r0)
         total = i0 - r0 * dilation0 + low0
         o0 = total // stride0
-        dy_value = dy[n, o0, c]
-        argmax_value = argmax[n, o0, c]
-        argmax_found_value = argmax_found[n, o0, c]
-        chosen = simt.where(has_argmax, simt.to_index(argmax_value), argmax_found_value)
+        chosen = simt.where(has_argmax, simt.to_index(argmax[n, o0, c]), argmax_found[n, o0, c])
         holds = (chosen == r0) & simt.divisible(total, stride0) & simt.inside(o0, O0)
-        dx_sum = dx_sum.add(dy_value, live & holds)
+        dx_sum = dx_sum.add(dy[n, o0, c], live & holds)
     (dx_sum,) = team.combine(dx_sum)
     # dx[n, i0, c] = dx_sum[n, i0, c]
     dx.store((n, i0, c), dx_sum, owns)
 
 
 def schedule_nchw(
-    plan, *, R0, N, C, O0, wants_dx, has_argmax, x, I0, dilation0, low0, stride0, dy, argmax, dx, **_,
+    plan, *, wants_dx, R0, N, C, O0, has_argmax, x, I0, dilation0, low0, stride0, dy, argmax, dx, **_,
 ):
+    if not wants_dx:
+        return
     argmax_found = plan.temporary(plan.positions(R0), N * C * O0 if wants_dx and not has_argmax else 0)
     if wants_dx and not has_argmax:
         _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
@@ -109,19 +100,20 @@ def schedule_nchw(
             plan.small(dilation0), low0, plan.small(stride0), plan.real, reductions=1,
             reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
         )
-    if wants_dx:
-        _loops = [plan.each(N * C), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True)]
-        plan.run(
-            max_pool1d_with_argmax_grad_dx_nchw, _loops, dy, argmax, argmax_found, dx, C, I0, N, O0, plan.small(R0),
-            plan.small(dilation0), plan.small(low0), plan.small(stride0), has_argmax, plan.real, reductions=1,
-            reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), 1 + R0),
-        )
+    _loops = [plan.each(N * C), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True)]
+    plan.run(
+        max_pool1d_with_argmax_grad_dx_nchw, _loops, dy, argmax, argmax_found, dx, C, I0, N, O0,
+        plan.small(R0), plan.small(dilation0), plan.small(low0), plan.small(stride0), has_argmax, plan.real,
+        reductions=1, reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), 1 + R0),
+    )
     plan.allow_in_place(dx, x)
 
 
 def schedule_nhwc(
-    plan, *, R0, N, O0, C, wants_dx, has_argmax, x, I0, dilation0, low0, stride0, dy, argmax, dx, **_,
+    plan, *, wants_dx, R0, N, O0, C, has_argmax, x, I0, dilation0, low0, stride0, dy, argmax, dx, **_,
 ):
+    if not wants_dx:
+        return
     argmax_found = plan.temporary(plan.positions(R0), N * O0 * C if wants_dx and not has_argmax else 0)
     if wants_dx and not has_argmax:
         _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
@@ -130,14 +122,13 @@ def schedule_nhwc(
             plan.small(dilation0), low0, plan.small(stride0), plan.real, reductions=1,
             reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
         )
-    if wants_dx:
-        _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
-        plan.run(
-            max_pool1d_with_argmax_grad_dx_nhwc, _loops, dy, argmax, argmax_found, dx, C, I0, N, O0, plan.small(R0),
-            plan.small(dilation0), plan.small(low0), plan.small(stride0), has_argmax, plan.real, reductions=1,
-            reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), 1 + R0),
-        )
+    _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
+    plan.run(
+        max_pool1d_with_argmax_grad_dx_nhwc, _loops, dy, argmax, argmax_found, dx, C, I0, N, O0,
+        plan.small(R0), plan.small(dilation0), plan.small(low0), plan.small(stride0), has_argmax, plan.real,
+        reductions=1, reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), 1 + R0),
+    )
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"
+__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"

@@ -2,85 +2,44 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool2d`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `max_pool2d`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def max_pool2d_y_nchw_float(
-    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, stride0, stride1, REAL,
+def max_pool2d_y_nchw(
+    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, stride0, stride1, TERM,
 ):
     x = x.shaped(N * C, I0, I1)
     y = y.shaped(N * C, O0, O1)
     (nc, o0, o1), owns = team.outputs()
-    y_max = team.start("max", REAL)
+    y_max = team.start("max", TERM)
     for step in range(team.steps):
         (r0, r1), live = team.terms(step)
-        # y_max[n, c, o0, o1] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < ...
+        # y_max[n, c, o0, o1] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+        #     dilation1 - low1])
         i0 = o0 * stride0 + r0 * dilation0 - low0
         i1 = o1 * stride1 + r1 * dilation1 - low1
-        x_value = x[nc, i0, i1]
-        y_max = y_max.add(x_value, live & simt.inside(i0, I0) & simt.inside(i1, I1))
+        y_max = y_max.add(x[nc, i0, i1], live & simt.inside(i0, I0) & simt.inside(i1, I1))
     (y_max,) = team.combine(y_max)
     # y[n, c, o0, o1] = y_max[n, c, o0, o1]
     y.store((nc, o0, o1), y_max, owns)
 
 
-def max_pool2d_y_nchw_int(
-    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, stride0, stride1, TYPE,
-):
-    x = x.shaped(N * C, I0, I1)
-    y = y.shaped(N * C, O0, O1)
-    (nc, o0, o1), owns = team.outputs()
-    y_max = team.start("max", TYPE)
-    for step in range(team.steps):
-        (r0, r1), live = team.terms(step)
-        # y_max[n, c, o0, o1] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < ...
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        i1 = o1 * stride1 + r1 * dilation1 - low1
-        x_value = x[nc, i0, i1]
-        y_max = y_max.add(x_value, live & simt.inside(i0, I0) & simt.inside(i1, I1))
-    (y_max,) = team.combine(y_max)
-    # y[n, c, o0, o1] = y_max[n, c, o0, o1]
-    y.store((nc, o0, o1), y_max, owns)
-
-
-def max_pool2d_y_nhwc_float(
-    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, stride0, stride1, REAL,
+def max_pool2d_y_nhwc(
+    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, stride0, stride1, TERM,
 ):
     x = x.shaped(N, I0, I1, C)
     y = y.shaped(N, O0, O1, C)
     (n, o0, o1, c), owns = team.outputs()
-    y_max = team.start("max", REAL)
+    y_max = team.start("max", TERM)
     for step in range(team.steps):
         (r0, r1), live = team.terms(step)
-        # y_max[n, o0, o1, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < ...
+        # y_max[n, o0, o1, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 -
+        #     low1, c])
         i0 = o0 * stride0 + r0 * dilation0 - low0
         i1 = o1 * stride1 + r1 * dilation1 - low1
-        x_value = x[n, i0, i1, c]
-        y_max = y_max.add(x_value, live & simt.inside(i0, I0) & simt.inside(i1, I1))
-    (y_max,) = team.combine(y_max)
-    # y[n, o0, o1, c] = y_max[n, o0, o1, c]
-    y.store((n, o0, o1, c), y_max, owns)
-
-
-def max_pool2d_y_nhwc_int(
-    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, stride0, stride1, TYPE,
-):
-    x = x.shaped(N, I0, I1, C)
-    y = y.shaped(N, O0, O1, C)
-    (n, o0, o1, c), owns = team.outputs()
-    y_max = team.start("max", TYPE)
-    for step in range(team.steps):
-        (r0, r1), live = team.terms(step)
-        # y_max[n, o0, o1, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, c], where=0 <= o0 * stride0 + r0 * dilation0 - low0 < ...
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        i1 = o1 * stride1 + r1 * dilation1 - low1
-        x_value = x[n, i0, i1, c]
-        y_max = y_max.add(x_value, live & simt.inside(i0, I0) & simt.inside(i1, I1))
+        y_max = y_max.add(x[n, i0, i1, c], live & simt.inside(i0, I0) & simt.inside(i1, I1))
     (y_max,) = team.combine(y_max)
     # y[n, o0, o1, c] = y_max[n, o0, o1, c]
     y.store((n, o0, o1, c), y_max, owns)
@@ -94,9 +53,12 @@ def schedule_nchw_float(
         plan.each(O1, gathered=True),
     ]
     plan.run(
-        max_pool2d_y_nchw_float, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
+        max_pool2d_y_nchw, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
         low0, low1, plan.small(stride0), plan.small(stride1), plan.real, reductions=1,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
     )
 
 
@@ -108,9 +70,12 @@ def schedule_nchw_int(
         plan.each(O1, gathered=True),
     ]
     plan.run(
-        max_pool2d_y_nchw_int, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
+        max_pool2d_y_nchw, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
         low0, low1, plan.small(stride0), plan.small(stride1), x.dtype, reductions=1,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
     )
 
 
@@ -122,9 +87,12 @@ def schedule_nhwc_float(
         plan.each(O1, gathered=True), plan.each(C),
     ]
     plan.run(
-        max_pool2d_y_nhwc_float, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
+        max_pool2d_y_nhwc, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
         low0, low1, plan.small(stride0), plan.small(stride1), plan.real, reductions=1,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
     )
 
 
@@ -136,10 +104,13 @@ def schedule_nhwc_int(
         plan.each(O1, gathered=True), plan.each(C),
     ]
     plan.run(
-        max_pool2d_y_nhwc_int, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
+        max_pool2d_y_nhwc, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
         low0, low1, plan.small(stride0), plan.small(stride1), x.dtype, reductions=1,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1)),
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
     )
 
 
-__edition__ = "max_pool2d", "12fc3c51d25f"
+__edition__ = "max_pool2d", "494895280268"

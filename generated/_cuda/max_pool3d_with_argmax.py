@@ -2,34 +2,32 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool3d_with_argmax`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `max_pool3d_with_argmax`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def max_pool3d_with_argmax_argmax_nchw_float(
+def max_pool3d_with_argmax_argmax_nchw(
     team, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2, R1, R2, dilation0, dilation1, dilation2, low0, low1,
-    low2, stride0, stride1, stride2, REAL,
+    low2, stride0, stride1, stride2, TERM,
 ):
     x = x.shaped(N * C, I0, I1, I2)
-    y = y.shaped(N * C, O0, O1, O2)
-    argmax = argmax.shaped(N * C, O0, O1, O2)
+    y, argmax = simt.shaped((y, argmax), N * C, O0, O1, O2)
     (nc, o0, o1, o2), owns = team.outputs()
-    y_max = team.start("max", REAL)
-    argmax_found = team.start("argmax", REAL)
+    y_max = team.start("max", TERM)
+    argmax_found = team.start("argmax", TERM)
     for step in range(team.steps):
         (r0, r1, r2), live = team.terms(step)
-        # y_max[n, c, o0, o1, o2] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2], where=0 ...
+        # y_max[n, c, o0, o1, o2] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+        #     dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
         i0 = o0 * stride0 + r0 * dilation0 - low0
         i1 = o1 * stride1 + r1 * dilation1 - low1
         i2 = o2 * stride2 + r2 * dilation2 - low2
         x_value = x[nc, i0, i1, i2]
         holds = simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2)
         y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2 ...
+        # argmax_found[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 +
+        #     r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
         argmax_found = argmax_found.add(x_value, live & holds, (r0 * R1 + r1) * R2 + r2)
     y_max, argmax_found = team.combine(y_max, argmax_found)
     # y[n, c, o0, o1, o2] = y_max[n, c, o0, o1, o2]
@@ -38,82 +36,27 @@ def max_pool3d_with_argmax_argmax_nchw_float(
     argmax.store((nc, o0, o1, o2), argmax_found, owns)
 
 
-def max_pool3d_with_argmax_argmax_nchw_int(
+def max_pool3d_with_argmax_argmax_nhwc(
     team, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2, R1, R2, dilation0, dilation1, dilation2, low0, low1,
-    low2, stride0, stride1, stride2, TYPE,
-):
-    x = x.shaped(N * C, I0, I1, I2)
-    y = y.shaped(N * C, O0, O1, O2)
-    argmax = argmax.shaped(N * C, O0, O1, O2)
-    (nc, o0, o1, o2), owns = team.outputs()
-    y_max = team.start("max", TYPE)
-    argmax_found = team.start("argmax", TYPE)
-    for step in range(team.steps):
-        (r0, r1, r2), live = team.terms(step)
-        # y_max[n, c, o0, o1, o2] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2], where=0 ...
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        i1 = o1 * stride1 + r1 * dilation1 - low1
-        i2 = o2 * stride2 + r2 * dilation2 - low2
-        x_value = x[nc, i0, i1, i2]
-        holds = simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2)
-        y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2 ...
-        argmax_found = argmax_found.add(x_value, live & holds, (r0 * R1 + r1) * R2 + r2)
-    y_max, argmax_found = team.combine(y_max, argmax_found)
-    # y[n, c, o0, o1, o2] = y_max[n, c, o0, o1, o2]
-    # argmax[n, c, o0, o1, o2] = argmax_found[n, c, o0, o1, o2]
-    y.store((nc, o0, o1, o2), y_max, owns)
-    argmax.store((nc, o0, o1, o2), argmax_found, owns)
-
-
-def max_pool3d_with_argmax_argmax_nhwc_float(
-    team, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2, R1, R2, dilation0, dilation1, dilation2, low0, low1,
-    low2, stride0, stride1, stride2, REAL,
+    low2, stride0, stride1, stride2, TERM,
 ):
     x = x.shaped(N, I0, I1, I2, C)
-    y = y.shaped(N, O0, O1, O2, C)
-    argmax = argmax.shaped(N, O0, O1, O2, C)
+    y, argmax = simt.shaped((y, argmax), N, O0, O1, O2, C)
     (n, o0, o1, o2, c), owns = team.outputs()
-    y_max = team.start("max", REAL)
-    argmax_found = team.start("argmax", REAL)
+    y_max = team.start("max", TERM)
+    argmax_found = team.start("argmax", TERM)
     for step in range(team.steps):
         (r0, r1, r2), live = team.terms(step)
-        # y_max[n, o0, o1, o2, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c], where=0 ...
+        # y_max[n, o0, o1, o2, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+        #     dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c])
         i0 = o0 * stride0 + r0 * dilation0 - low0
         i1 = o1 * stride1 + r1 * dilation1 - low1
         i2 = o2 * stride2 + r2 * dilation2 - low2
         x_value = x[n, i0, i1, i2, c]
         holds = simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2)
         y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, o0, o1, o2, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c ...
-        argmax_found = argmax_found.add(x_value, live & holds, (r0 * R1 + r1) * R2 + r2)
-    y_max, argmax_found = team.combine(y_max, argmax_found)
-    # y[n, o0, o1, o2, c] = y_max[n, o0, o1, o2, c]
-    # argmax[n, o0, o1, o2, c] = argmax_found[n, o0, o1, o2, c]
-    y.store((n, o0, o1, o2, c), y_max, owns)
-    argmax.store((n, o0, o1, o2, c), argmax_found, owns)
-
-
-def max_pool3d_with_argmax_argmax_nhwc_int(
-    team, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2, R1, R2, dilation0, dilation1, dilation2, low0, low1,
-    low2, stride0, stride1, stride2, TYPE,
-):
-    x = x.shaped(N, I0, I1, I2, C)
-    y = y.shaped(N, O0, O1, O2, C)
-    argmax = argmax.shaped(N, O0, O1, O2, C)
-    (n, o0, o1, o2, c), owns = team.outputs()
-    y_max = team.start("max", TYPE)
-    argmax_found = team.start("argmax", TYPE)
-    for step in range(team.steps):
-        (r0, r1, r2), live = team.terms(step)
-        # y_max[n, o0, o1, o2, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c], where=0 ...
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        i1 = o1 * stride1 + r1 * dilation1 - low1
-        i2 = o2 * stride2 + r2 * dilation2 - low2
-        x_value = x[n, i0, i1, i2, c]
-        holds = simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2)
-        y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, o0, o1, o2, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c ...
+        # argmax_found[n, o0, o1, o2, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1
+        #     * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c])
         argmax_found = argmax_found.add(x_value, live & holds, (r0 * R1 + r1) * R2 + r2)
     y_max, argmax_found = team.combine(y_max, argmax_found)
     # y[n, o0, o1, o2, c] = y_max[n, o0, o1, o2, c]
@@ -131,10 +74,15 @@ def schedule_nchw_float(
         plan.each(O1, gathered=True), plan.window(R2), plan.each(O2, gathered=True),
     ]
     plan.run(
-        max_pool3d_with_argmax_argmax_nchw_float, _loops, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2,
-        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0,
-        low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, reductions=2,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
+        max_pool3d_with_argmax_argmax_nchw, _loops, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2,
+        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2),
+        low0, low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
+        reductions=2,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+            O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
     )
 
 
@@ -147,10 +95,15 @@ def schedule_nchw_int(
         plan.each(O1, gathered=True), plan.window(R2), plan.each(O2, gathered=True),
     ]
     plan.run(
-        max_pool3d_with_argmax_argmax_nchw_int, _loops, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2,
-        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0,
-        low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), x.dtype, reductions=2,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
+        max_pool3d_with_argmax_argmax_nchw, _loops, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2,
+        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2),
+        low0, low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), x.dtype,
+        reductions=2,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+            O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
     )
 
 
@@ -163,10 +116,15 @@ def schedule_nhwc_float(
         plan.each(O1, gathered=True), plan.window(R2), plan.each(O2, gathered=True), plan.each(C),
     ]
     plan.run(
-        max_pool3d_with_argmax_argmax_nhwc_float, _loops, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2,
-        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0,
-        low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, reductions=2,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
+        max_pool3d_with_argmax_argmax_nhwc, _loops, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2,
+        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2),
+        low0, low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
+        reductions=2,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+            O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
     )
 
 
@@ -179,11 +137,16 @@ def schedule_nhwc_int(
         plan.each(O1, gathered=True), plan.window(R2), plan.each(O2, gathered=True), plan.each(C),
     ]
     plan.run(
-        max_pool3d_with_argmax_argmax_nhwc_int, _loops, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2,
-        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0,
-        low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), x.dtype, reductions=2,
-        reach=max(O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0), O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1), O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2)),
+        max_pool3d_with_argmax_argmax_nhwc, _loops, x, y, argmax, C, I0, I1, I2, N, O0, O1, O2,
+        plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2),
+        low0, low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), x.dtype,
+        reductions=2,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+            O2 * plan.abs(stride2) + R2 * plan.abs(dilation2) + plan.abs(low2),
+        ),
     )
 
 
-__edition__ = "max_pool3d_with_argmax", "e12e03f1ad84"
+__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"

@@ -2,19 +2,16 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `mish`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `mish`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def mish_y(team, x, y, S):
-    x = x.shaped(S)
-    y = y.shaped(S)
+    x, y = simt.shaped((x, y), S)
     (s,), owns = team.outputs()
-    # y[s] = where(x[s] > 20, x[s], where(x[s] < -1000, 0, x[s] * (exp(x[s]) * (exp(x[s]) + 2) / (exp(x[s]) * (exp(x[s]) + 2) + 2))))
+    # y[s] = where(x[s] > 20, x[s], where(x[s] < -1000, 0, x[s] * (exp(x[s]) * (exp(x[s]) + 2) / (exp(x[s]) *
+    #     (exp(x[s]) + 2) + 2))))
     x_s = x[s]
     exp_value = simt.exp(x_s)
     product = exp_value * (exp_value + 2)
@@ -28,4 +25,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "mish", "bf11a1f6a696"
+__edition__ = "mish", "db886084613c"

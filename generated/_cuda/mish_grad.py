@@ -2,20 +2,18 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `mish_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `mish_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def mish_grad_dx(team, x, dy, dx, S):
-    x = x.shaped(S)
-    dy = dy.shaped(S)
-    dx = dx.shaped(S)
+    x, dy, dx = simt.shaped((x, dy, dx), S)
     (s,), owns = team.outputs()
-    # dx[s] = where(x[s] > 20, dy[s], where(x[s] < -1000, 0.0, dy[s] * (exp(x[s]) * (exp(x[s]) + 2) / (exp(x[s]) * (exp(x[s]) + 2) + 2) + x[s] * (1.0 - exp(x[s]) * (e ...
+    # dx[s] = where(x[s] > 20, dy[s], where(x[s] < -1000, 0.0, dy[s] * (exp(x[s]) * (exp(x[s]) + 2) /
+    #     (exp(x[s]) * (exp(x[s]) + 2) + 2) + x[s] * (1.0 - exp(x[s]) * (exp(x[s]) + 2) / (exp(x[s]) *
+    #     (exp(x[s]) + 2) + 2)) * (exp(x[s]) + 2 + exp(x[s])) * exp(x[s]) / (exp(x[s]) * (exp(x[s]) + 2) +
+    #     2))))
     x_s = x[s]
     dy_s = dy[s]
     exp_value = simt.exp(x_s)
@@ -29,11 +27,11 @@ def mish_grad_dx(team, x, dy, dx, S):
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        _loops = [plan.each(S)]
-        plan.run(mish_grad_dx, _loops, x, dy, dx, S)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(mish_grad_dx, _loops, x, dy, dx, S)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "mish", "bf11a1f6a696"
+__edition__ = "mish", "db886084613c"

@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `pad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `pad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -17,8 +14,7 @@ def pad_y_rank1(team, x, y, I0, O0, low0, step0, value):
     # y[o0] = where((o0 - low0) % step0 == 0 and 0 <= (o0 - low0) / step0 < I0, x[(o0 - low0) / step0], value)
     difference = o0 - low0
     i0 = difference // step0
-    x_value = x[i0]
-    chosen = simt.where(simt.divisible(difference, step0) & simt.inside(i0, I0), x_value, value)
+    chosen = simt.where(simt.divisible(difference, step0) & simt.inside(i0, I0), x[i0], value)
     y.store((o0,), chosen, owns)
 
 
@@ -26,14 +22,14 @@ def pad_y_rank2(team, x, y, I0, I1, O0, O1, low0, low1, step0, step1, value):
     x = x.shaped(I0, I1)
     y = y.shaped(O0, O1)
     (o0, o1), owns = team.outputs()
-    # y[o0, o1] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and 0 <= (o0 - low0) / step0 < I0 and 0 <= (o1 - low1) / step1 < I1, x[(o0 - low0) / ste ...
+    # y[o0, o1] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and 0 <= (o0 - low0) / step0 <
+    #     I0 and 0 <= (o1 - low1) / step1 < I1, x[(o0 - low0) / step0, (o1 - low1) / step1], value)
     difference = o0 - low0
     difference_2 = o1 - low1
     holds = simt.divisible(difference, step0) & simt.divisible(difference_2, step1)
     i0 = difference // step0
     i1 = difference_2 // step1
-    x_value = x[i0, i1]
-    chosen = simt.where(holds & simt.inside(i0, I0) & simt.inside(i1, I1), x_value, value)
+    chosen = simt.where(holds & simt.inside(i0, I0) & simt.inside(i1, I1), x[i0, i1], value)
     y.store((o0, o1), chosen, owns)
 
 
@@ -41,7 +37,9 @@ def pad_y_rank3(team, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, step0, ste
     x = x.shaped(I0, I1, I2)
     y = y.shaped(O0, O1, O2)
     (o0, o1, o2), owns = team.outputs()
-    # y[o0, o1, o2] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2 - low2) % step2 == 0 and 0 <= (o0 - low0) / step0 < I0 and 0 <= (o1 - low1)  ...
+    # y[o0, o1, o2] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2 - low2) % step2 == 0
+    #     and 0 <= (o0 - low0) / step0 < I0 and 0 <= (o1 - low1) / step1 < I1 and 0 <= (o2 - low2) / step2 <
+    #     I2, x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) / step2], value)
     difference = o0 - low0
     difference_2 = o1 - low1
     holds = simt.divisible(difference, step0) & simt.divisible(difference_2, step1)
@@ -50,8 +48,7 @@ def pad_y_rank3(team, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, step0, ste
     holds_2 = holds & simt.divisible(difference_3, step2) & simt.inside(i0, I0)
     i1 = difference_2 // step1
     i2 = difference_3 // step2
-    x_value = x[i0, i1, i2]
-    chosen = simt.where(holds_2 & simt.inside(i1, I1) & simt.inside(i2, I2), x_value, value)
+    chosen = simt.where(holds_2 & simt.inside(i1, I1) & simt.inside(i2, I2), x[i0, i1, i2], value)
     y.store((o0, o1, o2), chosen, owns)
 
 
@@ -61,7 +58,10 @@ def pad_y_rank4(
     x = x.shaped(I0, I1, I2, I3)
     y = y.shaped(O0, O1, O2, O3)
     (o0, o1, o2, o3), owns = team.outputs()
-    # y[o0, o1, o2, o3] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2 - low2) % step2 == 0 and (o3 - low3) % step3 == 0 and 0 <= (o0 - low0) / ...
+    # y[o0, o1, o2, o3] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2 - low2) % step2
+    #     == 0 and (o3 - low3) % step3 == 0 and 0 <= (o0 - low0) / step0 < I0 and 0 <= (o1 - low1) / step1 <
+    #     I1 and 0 <= (o2 - low2) / step2 < I2 and 0 <= (o3 - low3) / step3 < I3, x[(o0 - low0) / step0, (o1 -
+    #     low1) / step1, (o2 - low2) / step2, (o3 - low3) / step3], value)
     difference = o0 - low0
     difference_2 = o1 - low1
     holds = simt.divisible(difference, step0) & simt.divisible(difference_2, step1)
@@ -73,9 +73,8 @@ def pad_y_rank4(
     i2 = difference_3 // step2
     holds_3 = holds_2 & simt.inside(i0, I0) & simt.inside(i1, I1) & simt.inside(i2, I2)
     i3 = difference_4 // step3
-    x_value = x[i0, i1, i2, i3]
-    y_value = simt.where(holds_3 & simt.inside(i3, I3), x_value, value)
-    y.store((o0, o1, o2, o3), y_value, owns)
+    chosen = simt.where(holds_3 & simt.inside(i3, I3), x[i0, i1, i2, i3], value)
+    y.store((o0, o1, o2, o3), chosen, owns)
 
 
 def pad_y_rank5(
@@ -85,7 +84,11 @@ def pad_y_rank5(
     x = x.shaped(I0, I1, I2, I3, I4)
     y = y.shaped(O0, O1, O2, O3, O4)
     (o0, o1, o2, o3, o4), owns = team.outputs()
-    # y[o0, o1, o2, o3, o4] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2 - low2) % step2 == 0 and (o3 - low3) % step3 == 0 and (o4 - low4) %  ...
+    # y[o0, o1, o2, o3, o4] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2 - low2) %
+    #     step2 == 0 and (o3 - low3) % step3 == 0 and (o4 - low4) % step4 == 0 and 0 <= (o0 - low0) / step0 <
+    #     I0 and 0 <= (o1 - low1) / step1 < I1 and 0 <= (o2 - low2) / step2 < I2 and 0 <= (o3 - low3) / step3
+    #     < I3 and 0 <= (o4 - low4) / step4 < I4, x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) /
+    #     step2, (o3 - low3) / step3, (o4 - low4) / step4], value)
     difference = o0 - low0
     difference_2 = o1 - low1
     holds = simt.divisible(difference, step0) & simt.divisible(difference_2, step1)
@@ -100,9 +103,8 @@ def pad_y_rank5(
     i3 = difference_4 // step3
     holds_4 = holds_3 & simt.inside(i1, I1) & simt.inside(i2, I2) & simt.inside(i3, I3)
     i4 = difference_5 // step4
-    x_value = x[i0, i1, i2, i3, i4]
-    y_value = simt.where(holds_4 & simt.inside(i4, I4), x_value, value)
-    y.store((o0, o1, o2, o3, o4), y_value, owns)
+    chosen = simt.where(holds_4 & simt.inside(i4, I4), x[i0, i1, i2, i3, i4], value)
+    y.store((o0, o1, o2, o3, o4), chosen, owns)
 
 
 def schedule_rank1(plan, *, O0, x, y, I0, low0, step0, value, **_):
@@ -121,8 +123,9 @@ def schedule_rank2(plan, *, O0, O1, x, y, I0, I1, low0, low1, step0, step1, valu
 def schedule_rank3(plan, *, O0, O1, O2, x, y, I0, I1, I2, low0, low1, low2, step0, step1, step2, value, **_):
     _loops = [plan.each(O0, gathered=True), plan.each(O1, gathered=True), plan.each(O2, gathered=True)]
     plan.run(
-        pad_y_rank3, _loops, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, plan.small(step0), plan.small(step1),
-        plan.small(step2), value, reach=max(O0 + plan.abs(low0), O1 + plan.abs(low1), O2 + plan.abs(low2)),
+        pad_y_rank3, _loops, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, plan.small(step0),
+        plan.small(step1), plan.small(step2), value,
+        reach=max(O0 + plan.abs(low0), O1 + plan.abs(low1), O2 + plan.abs(low2)),
     )
 
 
@@ -152,8 +155,11 @@ def schedule_rank5(
     plan.run(
         pad_y_rank5, _loops, x, y, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4,
         plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3), plan.small(step4), value,
-        reach=max(O0 + plan.abs(low0), O1 + plan.abs(low1), O2 + plan.abs(low2), O3 + plan.abs(low3), O4 + plan.abs(low4)),
+        reach=max(
+            O0 + plan.abs(low0), O1 + plan.abs(low1), O2 + plan.abs(low2), O3 + plan.abs(low3),
+            O4 + plan.abs(low4),
+        ),
     )
 
 
-__edition__ = "pad", "04904724fb75"
+__edition__ = "pad", "e8f9912b4631"

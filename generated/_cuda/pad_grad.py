@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `pad_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `pad_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -16,8 +13,7 @@ def pad_grad_dx_rank1(team, dy, dx, I0, O0, low0, step0):
     (i0,), owns = team.outputs()
     # dx[i0] = where(0 <= i0 * step0 + low0 < O0, dy[i0 * step0 + low0], 0.0)
     o0 = i0 * step0 + low0
-    dy_value = dy[o0]
-    dx_value = simt.where(simt.inside(o0, O0), dy_value, 0.0)
+    dx_value = simt.where(simt.inside(o0, O0), dy[o0], 0.0)
     dx.store((i0,), dx_value, owns)
 
 
@@ -25,11 +21,11 @@ def pad_grad_dx_rank2(team, dy, dx, I0, I1, O0, O1, low0, low1, step0, step1):
     dy = dy.shaped(O0, O1)
     dx = dx.shaped(I0, I1)
     (i0, i1), owns = team.outputs()
-    # dx[i0, i1] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1, dy[i0 * step0 + low0, i1 * step1 + low1], 0.0)
+    # dx[i0, i1] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1, dy[i0 * step0 + low0, i1
+    #     * step1 + low1], 0.0)
     o0 = i0 * step0 + low0
     o1 = i1 * step1 + low1
-    dy_value = dy[o0, o1]
-    chosen = simt.where(simt.inside(o0, O0) & simt.inside(o1, O1), dy_value, 0.0)
+    chosen = simt.where(simt.inside(o0, O0) & simt.inside(o1, O1), dy[o0, o1], 0.0)
     dx.store((i0, i1), chosen, owns)
 
 
@@ -37,12 +33,12 @@ def pad_grad_dx_rank3(team, dy, dx, I0, I1, I2, O0, O1, O2, low0, low1, low2, st
     dy = dy.shaped(O0, O1, O2)
     dx = dx.shaped(I0, I1, I2)
     (i0, i1, i2), owns = team.outputs()
-    # dx[i0, i1, i2] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 * step2 + low2 < O2, dy[i0 * step0 + low0, i1 * step1 + low1, i2  ...
+    # dx[i0, i1, i2] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 * step2 +
+    #     low2 < O2, dy[i0 * step0 + low0, i1 * step1 + low1, i2 * step2 + low2], 0.0)
     o0 = i0 * step0 + low0
     o1 = i1 * step1 + low1
     o2 = i2 * step2 + low2
-    dy_value = dy[o0, o1, o2]
-    chosen = simt.where(simt.inside(o0, O0) & simt.inside(o1, O1) & simt.inside(o2, O2), dy_value, 0.0)
+    chosen = simt.where(simt.inside(o0, O0) & simt.inside(o1, O1) & simt.inside(o2, O2), dy[o0, o1, o2], 0.0)
     dx.store((i0, i1, i2), chosen, owns)
 
 
@@ -52,14 +48,15 @@ def pad_grad_dx_rank4(
     dy = dy.shaped(O0, O1, O2, O3)
     dx = dx.shaped(I0, I1, I2, I3)
     (i0, i1, i2, i3), owns = team.outputs()
-    # dx[i0, i1, i2, i3] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 * step2 + low2 < O2 and 0 <= i3 * step3 + low3 < O3, dy[i0 *  ...
+    # dx[i0, i1, i2, i3] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 *
+    #     step2 + low2 < O2 and 0 <= i3 * step3 + low3 < O3, dy[i0 * step0 + low0, i1 * step1 + low1, i2 *
+    #     step2 + low2, i3 * step3 + low3], 0.0)
     o0 = i0 * step0 + low0
     o1 = i1 * step1 + low1
     o2 = i2 * step2 + low2
     o3 = i3 * step3 + low3
     holds = simt.inside(o0, O0) & simt.inside(o1, O1) & simt.inside(o2, O2) & simt.inside(o3, O3)
-    dy_value = dy[o0, o1, o2, o3]
-    dx_value = simt.where(holds, dy_value, 0.0)
+    dx_value = simt.where(holds, dy[o0, o1, o2, o3], 0.0)
     dx.store((i0, i1, i2, i3), dx_value, owns)
 
 
@@ -70,78 +67,94 @@ def pad_grad_dx_rank5(
     dy = dy.shaped(O0, O1, O2, O3, O4)
     dx = dx.shaped(I0, I1, I2, I3, I4)
     (i0, i1, i2, i3, i4), owns = team.outputs()
-    # dx[i0, i1, i2, i3, i4] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 * step2 + low2 < O2 and 0 <= i3 * step3 + low3 < O3 and 0 ...
+    # dx[i0, i1, i2, i3, i4] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 *
+    #     step2 + low2 < O2 and 0 <= i3 * step3 + low3 < O3 and 0 <= i4 * step4 + low4 < O4, dy[i0 * step0 +
+    #     low0, i1 * step1 + low1, i2 * step2 + low2, i3 * step3 + low3, i4 * step4 + low4], 0.0)
     o0 = i0 * step0 + low0
     o1 = i1 * step1 + low1
     o2 = i2 * step2 + low2
     o3 = i3 * step3 + low3
     holds = simt.inside(o0, O0) & simt.inside(o1, O1) & simt.inside(o2, O2) & simt.inside(o3, O3)
     o4 = i4 * step4 + low4
-    dy_value = dy[o0, o1, o2, o3, o4]
-    dx_value = simt.where(holds & simt.inside(o4, O4), dy_value, 0.0)
-    dx.store((i0, i1, i2, i3, i4), dx_value, owns)
+    chosen = simt.where(holds & simt.inside(o4, O4), dy[o0, o1, o2, o3, o4], 0.0)
+    dx.store((i0, i1, i2, i3, i4), chosen, owns)
 
 
 def schedule_rank1(plan, *, wants_dx, I0, dy, dx, O0, low0, step0, **_):
-    if wants_dx:
-        _loops = [plan.each(I0, gathered=True)]
-        plan.run(
-            pad_grad_dx_rank1, _loops, dy, dx, I0, O0, low0, plan.small(step0),
-            reach=I0 * plan.abs(step0) + plan.abs(low0),
-        )
+    if not wants_dx:
+        return
+    _loops = [plan.each(I0, gathered=True)]
+    plan.run(
+        pad_grad_dx_rank1, _loops, dy, dx, I0, O0, low0, plan.small(step0),
+        reach=I0 * plan.abs(step0) + plan.abs(low0),
+    )
 
 
 def schedule_rank2(plan, *, wants_dx, I0, I1, dy, dx, O0, O1, low0, low1, step0, step1, **_):
-    if wants_dx:
-        _loops = [plan.each(I0, gathered=True), plan.each(I1, gathered=True)]
-        plan.run(
-            pad_grad_dx_rank2, _loops, dy, dx, I0, I1, O0, O1, low0, low1, plan.small(step0), plan.small(step1),
-            reach=max(I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1)),
-        )
+    if not wants_dx:
+        return
+    _loops = [plan.each(I0, gathered=True), plan.each(I1, gathered=True)]
+    plan.run(
+        pad_grad_dx_rank2, _loops, dy, dx, I0, I1, O0, O1, low0, low1, plan.small(step0), plan.small(step1),
+        reach=max(I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1)),
+    )
 
 
 def schedule_rank3(
     plan, *, wants_dx, I0, I1, I2, dy, dx, O0, O1, O2, low0, low1, low2, step0, step1, step2, **_,
 ):
-    if wants_dx:
-        _loops = [plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True)]
-        plan.run(
-            pad_grad_dx_rank3, _loops, dy, dx, I0, I1, I2, O0, O1, O2, low0, low1, low2, plan.small(step0),
-            plan.small(step1), plan.small(step2),
-            reach=max(I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1), I2 * plan.abs(step2) + plan.abs(low2)),
-        )
+    if not wants_dx:
+        return
+    _loops = [plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True)]
+    plan.run(
+        pad_grad_dx_rank3, _loops, dy, dx, I0, I1, I2, O0, O1, O2, low0, low1, low2, plan.small(step0),
+        plan.small(step1), plan.small(step2),
+        reach=max(
+            I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1),
+            I2 * plan.abs(step2) + plan.abs(low2),
+        ),
+    )
 
 
 def schedule_rank4(
     plan, *, wants_dx, I0, I1, I2, I3, dy, dx, O0, O1, O2, O3, low0, low1, low2, low3, step0, step1, step2,
     step3, **_,
 ):
-    if wants_dx:
-        _loops = [
-            plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True),
-            plan.each(I3, gathered=True),
-        ]
-        plan.run(
-            pad_grad_dx_rank4, _loops, dy, dx, I0, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3,
-            plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3),
-            reach=max(I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1), I2 * plan.abs(step2) + plan.abs(low2), I3 * plan.abs(step3) + plan.abs(low3)),
-        )
+    if not wants_dx:
+        return
+    _loops = [
+        plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True),
+        plan.each(I3, gathered=True),
+    ]
+    plan.run(
+        pad_grad_dx_rank4, _loops, dy, dx, I0, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3,
+        plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3),
+        reach=max(
+            I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1),
+            I2 * plan.abs(step2) + plan.abs(low2), I3 * plan.abs(step3) + plan.abs(low3),
+        ),
+    )
 
 
 def schedule_rank5(
     plan, *, wants_dx, I0, I1, I2, I3, I4, dy, dx, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4, step0,
     step1, step2, step3, step4, **_,
 ):
-    if wants_dx:
-        _loops = [
-            plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True),
-            plan.each(I3, gathered=True), plan.each(I4, gathered=True),
-        ]
-        plan.run(
-            pad_grad_dx_rank5, _loops, dy, dx, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4,
-            plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3), plan.small(step4),
-            reach=max(I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1), I2 * plan.abs(step2) + plan.abs(low2), I3 * plan.abs(step3) + plan.abs(low3), I4 * plan.abs(step4) + plan.abs(low4)),
-        )
+    if not wants_dx:
+        return
+    _loops = [
+        plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True),
+        plan.each(I3, gathered=True), plan.each(I4, gathered=True),
+    ]
+    plan.run(
+        pad_grad_dx_rank5, _loops, dy, dx, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3,
+        low4, plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3), plan.small(step4),
+        reach=max(
+            I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1),
+            I2 * plan.abs(step2) + plan.abs(low2), I3 * plan.abs(step3) + plan.abs(low3),
+            I4 * plan.abs(step4) + plan.abs(low4),
+        ),
+    )
 
 
-__edition__ = "pad", "04904724fb75"
+__edition__ = "pad", "e8f9912b4631"

@@ -2,17 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `relu`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `relu`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def relu_y_float(team, x, y, S):
-    x = x.shaped(S)
-    y = y.shaped(S)
+def relu_y(team, x, y, S):
+    x, y = simt.shaped((x, y), S)
     (s,), owns = team.outputs()
     # y[s] = where(x[s] <= 0, 0, x[s])
     x_s = x[s]
@@ -22,11 +18,11 @@ def relu_y_float(team, x, y, S):
 
 def schedule_float(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(relu_y_float, _loops, x, y, S)
+    plan.run(relu_y, _loops, x, y, S)
     plan.allow_in_place(y, x)
 
 
 schedule_int = schedule_float
 
 
-__edition__ = "relu", "fc7a38e5ca9c"
+__edition__ = "relu", "36b4a60bf130"

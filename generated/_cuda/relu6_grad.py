@@ -2,32 +2,26 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `relu6_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `relu6_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def relu6_grad_dx(team, x, dy, dx, S):
-    x = x.shaped(S)
-    dy = dy.shaped(S)
-    dx = dx.shaped(S)
+    x, dy, dx = simt.shaped((x, dy, dx), S)
     (s,), owns = team.outputs()
     # dx[s] = where(x[s] >= 6, 0.0, where(x[s] <= 0, 0.0, dy[s]))
     x_s = x[s]
-    dy_s = dy[s]
-    dx_value = simt.where(x_s >= 6, 0.0, simt.where(x_s <= 0, 0.0, dy_s))
+    dx_value = simt.where(x_s >= 6, 0.0, simt.where(x_s <= 0, 0.0, dy[s]))
     dx.store((s,), dx_value, owns)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        _loops = [plan.each(S)]
-        plan.run(relu6_grad_dx, _loops, x, dy, dx, S)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(relu6_grad_dx, _loops, x, dy, dx, S)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "relu6", "88e2fb068fc6"
+__edition__ = "relu6", "0e95b9448c08"

@@ -2,17 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `silu`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `silu`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def silu_y(team, x, y, S):
-    x = x.shaped(S)
-    y = y.shaped(S)
+    x, y = simt.shaped((x, y), S)
     (s,), owns = team.outputs()
     # y[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0, x[s]), x[s] * sigmoid(x[s]))
     x_s = x[s]
@@ -26,4 +22,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "silu", "6750bb373320"
+__edition__ = "silu", "15ce2c2783f3"

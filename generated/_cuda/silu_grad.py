@@ -2,33 +2,32 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `silu_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `silu_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def silu_grad_dx(team, x, dy, dx, S):
-    x = x.shaped(S)
-    dy = dy.shaped(S)
-    dx = dx.shaped(S)
+    x, dy, dx = simt.shaped((x, dy, dx), S)
     (s,), owns = team.outputs()
-    # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), dy[s] * sigmoid(x[s]) * (x[s] * (1 - sigmoid(x[s])) + 1.0))
+    # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), dy[s] * sigmoid(x[s]) * (x[s] * (1 -
+    #     sigmoid(x[s])) + 1.0))
     x_s = x[s]
     dy_s = dy[s]
     sigmoid_value = simt.sigmoid(x_s)
-    chosen = simt.where(simt.absolute(x_s) > 1000, simt.where(x_s <= 0, 0.0, dy_s), dy_s * sigmoid_value * (x_s * (1 - sigmoid_value) + 1.0))
+    chosen = simt.where(
+        simt.absolute(x_s) > 1000, simt.where(x_s <= 0, 0.0, dy_s),
+        dy_s * sigmoid_value * (x_s * (1 - sigmoid_value) + 1.0),
+    )
     dx.store((s,), chosen, owns)
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        _loops = [plan.each(S)]
-        plan.run(silu_grad_dx, _loops, x, dy, dx, S)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(silu_grad_dx, _loops, x, dy, dx, S)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "silu", "6750bb373320"
+__edition__ = "silu", "15ce2c2783f3"

@@ -2,17 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `softmax`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `softmax`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def softmax_y_rows(team, x, y, A, B, C):
-    x = x.shaped(A, C, B)
-    y = y.shaped(A, C, B)
+    x, y = simt.shaped((x, y), A, C, B)
     (a, b), _ = team.outputs()
     (c,), live = team.row()
     # peak_max[a, b] = max(x[a, c, b])
@@ -28,32 +24,29 @@ def softmax_y_rows(team, x, y, A, B, C):
     y.store((a, c, b), y_value, live)
 
 
-def softmax_y_sweep1(team, x, peak_max, A, B, C, REAL):
+def softmax_y_sweep1(team, x, peak_max, A, B, C, TERM):
     x = x.shaped(A, C, B)
     peak_max = peak_max.shaped(A, B)
     (a, b), owns = team.outputs()
-    peak_max_value = team.start("max", REAL)
+    peak_max_value = team.start("max", TERM)
     for step in range(team.steps):
         (c,), live = team.terms(step)
         # peak_max[a, b] = max(x[a, c, b])
-        x_acb = x[a, c, b]
-        peak_max_value = peak_max_value.add(x_acb, live)
+        peak_max_value = peak_max_value.add(x[a, c, b], live)
     (peak_max_value,) = team.combine(peak_max_value)
     peak_max.store((a, b), peak_max_value, owns)
 
 
-def softmax_y_sweep2(team, x, peak_max, share, A, B, C, REAL):
+def softmax_y_sweep2(team, x, peak_max, share, A, B, C, TERM):
     x = x.shaped(A, C, B)
-    peak_max = peak_max.shaped(A, B)
-    share = share.shaped(A, B)
+    peak_max, share = simt.shaped((peak_max, share), A, B)
     (a, b), owns = team.outputs()
-    share_sum = team.start("sum", REAL)
+    share_sum = team.start("sum", TERM)
     peak_max_ab = peak_max[a, b]
     for step in range(team.steps):
         (c,), live = team.terms(step)
         # share_sum[a, b] = sum(exp(x[a, c, b] - peak_max[a, b]))
-        x_acb = x[a, c, b]
-        share_sum = share_sum.add(simt.exp(x_acb - peak_max_ab), live)
+        share_sum = share_sum.add(simt.exp(x[a, c, b] - peak_max_ab), live)
     (share_sum,) = team.combine(share_sum)
     # share[a, b] = 1 / share_sum[a, b]
     share_value = 1 / share_sum
@@ -61,16 +54,11 @@ def softmax_y_sweep2(team, x, peak_max, share, A, B, C, REAL):
 
 
 def softmax_y_sweep3(team, x, peak_max, share, y, A, B, C):
-    x = x.shaped(A, C, B)
-    peak_max = peak_max.shaped(A, B)
-    share = share.shaped(A, B)
-    y = y.shaped(A, C, B)
+    x, y = simt.shaped((x, y), A, C, B)
+    peak_max, share = simt.shaped((peak_max, share), A, B)
     (a, c, b), owns = team.outputs()
     # y[a, c, b] = exp(x[a, c, b] - peak_max[a, b]) * share[a, b]
-    x_acb = x[a, c, b]
-    peak_max_ab = peak_max[a, b]
-    share_ab = share[a, b]
-    y_value = simt.exp(x_acb - peak_max_ab) * share_ab
+    y_value = simt.exp(x[a, c, b] - peak_max[a, b]) * share[a, b]
     y.store((a, c, b), y_value, owns)
 
 
@@ -79,13 +67,11 @@ def schedule(plan, *, A, B, C, x, y, **_):
     share = plan.temporary(plan.real, A * B)
     _loops = [plan.each(A), plan.over(C), plan.each(B)]
     if not plan.run_rows(softmax_y_rows, _loops, x, y, A, B, C, held=[x]):
-        _loops = [plan.each(A), plan.over(C), plan.each(B)]
         plan.run(softmax_y_sweep1, _loops, x, peak_max, A, B, C, plan.real, reductions=1)
-        _loops = [plan.each(A), plan.over(C), plan.each(B)]
         plan.run(softmax_y_sweep2, _loops, x, peak_max, share, A, B, C, plan.real, reductions=1)
         _loops = [plan.each(A), plan.each(C), plan.each(B)]
         plan.run(softmax_y_sweep3, _loops, x, peak_max, share, y, A, B, C)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "softmax", "79803edf8c0e"
+__edition__ = "softmax", "3d69cf55246f"

@@ -2,19 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `softmax_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `softmax_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def softmax_grad_dx_rows(team, x, dy, y, dx, A, B, C, has_y, wants_dx):
-    x = x.shaped(A, C, B)
-    dy = dy.shaped(A, C, B)
-    y = y.shaped(A, C, B)
-    dx = dx.shaped(A, C, B)
+    x, dy, y, dx = simt.shaped((x, dy, y, dx), A, C, B)
     (a, b), _ = team.outputs()
     (c,), live = team.row()
     # peak_max[a, b] = max(x[a, c, b])
@@ -25,117 +19,95 @@ def softmax_grad_dx_rows(team, x, dy, y, dx, A, B, C, has_y, wants_dx):
     share_sum = team.reduce("sum", exp_value, live & wants_dx & ~has_y)
     # share[a, b] = 1 / share_sum[a, b]
     share = 1 / share_sum
-    # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a, b]))
+    # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a,
+    #     b]))
     dy_acb = dy[a, c, b]
-    y_acb = y[a, c, b]
-    chosen = simt.where(has_y, y_acb, exp_value * share)
-    dy_y_sum = team.reduce("sum", dy_acb * chosen, live & wants_dx)
-    # dx[a, c, b] = where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a, b]) * (dy[a, c, b] - dy_y_sum[a, b])
+    chosen = simt.where(has_y, y[a, c, b], exp_value * share)
+    dy_y_sum = team.reduce("sum", dy_acb * chosen, live)
+    # dx[a, c, b] = where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a, b]) * (dy[a, c, b] -
+    #     dy_y_sum[a, b])
     dx_value = chosen * (dy_acb - dy_y_sum)
     dx.store((a, c, b), dx_value, live)
 
 
-def softmax_grad_dx_sweep1(team, x, peak_max, A, B, C, REAL):
+def softmax_grad_dx_sweep1(team, x, peak_max, A, B, C, TERM):
     x = x.shaped(A, C, B)
     peak_max = peak_max.shaped(A, B)
     (a, b), owns = team.outputs()
-    peak_max_value = team.start("max", REAL)
+    peak_max_value = team.start("max", TERM)
     for step in range(team.steps):
         (c,), live = team.terms(step)
         # peak_max[a, b] = max(x[a, c, b])
-        x_acb = x[a, c, b]
-        peak_max_value = peak_max_value.add(x_acb, live)
+        peak_max_value = peak_max_value.add(x[a, c, b], live)
     (peak_max_value,) = team.combine(peak_max_value)
     peak_max.store((a, b), peak_max_value, owns)
 
 
-def softmax_grad_dx_sweep2(team, x, peak_max, share, A, B, C, REAL):
+def softmax_grad_dx_sweep2(team, x, peak_max, share, A, B, C, TERM):
     x = x.shaped(A, C, B)
-    peak_max = peak_max.shaped(A, B)
-    share = share.shaped(A, B)
+    peak_max, share = simt.shaped((peak_max, share), A, B)
     (a, b), owns = team.outputs()
-    share_sum = team.start("sum", REAL)
+    share_sum = team.start("sum", TERM)
     peak_max_ab = peak_max[a, b]
     for step in range(team.steps):
         (c,), live = team.terms(step)
         # share_sum[a, b] = sum(exp(x[a, c, b] - peak_max[a, b]))
-        x_acb = x[a, c, b]
-        share_sum = share_sum.add(simt.exp(x_acb - peak_max_ab), live)
+        share_sum = share_sum.add(simt.exp(x[a, c, b] - peak_max_ab), live)
     (share_sum,) = team.combine(share_sum)
     # share[a, b] = 1 / share_sum[a, b]
     share_value = 1 / share_sum
     share.store((a, b), share_value, owns)
 
 
-def softmax_grad_dx_sweep3(team, dy, y, x, peak_max, share, dy_y_sum, A, B, C, has_y, REAL):
-    dy = dy.shaped(A, C, B)
-    y = y.shaped(A, C, B)
-    x = x.shaped(A, C, B)
-    peak_max = peak_max.shaped(A, B)
-    share = share.shaped(A, B)
-    dy_y_sum = dy_y_sum.shaped(A, B)
+def softmax_grad_dx_sweep3(team, dy, y, x, peak_max, share, dy_y_sum, A, B, C, has_y, TERM):
+    dy, y, x = simt.shaped((dy, y, x), A, C, B)
+    peak_max, share, dy_y_sum = simt.shaped((peak_max, share, dy_y_sum), A, B)
     (a, b), owns = team.outputs()
-    dy_y_sum_value = team.start("sum", REAL)
+    dy_y_sum_value = team.start("sum", TERM)
     peak_max_ab = peak_max[a, b]
     share_ab = share[a, b]
     for step in range(team.steps):
         (c,), live = team.terms(step)
-        # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a, b]))
-        dy_acb = dy[a, c, b]
-        y_acb = y[a, c, b]
-        x_acb = x[a, c, b]
-        chosen = simt.where(has_y, y_acb, simt.exp(x_acb - peak_max_ab) * share_ab)
-        dy_y_sum_value = dy_y_sum_value.add(dy_acb * chosen, live)
+        # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) *
+        #     share[a, b]))
+        chosen = simt.where(has_y, y[a, c, b], simt.exp(x[a, c, b] - peak_max_ab) * share_ab)
+        dy_y_sum_value = dy_y_sum_value.add(dy[a, c, b] * chosen, live)
     (dy_y_sum_value,) = team.combine(dy_y_sum_value)
     dy_y_sum.store((a, b), dy_y_sum_value, owns)
 
 
 def softmax_grad_dx_sweep4(team, y, x, peak_max, share, dy, dy_y_sum, dx, A, B, C, has_y):
-    y = y.shaped(A, C, B)
-    x = x.shaped(A, C, B)
-    peak_max = peak_max.shaped(A, B)
-    share = share.shaped(A, B)
-    dy = dy.shaped(A, C, B)
-    dy_y_sum = dy_y_sum.shaped(A, B)
-    dx = dx.shaped(A, C, B)
+    y, x, dy, dx = simt.shaped((y, x, dy, dx), A, C, B)
+    peak_max, share, dy_y_sum = simt.shaped((peak_max, share, dy_y_sum), A, B)
     (a, c, b), owns = team.outputs()
-    # dx[a, c, b] = where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a, b]) * (dy[a, c, b] - dy_y_sum[a, b])
-    y_acb = y[a, c, b]
-    x_acb = x[a, c, b]
-    peak_max_ab = peak_max[a, b]
-    share_ab = share[a, b]
-    chosen = simt.where(has_y, y_acb, simt.exp(x_acb - peak_max_ab) * share_ab)
-    dy_acb = dy[a, c, b]
-    dy_y_sum_ab = dy_y_sum[a, b]
-    dx_value = chosen * (dy_acb - dy_y_sum_ab)
+    # dx[a, c, b] = where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a, b]) * (dy[a, c, b] -
+    #     dy_y_sum[a, b])
+    chosen = simt.where(has_y, y[a, c, b], simt.exp(x[a, c, b] - peak_max[a, b]) * share[a, b])
+    dx_value = chosen * (dy[a, c, b] - dy_y_sum[a, b])
     dx.store((a, c, b), dx_value, owns)
 
 
-def schedule(plan, *, A, B, wants_dx, has_y, C, x, dy, y, dx, **_):
+def schedule(plan, *, wants_dx, A, B, has_y, C, x, dy, y, dx, **_):
+    if not wants_dx:
+        return
     peak_max = plan.temporary(plan.real, A * B if wants_dx and not has_y else 0)
     share = plan.temporary(plan.real, A * B if wants_dx and not has_y else 0)
-    dy_y_sum = plan.temporary(plan.real, A * B if wants_dx else 0)
-    if wants_dx and not has_y or wants_dx:
-        _loops = [plan.each(A), plan.over(C), plan.each(B)]
-        if not plan.run_rows(softmax_grad_dx_rows, _loops, x, dy, y, dx, A, B, C, has_y, wants_dx, held=[x, dy, y]):
-            if wants_dx and not has_y:
-                _loops = [plan.each(A), plan.over(C), plan.each(B)]
-                plan.run(softmax_grad_dx_sweep1, _loops, x, peak_max, A, B, C, plan.real, reductions=1)
-            if wants_dx and not has_y:
-                _loops = [plan.each(A), plan.over(C), plan.each(B)]
-                plan.run(softmax_grad_dx_sweep2, _loops, x, peak_max, share, A, B, C, plan.real, reductions=1)
-            if wants_dx:
-                _loops = [plan.each(A), plan.over(C), plan.each(B)]
-                plan.run(
-                    softmax_grad_dx_sweep3, _loops, dy, y, x, peak_max, share, dy_y_sum, A, B, C, has_y, plan.real,
-                    reductions=1,
-                )
-            if wants_dx:
-                _loops = [plan.each(A), plan.each(C), plan.each(B)]
-                plan.run(softmax_grad_dx_sweep4, _loops, y, x, peak_max, share, dy, dy_y_sum, dx, A, B, C, has_y)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
-    plan.allow_in_place(dx, y)
+    dy_y_sum = plan.temporary(plan.real, A * B)
+    _loops = [plan.each(A), plan.over(C), plan.each(B)]
+    if not plan.run_rows(
+        softmax_grad_dx_rows, _loops, x, dy, y, dx, A, B, C, has_y, wants_dx, held=[x, dy, y],
+    ):
+        if wants_dx and not has_y:
+            plan.run(softmax_grad_dx_sweep1, _loops, x, peak_max, A, B, C, plan.real, reductions=1)
+        if wants_dx and not has_y:
+            plan.run(softmax_grad_dx_sweep2, _loops, x, peak_max, share, A, B, C, plan.real, reductions=1)
+        plan.run(
+            softmax_grad_dx_sweep3, _loops, dy, y, x, peak_max, share, dy_y_sum, A, B, C, has_y, plan.real,
+            reductions=1,
+        )
+        _loops = [plan.each(A), plan.each(C), plan.each(B)]
+        plan.run(softmax_grad_dx_sweep4, _loops, y, x, peak_max, share, dy, dy_y_sum, dx, A, B, C, has_y)
+    plan.allow_in_place(dx, x, dy, y)
 
 
-__edition__ = "softmax", "79803edf8c0e"
+__edition__ = "softmax", "3d69cf55246f"

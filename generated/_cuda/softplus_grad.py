@@ -2,18 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `softplus_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `softplus_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def softplus_grad_dx(team, x, dy, dx, S):
-    x = x.shaped(S)
-    dy = dy.shaped(S)
-    dx = dx.shaped(S)
+    x, dy, dx = simt.shaped((x, dy, dx), S)
     (s,), owns = team.outputs()
     # dx[s] = where(x[s] > 40, dy[s], dy[s] * exp(x[s]) / (1 + exp(x[s])))
     x_s = x[s]
@@ -24,11 +19,11 @@ def softplus_grad_dx(team, x, dy, dx, S):
 
 
 def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
-    if wants_dx:
-        _loops = [plan.each(S)]
-        plan.run(softplus_grad_dx, _loops, x, dy, dx, S)
-    plan.allow_in_place(dx, x)
-    plan.allow_in_place(dx, dy)
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(softplus_grad_dx, _loops, x, dy, dx, S)
+    plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "softplus", "6985ce1ceec6"
+__edition__ = "softplus", "5105fa1485d3"

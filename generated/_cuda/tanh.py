@@ -2,21 +2,16 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `tanh`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `tanh`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def tanh_y(team, x, y, S):
-    x = x.shaped(S)
-    y = y.shaped(S)
+    x, y = simt.shaped((x, y), S)
     (s,), owns = team.outputs()
     # y[s] = tanh(x[s])
-    x_s = x[s]
-    y_value = simt.tanh(x_s)
+    y_value = simt.tanh(x[s])
     y.store((s,), y_value, owns)
 
 
@@ -26,4 +21,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "tanh", "b890bd0310e7"
+__edition__ = "tanh", "490fba1091e1"

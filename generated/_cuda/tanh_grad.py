@@ -2,36 +2,26 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `tanh_grad`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `tanh_grad`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def tanh_grad_dx(team, dy, y, x, dx, S, has_y):
-    dy = dy.shaped(S)
-    y = y.shaped(S)
-    x = x.shaped(S)
-    dx = dx.shaped(S)
+    dy, y, x, dx = simt.shaped((dy, y, x, dx), S)
     (s,), owns = team.outputs()
     # dx[s] = dy[s] * (1 - where(has_y, y[s], tanh(x[s])) * where(has_y, y[s], tanh(x[s])))
-    dy_s = dy[s]
-    y_s = y[s]
-    x_s = x[s]
-    chosen = simt.where(has_y, y_s, simt.tanh(x_s))
-    dx_value = dy_s * (1 - chosen * chosen)
+    chosen = simt.where(has_y, y[s], simt.tanh(x[s]))
+    dx_value = dy[s] * (1 - chosen * chosen)
     dx.store((s,), dx_value, owns)
 
 
 def schedule(plan, *, wants_dx, S, dy, y, x, dx, has_y, **_):
-    if wants_dx:
-        _loops = [plan.each(S)]
-        plan.run(tanh_grad_dx, _loops, dy, y, x, dx, S, has_y)
-    plan.allow_in_place(dx, dy)
-    plan.allow_in_place(dx, y)
-    plan.allow_in_place(dx, x)
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(tanh_grad_dx, _loops, dy, y, x, dx, S, has_y)
+    plan.allow_in_place(dx, dy, y, x)
 
 
-__edition__ = "tanh", "b890bd0310e7"
+__edition__ = "tanh", "490fba1091e1"

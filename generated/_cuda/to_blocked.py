@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `to_blocked`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `to_blocked`, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -16,8 +13,7 @@ def to_blocked_y(team, x, y, B, C, L, N, S):
     (n, b, s, l), owns = team.outputs()
     # y[n, b, s, l] = where(0 <= b * L + l < C, x[n, b * L + l, s], 0)
     c = b * L + l
-    x_value = x[n, c, s]
-    y_value = simt.where(simt.inside(c, C), x_value, 0)
+    y_value = simt.where(simt.inside(c, C), x[n, c, s], 0)
     y.store((n, b, s, l), y_value, owns)
 
 
@@ -26,4 +22,4 @@ def schedule(plan, *, N, B, S, L, x, y, C, **_):
     plan.run(to_blocked_y, _loops, x, y, B, C, L, N, S, reach=B * L + L)
 
 
-__edition__ = "to_blocked", "40bef6bc4d53"
+__edition__ = "to_blocked", "5bec33420ebe"

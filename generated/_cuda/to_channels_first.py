@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `to_channels_first`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `to_channels_first`, and the schedules that launch them."""
 
 
 
@@ -14,8 +11,8 @@ def to_channels_first_y(team, x, y, C, N, S):
     y = y.shaped(N, C, S)
     (n, c, s), owns = team.outputs()
     # y[n, c, s] = x[n, s, c]
-    x_nsc = x[n, s, c]
-    y.store((n, c, s), x_nsc, owns)
+    y_value = x[n, s, c]
+    y.store((n, c, s), y_value, owns)
 
 
 def schedule(plan, *, N, C, S, x, y, **_):
@@ -23,4 +20,4 @@ def schedule(plan, *, N, C, S, x, y, **_):
     plan.run(to_channels_first_y, _loops, x, y, C, N, S)
 
 
-__edition__ = "to_channels_first", "8c0aef997445"
+__edition__ = "to_channels_first", "72ed5cc9da83"

@@ -2,10 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `to_channels_last`, and the schedules that launch them.
-
-Numba compiles a kernel on its first use, with its flags, dtypes and capitalised constants bound.
-"""
+"""The CUDA kernels of `to_channels_last`, and the schedules that launch them."""
 
 
 
@@ -14,8 +11,8 @@ def to_channels_last_y(team, x, y, C, N, S):
     y = y.shaped(N, S, C)
     (n, s, c), owns = team.outputs()
     # y[n, s, c] = x[n, c, s]
-    x_ncs = x[n, c, s]
-    y.store((n, s, c), x_ncs, owns)
+    y_value = x[n, c, s]
+    y.store((n, s, c), y_value, owns)
 
 
 def schedule(plan, *, N, S, C, x, y, **_):
@@ -23,4 +20,4 @@ def schedule(plan, *, N, S, C, x, y, **_):
     plan.run(to_channels_last_y, _loops, x, y, C, N, S)
 
 
-__edition__ = "to_channels_last", "5424404f0dc7"
+__edition__ = "to_channels_last", "3a12e48ff4e9"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -69,16 +70,16 @@ def assign_add(ref: _rt.Array, value: _rt.Array, *, use_locking: bool = True) ->
         T: float16, bfloat16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
             complex64, complex128
     """
-    _key = _key_of(ref, value, use_locking)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(ref, value, use_locking)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run = _shortcut[0]
         if _run(ref, value, ref):
             return ref
-    elif type(ref) is _rt.Variable and ref.value is not None and use_locking is True:
+    elif type(ref) is _rt.Variable and ref.value is not None and use_locking is True and not _is_compiling():
         with ref.lock:
             assign_add(ref.value, value)
         return ref
     return _op.call(_key, (ref, value), (use_locking,))
 
 
-__edition__ = "assign_add", "dcbe067729bc"
+__edition__ = "assign_add", "5761d9559e7c"

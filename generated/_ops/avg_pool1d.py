@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -63,11 +64,18 @@ _op = _rt.Dispatcher(
             _rt.Attribute("precise", "bool"),
         ],
         instances=[
-            _rt.Instance("schedule_nchw", _shapes, layout="NCHW", axes={"x": "N, C, I0", "y": "N, C, O0"}),
+            _rt.Instance(
+                "schedule_nchw",
+                _shapes,
+                layout="NCHW",
+                samples=("x", "y"),
+                axes={"x": "N, C, I0", "y": "N, C, O0"},
+            ),
             _rt.Instance(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("x", "y"),
                 axes={"x": "N, I0, C", "y": "N, O0, C"},
                 orders={"x": (0, 2, 1), "y": (0, 2, 1)},
             ),
@@ -117,8 +125,10 @@ def avg_pool1d(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        x, window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -131,4 +141,4 @@ def avg_pool1d(
     )
 
 
-__edition__ = "avg_pool1d", "c2defa7ed6a7"
+__edition__ = "avg_pool1d", "9174ce6b1192"

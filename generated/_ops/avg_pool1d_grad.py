@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -67,12 +68,14 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("dy", "x", "dx"),
                 axes={"dy": "N, C, O0", "x": "N, C, I0", "dx": "N, C, I0"},
             ),
             _rt.Instance(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("dy", "x", "dx"),
                 axes={"dy": "N, O0, C", "x": "N, I0, C", "dx": "N, I0, C"},
                 orders={"dy": (0, 2, 1), "x": (0, 2, 1), "dx": (0, 2, 1)},
             ),
@@ -127,10 +130,10 @@ def avg_pool1d_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(
+    _key = None if _is_compiling() else _key_of(
         dy, x, window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, wrt, out,
     )
-    if _shortcut := _shortcuts.get(_key):
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         dx = _new() if out is None else out
         if _run(dy, x, dx):
@@ -143,4 +146,4 @@ def avg_pool1d_grad(
     )
 
 
-__edition__ = "avg_pool1d", "c2defa7ed6a7"
+__edition__ = "avg_pool1d", "9174ce6b1192"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -36,6 +37,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 places={"axis": ("x", 1)},
                 any_order=True,
+                samples=("x", "y"),
                 axes={
                     "x": "*A, C, *B", "scale": "C", "offset": "C", "mean": "C", "variance": "C",
                     "y": "*A, C, *B",
@@ -81,8 +83,8 @@ def batch_norm_inference(
         T: float16, bfloat16, float32, float64
         U: wide(T)
     """
-    _key = _key_of(x, scale, offset, mean, variance, epsilon, axis, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, scale, offset, mean, variance, epsilon, axis, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, scale, offset, mean, variance, y, epsilon):
@@ -90,4 +92,4 @@ def batch_norm_inference(
     return _op.call(_key, (x, scale, offset, mean, variance), (epsilon, axis), out)
 
 
-__edition__ = "batch_norm_inference", "536e9c36fe2e"
+__edition__ = "batch_norm_inference", "d80265a95aa9"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -85,8 +86,8 @@ def batch_norm_training(
         T: float16, bfloat16, float32, float64
         U: wide(T)
     """
-    _key = _key_of(x, scale, offset, epsilon, axis, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, scale, offset, epsilon, axis, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_y, _new_mean, _new_variance = _shortcut
         y, mean, variance = _outputs = (
             (_new_y(), _new_mean(), _new_variance()) if out is None else _spread(out)
@@ -98,4 +99,4 @@ def batch_norm_training(
     return _general
 
 
-__edition__ = "batch_norm_training", "72c8923f12d4"
+__edition__ = "batch_norm_training", "bc3aefd5ae10"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -119,8 +120,10 @@ def batch_norm_training_grad(
         T: float16, bfloat16, float32, float64
         U: wide(T)
     """
-    _key = _key_of(dy, x, scale, offset, mean, variance, epsilon, axis, precise, wrt, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        dy, x, scale, offset, mean, variance, epsilon, axis, precise, wrt, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_dx, _new_dscale, _new_doffset = _shortcut
         dx, dscale, doffset = _outputs = (
             (_new_dx(), _new_dscale(), _new_doffset()) if out is None else _spread(out)
@@ -131,4 +134,4 @@ def batch_norm_training_grad(
     return _op.call(_key, (dy, x, scale, offset, mean, variance), (epsilon, axis, precise, wrt), out)
 
 
-__edition__ = "batch_norm_training", "72c8923f12d4"
+__edition__ = "batch_norm_training", "bc3aefd5ae10"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -56,12 +57,14 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("x", "y"),
                 axes={"x": "N, G*C, I0", "w": "G*K, C, R0", "bias": "G*K", "y": "N, G*K, O0"},
             ),
             _rt.Instance(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("x", "y"),
                 axes={"x": "N, I0, G*C", "w": "R0, C, G*K", "bias": "G*K", "y": "N, O0, G*K"},
                 orders={"x": (0, 2, 1), "w": (2, 1, 0), "y": (0, 2, 1)},
             ),
@@ -113,8 +116,10 @@ def conv1d(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, w, bias, y):
@@ -127,4 +132,4 @@ def conv1d(
     )
 
 
-__edition__ = "conv1d", "654ac6778163"
+__edition__ = "conv1d", "8ba83646142e"

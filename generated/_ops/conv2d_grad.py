@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -84,6 +85,7 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("dy", "x", "dx"),
                 axes={
                     "dy": "N, G*K, O0, O1", "x": "N, G*C, I0, I1", "w": "G*K, C, R0, R1", "bias": "G*K",
                     "dx": "N, G*C, I0, I1", "dw": "G*K, C, R0, R1", "dbias": "G*K",
@@ -93,6 +95,7 @@ _op = _rt.Dispatcher(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("dy", "x", "dx"),
                 axes={
                     "dy": "N, O0, O1, G*K", "x": "N, I0, I1, G*C", "w": "R0, R1, C, G*K", "bias": "G*K",
                     "dx": "N, I0, I1, G*C", "dw": "R0, R1, C, G*K", "dbias": "G*K",
@@ -157,10 +160,10 @@ def conv2d_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(
+    _key = None if _is_compiling() else _key_of(
         dy, x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, wrt, out,
     )
-    if _shortcut := _shortcuts.get(_key):
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_dx, _new_dw, _new_dbias = _shortcut
         dx, dw, dbias = _outputs = (
             (_new_dx(), _new_dw(), _new_dbias()) if out is None else _spread(out)
@@ -176,4 +179,4 @@ def conv2d_grad(
     )
 
 
-__edition__ = "conv2d", "937f43d86c98"
+__edition__ = "conv2d", "dc5da923e08d"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -71,6 +72,7 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("x", "y"),
                 axes={
                     "x": "N, G*C, I0, I1, I2", "w": "G*K, C, R0, R1, R2", "bias": "G*K",
                     "y": "N, G*K, O0, O1, O2",
@@ -80,6 +82,7 @@ _op = _rt.Dispatcher(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("x", "y"),
                 axes={
                     "x": "N, I0, I1, I2, G*C", "w": "R0, R1, R2, C, G*K", "bias": "G*K",
                     "y": "N, O0, O1, O2, G*K",
@@ -134,8 +137,10 @@ def conv3d(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, w, bias, y):
@@ -148,4 +153,4 @@ def conv3d(
     )
 
 
-__edition__ = "conv3d", "2b298f484dc1"
+__edition__ = "conv3d", "cc7a0483f241"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -89,6 +90,7 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("dy", "x", "dx"),
                 axes={
                     "dy": "N, G*K, O0, O1, O2", "x": "N, G*C, I0, I1, I2", "w": "G*K, C, R0, R1, R2",
                     "bias": "G*K", "dx": "N, G*C, I0, I1, I2", "dw": "G*K, C, R0, R1, R2", "dbias": "G*K",
@@ -98,6 +100,7 @@ _op = _rt.Dispatcher(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("dy", "x", "dx"),
                 axes={
                     "dy": "N, O0, O1, O2, G*K", "x": "N, I0, I1, I2, G*C", "w": "R0, R1, R2, C, G*K",
                     "bias": "G*K", "dx": "N, I0, I1, I2, G*C", "dw": "R0, R1, R2, C, G*K", "dbias": "G*K",
@@ -164,10 +167,10 @@ def conv3d_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(
+    _key = None if _is_compiling() else _key_of(
         dy, x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, wrt, out,
     )
-    if _shortcut := _shortcuts.get(_key):
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_dx, _new_dw, _new_dbias = _shortcut
         dx, dw, dbias = _outputs = (
             (_new_dx(), _new_dw(), _new_dbias()) if out is None else _spread(out)
@@ -183,4 +186,4 @@ def conv3d_grad(
     )
 
 
-__edition__ = "conv3d", "2b298f484dc1"
+__edition__ = "conv3d", "cc7a0483f241"

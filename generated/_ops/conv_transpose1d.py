@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -64,12 +65,14 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("x", "y"),
                 axes={"x": "N, G*C, I0", "w": "G*C, K, R0", "bias": "G*K", "y": "N, G*K, O0"},
             ),
             _rt.Instance(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("x", "y"),
                 axes={"x": "N, I0, G*C", "w": "R0, K, G*C", "bias": "G*K", "y": "N, O0, G*K"},
                 orders={"x": (0, 2, 1), "w": (2, 1, 0), "y": (0, 2, 1)},
             ),
@@ -121,8 +124,10 @@ def conv_transpose1d(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, w, bias, y):
@@ -135,4 +140,4 @@ def conv_transpose1d(
     )
 
 
-__edition__ = "conv_transpose1d", "a91a9a71cbc9"
+__edition__ = "conv_transpose1d", "07b5980682aa"

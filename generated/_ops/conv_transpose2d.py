@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -74,12 +75,14 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("x", "y"),
                 axes={"x": "N, G*C, I0, I1", "w": "G*C, K, R0, R1", "bias": "G*K", "y": "N, G*K, O0, O1"},
             ),
             _rt.Instance(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("x", "y"),
                 axes={"x": "N, I0, I1, G*C", "w": "R0, R1, K, G*C", "bias": "G*K", "y": "N, O0, O1, G*K"},
                 orders={"x": (0, 2, 3, 1), "w": (2, 3, 1, 0), "y": (0, 2, 3, 1)},
             ),
@@ -131,8 +134,10 @@ def conv_transpose2d(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, w, bias, y):
@@ -145,4 +150,4 @@ def conv_transpose2d(
     )
 
 
-__edition__ = "conv_transpose2d", "22b0488eee99"
+__edition__ = "conv_transpose2d", "acb332e39fee"

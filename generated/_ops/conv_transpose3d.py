@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -81,6 +82,7 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("x", "y"),
                 axes={
                     "x": "N, G*C, I0, I1, I2", "w": "G*C, K, R0, R1, R2", "bias": "G*K",
                     "y": "N, G*K, O0, O1, O2",
@@ -90,6 +92,7 @@ _op = _rt.Dispatcher(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("x", "y"),
                 axes={
                     "x": "N, I0, I1, I2, G*C", "w": "R0, R1, R2, K, G*C", "bias": "G*K",
                     "y": "N, O0, O1, O2, G*K",
@@ -144,8 +147,10 @@ def conv_transpose3d(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, w, bias, y):
@@ -158,4 +163,4 @@ def conv_transpose3d(
     )
 
 
-__edition__ = "conv_transpose3d", "a295457677ce"
+__edition__ = "conv_transpose3d", "d07f3abc27d1"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -31,6 +32,7 @@ _op = _rt.Dispatcher(
             _rt.Instance(
                 "schedule",
                 _shapes,
+                samples=("x", "y"),
                 axes={"x": "N, B, *S, L", "y": "N, C, *S"},
                 checks=[
                     _rt.Check(
@@ -68,8 +70,8 @@ def from_blocked(x: _rt.Array, *, channels: int, out: _rt.Array | None = None) -
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, channels, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, channels, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -77,4 +79,4 @@ def from_blocked(x: _rt.Array, *, channels: int, out: _rt.Array | None = None) -
     return _op.call(_key, (x,), (channels,), out)
 
 
-__edition__ = "from_blocked", "b9b43b3c9746"
+__edition__ = "from_blocked", "85351018365e"

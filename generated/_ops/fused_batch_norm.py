@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -151,11 +152,11 @@ def fused_batch_norm(
         T: float16, bfloat16, float32, float64
         U: wide(T)
     """
-    _key = _key_of(
+    _key = None if _is_compiling() else _key_of(
         x, scale, offset, running_mean, running_variance, side_input, training, momentum, epsilon, activation,
         layout, out,
     )
-    if _shortcut := _shortcuts.get(_key):
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_y, _new_new_mean, _new_new_variance, _new_saved_mean, _new_saved_inv_std = _shortcut
         y, new_mean, new_variance, saved_mean, saved_inv_std = _outputs = (
             (_new_y(), _new_new_mean(), _new_new_variance(), _new_saved_mean(), _new_saved_inv_std()) if out is None else _spread(out)
@@ -175,4 +176,4 @@ def fused_batch_norm(
     return _general
 
 
-__edition__ = "fused_batch_norm", "7b0ae190b52d"
+__edition__ = "fused_batch_norm", "d709b0e4dcaf"

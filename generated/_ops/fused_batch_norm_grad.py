@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -155,12 +156,11 @@ def fused_batch_norm_grad(
         dx_choice2[c] = where(has_saved_inv_std, saved_inv_std[c], rsqrt(used_variance[c] + epsilon))
         dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * dx_choice2[c] * dx_choice2[c] *
             dx_choice2[c] * (-0.5 / (N * S)), 0.0)
-        dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
-            saved_inv_std[c], rsqrt(used_variance[c] + epsilon)) * scale[c] * (-1 / (N * S)), 0.0)
+        dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * dx_choice2[c] * scale[c] * (-1 / (N *
+            S)), 0.0)
         dx[n, c, s] = where(training, (x[n, c, s] - batch_mean[c]) * dx_factor[c] + dx_choice[c], 0.0) +
             where(where(activation_is_relu, not z[n, c, s] <= 0, True), dy[n, c, s] * normal_factor[c], 0.0)
-        dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
-            rsqrt(used_variance[c] + epsilon)), 0.0)
+        dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * dx_choice2[c], 0.0)
         doffset[c] = doffset_sum[c]
         dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not z[n, c, s] <= 0,
             True), dy[n, c, s], 0.0), 0.0)
@@ -194,11 +194,11 @@ def fused_batch_norm_grad(
         T: float16, bfloat16, float32, float64
         U: wide(T)
     """
-    _key = _key_of(
+    _key = None if _is_compiling() else _key_of(
         dy, x, scale, offset, running_mean, running_variance, side_input, saved_mean, saved_inv_std, training,
         momentum, epsilon, activation, layout, precise, wrt, out,
     )
-    if _shortcut := _shortcuts.get(_key):
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_dx, _new_dscale, _new_doffset, _new_dside_input = _shortcut
         dx, dscale, doffset, dside_input = _outputs = (
             (_new_dx(), _new_dscale(), _new_doffset(), _new_dside_input()) if out is None else _spread(out)
@@ -217,4 +217,4 @@ def fused_batch_norm_grad(
     )
 
 
-__edition__ = "fused_batch_norm", "7b0ae190b52d"
+__edition__ = "fused_batch_norm", "d709b0e4dcaf"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -83,6 +84,7 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("x", "residual", "y"),
                 axes={
                     "x": "N, G*C, I0, I1", "w": "G*K, C, R0, R1", "bias": "G*K", "residual": "N, G*K, O0, O1",
                     "y": "N, G*K, O0, O1",
@@ -92,6 +94,7 @@ _op = _rt.Dispatcher(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("x", "residual", "y"),
                 axes={
                     "x": "N, I0, I1, G*C", "w": "R0, R1, C, G*K", "bias": "G*K", "residual": "N, O0, O1, G*K",
                     "y": "N, O0, O1, G*K",
@@ -161,11 +164,11 @@ def fused_conv2d(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(
+    _key = None if _is_compiling() else _key_of(
         x, w, bias, residual, activation, alpha, stride, padding, dilation, input_dilation, groups, layout,
         precise, out,
     )
-    if _shortcut := _shortcuts.get(_key):
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, w, bias, residual, y, alpha):
@@ -178,4 +181,4 @@ def fused_conv2d(
     )
 
 
-__edition__ = "fused_conv2d", "b647562158aa"
+__edition__ = "fused_conv2d", "6fd7206e6131"

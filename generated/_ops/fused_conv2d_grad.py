@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -111,6 +112,7 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("dy", "x", "residual", "y", "dx", "dresidual"),
                 axes={
                     "dy": "N, G*K, O0, O1", "x": "N, G*C, I0, I1", "w": "G*K, C, R0, R1", "bias": "G*K",
                     "residual": "N, G*K, O0, O1", "y": "N, G*K, O0, O1", "dx": "N, G*C, I0, I1",
@@ -121,6 +123,7 @@ _op = _rt.Dispatcher(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("dy", "x", "residual", "y", "dx", "dresidual"),
                 axes={
                     "dy": "N, O0, O1, G*K", "x": "N, I0, I1, G*C", "w": "R0, R1, C, G*K", "bias": "G*K",
                     "residual": "N, O0, O1, G*K", "y": "N, O0, O1, G*K", "dx": "N, I0, I1, G*C",
@@ -217,11 +220,11 @@ def fused_conv2d_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(
+    _key = None if _is_compiling() else _key_of(
         dy, x, w, bias, residual, y, activation, alpha, stride, padding, dilation, input_dilation, groups,
         layout, precise, wrt, out,
     )
-    if _shortcut := _shortcuts.get(_key):
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_dx, _new_dw, _new_dbias, _new_dresidual = _shortcut
         dx, dw, dbias, dresidual = _outputs = (
             (_new_dx(), _new_dw(), _new_dbias(), _new_dresidual()) if out is None else _spread(out)
@@ -237,4 +240,4 @@ def fused_conv2d_grad(
     )
 
 
-__edition__ = "fused_conv2d", "b647562158aa"
+__edition__ = "fused_conv2d", "6fd7206e6131"

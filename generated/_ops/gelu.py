@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -23,7 +24,15 @@ _op = _rt.Dispatcher(
         inputs=[_rt.Argument("x", "T")],
         outputs=[_rt.Argument("y", "T")],
         attributes=[_rt.Attribute("approximate", "choice", choices=("none", "tanh"))],
-        instances=[_rt.Instance("schedule", _shapes, any_order=True, axes={"x": "*S", "y": "*S"})],
+        instances=[
+            _rt.Instance(
+                "schedule",
+                _shapes,
+                any_order=True,
+                samples=("x", "y"),
+                axes={"x": "*S", "y": "*S"},
+            ),
+        ],
     ),
 )
 _shortcuts = _op.shortcuts
@@ -52,8 +61,8 @@ def gelu(x: _rt.Array, *, approximate: str = "none", out: _rt.Array | None = Non
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, approximate, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, approximate, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -61,4 +70,4 @@ def gelu(x: _rt.Array, *, approximate: str = "none", out: _rt.Array | None = Non
     return _op.call(_key, (x,), (approximate,), out)
 
 
-__edition__ = "gelu", "c458ba5ded0b"
+__edition__ = "gelu", "d4872276b3c9"

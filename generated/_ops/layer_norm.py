@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -29,6 +30,7 @@ _op = _rt.Dispatcher(
                 "schedule",
                 _shapes,
                 any_order=True,
+                samples=("x", "y"),
                 axes={"x": "*A, C", "scale": "C", "offset": "C", "y": "*A, C"},
             ),
         ],
@@ -67,8 +69,8 @@ def layer_norm(
         T: float16, bfloat16, float32, float64
         U: wide(T)
     """
-    _key = _key_of(x, scale, offset, epsilon, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, scale, offset, epsilon, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, scale, offset, y, epsilon):
@@ -76,4 +78,4 @@ def layer_norm(
     return _op.call(_key, (x, scale, offset), (epsilon,), out)
 
 
-__edition__ = "layer_norm", "116828abf337"
+__edition__ = "layer_norm", "6d7cafba7927"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -50,6 +51,7 @@ _op = _rt.Dispatcher(
                 "schedule",
                 _shapes,
                 any_order=True,
+                samples=("dy", "x", "dx"),
                 axes={
                     "dy": "*A, C", "x": "*A, C", "scale": "C", "offset": "C", "dx": "*A, C", "dscale": "C",
                     "doffset": "C",
@@ -107,8 +109,8 @@ def layer_norm_grad(
         T: float16, bfloat16, float32, float64
         U: wide(T)
     """
-    _key = _key_of(dy, x, scale, offset, epsilon, precise, wrt, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(dy, x, scale, offset, epsilon, precise, wrt, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_dx, _new_dscale, _new_doffset = _shortcut
         dx, dscale, doffset = _outputs = (
             (_new_dx(), _new_dscale(), _new_doffset()) if out is None else _spread(out)
@@ -119,4 +121,4 @@ def layer_norm_grad(
     return _op.call(_key, (dy, x, scale, offset), (epsilon, precise, wrt), out)
 
 
-__edition__ = "layer_norm", "116828abf337"
+__edition__ = "layer_norm", "6d7cafba7927"

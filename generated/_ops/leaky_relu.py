@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -23,7 +24,15 @@ _op = _rt.Dispatcher(
         inputs=[_rt.Argument("x", "T")],
         outputs=[_rt.Argument("y", "T")],
         attributes=[_rt.Attribute("alpha", "float", real="alpha")],
-        instances=[_rt.Instance("schedule", _shapes, any_order=True, axes={"x": "*S", "y": "*S"})],
+        instances=[
+            _rt.Instance(
+                "schedule",
+                _shapes,
+                any_order=True,
+                samples=("x", "y"),
+                axes={"x": "*S", "y": "*S"},
+            ),
+        ],
     ),
 )
 _shortcuts = _op.shortcuts
@@ -47,8 +56,8 @@ def leaky_relu(x: _rt.Array, *, alpha: float = 0.01, out: _rt.Array | None = Non
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, alpha, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, alpha, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y, alpha):
@@ -56,4 +65,4 @@ def leaky_relu(x: _rt.Array, *, alpha: float = 0.01, out: _rt.Array | None = Non
     return _op.call(_key, (x,), (alpha,), out)
 
 
-__edition__ = "leaky_relu", "a7ba44460d2a"
+__edition__ = "leaky_relu", "e1dcae39067b"

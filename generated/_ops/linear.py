@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
-    """The inputs fix every size."""
+    _rt.require_int64(s, "A*K")
 
 
 _op = _rt.Dispatcher(
@@ -24,7 +25,12 @@ _op = _rt.Dispatcher(
         outputs=[_rt.Argument("y", "T")],
         attributes=[_rt.Attribute("precise", "bool")],
         instances=[
-            _rt.Instance("schedule", _shapes, axes={"x": "*A, C", "w": "K, C", "bias": "K", "y": "*A, K"}),
+            _rt.Instance(
+                "schedule",
+                _shapes,
+                samples=("x", "y"),
+                axes={"x": "*A, C", "w": "K, C", "bias": "K", "y": "*A, K"},
+            ),
         ],
     ),
 )
@@ -58,8 +64,8 @@ def linear(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, w, bias, precise, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, w, bias, precise, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, w, bias, y):
@@ -67,4 +73,4 @@ def linear(
     return _op.call(_key, (x, w, bias), (precise,), out)
 
 
-__edition__ = "linear", "3e5bce935497"
+__edition__ = "linear", "7a4053c99ab9"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -47,6 +48,7 @@ _op = _rt.Dispatcher(
             _rt.Instance(
                 "schedule",
                 _shapes,
+                samples=("dy", "x", "dx"),
                 axes={
                     "dy": "*A, K", "x": "*A, C", "w": "K, C", "bias": "K", "dx": "*A, C", "dw": "K, C",
                     "dbias": "K",
@@ -93,8 +95,8 @@ def linear_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(dy, x, w, bias, precise, wrt, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(dy, x, w, bias, precise, wrt, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_dx, _new_dw, _new_dbias = _shortcut
         dx, dw, dbias = _outputs = (
             (_new_dx(), _new_dw(), _new_dbias()) if out is None else _spread(out)
@@ -105,4 +107,4 @@ def linear_grad(
     return _op.call(_key, (dy, x, w, bias), (precise, wrt), out)
 
 
-__edition__ = "linear", "3e5bce935497"
+__edition__ = "linear", "7a4053c99ab9"

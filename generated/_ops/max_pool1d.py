@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -63,6 +64,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "float"},
+                samples=("x", "y"),
                 axes={"x": "N, C, I0", "y": "N, C, O0"},
             ),
             _rt.Instance(
@@ -70,6 +72,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "int"},
+                samples=("x", "y"),
                 axes={"x": "N, C, I0", "y": "N, C, O0"},
             ),
             _rt.Instance(
@@ -77,6 +80,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "float"},
+                samples=("x", "y"),
                 axes={"x": "N, I0, C", "y": "N, O0, C"},
                 orders={"x": (0, 2, 1), "y": (0, 2, 1)},
             ),
@@ -85,6 +89,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "int"},
+                samples=("x", "y"),
                 axes={"x": "N, I0, C", "y": "N, O0, C"},
                 orders={"x": (0, 2, 1), "y": (0, 2, 1)},
             ),
@@ -128,8 +133,8 @@ def max_pool1d(
     Dtypes:
         T: float16, bfloat16, float32, float64, int8, uint8
     """
-    _key = _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -137,4 +142,4 @@ def max_pool1d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool1d", "b9ce33dd52b8"
+__edition__ = "max_pool1d", "0104022e94ec"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -72,6 +73,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "float"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, C, I0", "y": "N, C, O0", "argmax": "N, C, O0"},
             ),
             _rt.Instance(
@@ -79,6 +81,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "int"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, C, I0", "y": "N, C, O0", "argmax": "N, C, O0"},
             ),
             _rt.Instance(
@@ -86,6 +89,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "float"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, I0, C", "y": "N, O0, C", "argmax": "N, O0, C"},
                 orders={"x": (0, 2, 1), "y": (0, 2, 1), "argmax": (0, 2, 1)},
             ),
@@ -94,6 +98,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "int"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, I0, C", "y": "N, O0, C", "argmax": "N, O0, C"},
                 orders={"x": (0, 2, 1), "y": (0, 2, 1), "argmax": (0, 2, 1)},
             ),
@@ -140,8 +145,8 @@ def max_pool1d_with_argmax(
     Dtypes:
         T: float16, bfloat16, float32, float64, int8, uint8
     """
-    _key = _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_y, _new_argmax = _shortcut
         y, argmax = _outputs = (
             (_new_y(), _new_argmax()) if out is None else _spread(out)
@@ -158,4 +163,4 @@ def max_pool1d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool1d_with_argmax", "ab8e17883f1f"
+__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"

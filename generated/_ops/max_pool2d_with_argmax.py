@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -81,6 +82,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "float"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, C, I0, I1", "y": "N, C, O0, O1", "argmax": "N, C, O0, O1"},
             ),
             _rt.Instance(
@@ -88,6 +90,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "int"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, C, I0, I1", "y": "N, C, O0, O1", "argmax": "N, C, O0, O1"},
             ),
             _rt.Instance(
@@ -95,6 +98,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "float"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, I0, I1, C", "y": "N, O0, O1, C", "argmax": "N, O0, O1, C"},
                 orders={"x": (0, 2, 3, 1), "y": (0, 2, 3, 1), "argmax": (0, 2, 3, 1)},
             ),
@@ -103,6 +107,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "int"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, I0, I1, C", "y": "N, O0, O1, C", "argmax": "N, O0, O1, C"},
                 orders={"x": (0, 2, 3, 1), "y": (0, 2, 3, 1), "argmax": (0, 2, 3, 1)},
             ),
@@ -149,8 +154,8 @@ def max_pool2d_with_argmax(
     Dtypes:
         T: float16, bfloat16, float32, float64, int8, uint8
     """
-    _key = _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_y, _new_argmax = _shortcut
         y, argmax = _outputs = (
             (_new_y(), _new_argmax()) if out is None else _spread(out)
@@ -167,4 +172,4 @@ def max_pool2d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool2d_with_argmax", "c9e68e450718"
+__edition__ = "max_pool2d_with_argmax", "4ed1a571458b"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -85,6 +86,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "float"},
+                samples=("x", "y"),
                 axes={"x": "N, C, I0, I1, I2", "y": "N, C, O0, O1, O2"},
             ),
             _rt.Instance(
@@ -92,6 +94,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "int"},
+                samples=("x", "y"),
                 axes={"x": "N, C, I0, I1, I2", "y": "N, C, O0, O1, O2"},
             ),
             _rt.Instance(
@@ -99,6 +102,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "float"},
+                samples=("x", "y"),
                 axes={"x": "N, I0, I1, I2, C", "y": "N, O0, O1, O2, C"},
                 orders={"x": (0, 2, 3, 4, 1), "y": (0, 2, 3, 4, 1)},
             ),
@@ -107,6 +111,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "int"},
+                samples=("x", "y"),
                 axes={"x": "N, I0, I1, I2, C", "y": "N, O0, O1, O2, C"},
                 orders={"x": (0, 2, 3, 4, 1), "y": (0, 2, 3, 4, 1)},
             ),
@@ -150,8 +155,8 @@ def max_pool3d(
     Dtypes:
         T: float16, bfloat16, float32, float64, int8, uint8
     """
-    _key = _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -159,4 +164,4 @@ def max_pool3d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool3d", "9ea61b3ba6af"
+__edition__ = "max_pool3d", "0fd61709c32f"

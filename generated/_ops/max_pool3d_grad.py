@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -85,12 +86,14 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("dy", "x", "dx"),
                 axes={"dy": "N, C, O0, O1, O2", "x": "N, C, I0, I1, I2", "dx": "N, C, I0, I1, I2"},
             ),
             _rt.Instance(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("dy", "x", "dx"),
                 axes={"dy": "N, O0, O1, O2, C", "x": "N, I0, I1, I2, C", "dx": "N, I0, I1, I2, C"},
                 orders={"dy": (0, 2, 3, 4, 1), "x": (0, 2, 3, 4, 1), "dx": (0, 2, 3, 4, 1)},
             ),
@@ -144,8 +147,10 @@ def max_pool3d_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(dy, x, window, stride, padding, dilation, ceil_mode, layout, precise, wrt, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        dy, x, window, stride, padding, dilation, ceil_mode, layout, precise, wrt, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         dx = _new() if out is None else out
         if _run(dy, x, dx):
@@ -153,4 +158,4 @@ def max_pool3d_grad(
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
 
 
-__edition__ = "max_pool3d", "9ea61b3ba6af"
+__edition__ = "max_pool3d", "0fd61709c32f"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -94,6 +95,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "float"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, C, I0, I1, I2", "y": "N, C, O0, O1, O2", "argmax": "N, C, O0, O1, O2"},
             ),
             _rt.Instance(
@@ -101,6 +103,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NCHW",
                 kinds={"T": "int"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, C, I0, I1, I2", "y": "N, C, O0, O1, O2", "argmax": "N, C, O0, O1, O2"},
             ),
             _rt.Instance(
@@ -108,6 +111,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "float"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, I0, I1, I2, C", "y": "N, O0, O1, O2, C", "argmax": "N, O0, O1, O2, C"},
                 orders={"x": (0, 2, 3, 4, 1), "y": (0, 2, 3, 4, 1), "argmax": (0, 2, 3, 4, 1)},
             ),
@@ -116,6 +120,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 layout="NHWC",
                 kinds={"T": "int"},
+                samples=("x", "y", "argmax"),
                 axes={"x": "N, I0, I1, I2, C", "y": "N, O0, O1, O2, C", "argmax": "N, O0, O1, O2, C"},
                 orders={"x": (0, 2, 3, 4, 1), "y": (0, 2, 3, 4, 1), "argmax": (0, 2, 3, 4, 1)},
             ),
@@ -162,8 +167,8 @@ def max_pool3d_with_argmax(
     Dtypes:
         T: float16, bfloat16, float32, float64, int8, uint8
     """
-    _key = _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, window, stride, padding, dilation, ceil_mode, layout, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _spread, _pack, _new_y, _new_argmax = _shortcut
         y, argmax = _outputs = (
             (_new_y(), _new_argmax()) if out is None else _spread(out)
@@ -180,4 +185,4 @@ def max_pool3d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool3d_with_argmax", "e12e03f1ad84"
+__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"

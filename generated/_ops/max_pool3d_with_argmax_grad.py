@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -89,6 +90,7 @@ _op = _rt.Dispatcher(
                 "schedule_nchw",
                 _shapes,
                 layout="NCHW",
+                samples=("dy", "x", "argmax", "dx"),
                 axes={
                     "dy": "N, C, O0, O1, O2", "x": "N, C, I0, I1, I2", "argmax": "N, C, O0, O1, O2",
                     "dx": "N, C, I0, I1, I2",
@@ -98,6 +100,7 @@ _op = _rt.Dispatcher(
                 "schedule_nhwc",
                 _shapes,
                 layout="NHWC",
+                samples=("dy", "x", "argmax", "dx"),
                 axes={
                     "dy": "N, O0, O1, O2, C", "x": "N, I0, I1, I2, C", "argmax": "N, O0, O1, O2, C",
                     "dx": "N, I0, I1, I2, C",
@@ -161,8 +164,10 @@ def max_pool3d_with_argmax_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(dy, x, argmax, window, stride, padding, dilation, ceil_mode, layout, precise, wrt, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(
+        dy, x, argmax, window, stride, padding, dilation, ceil_mode, layout, precise, wrt, out,
+    )
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         dx = _new() if out is None else out
         if _run(dy, x, argmax, dx):
@@ -175,4 +180,4 @@ def max_pool3d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool3d_with_argmax", "e12e03f1ad84"
+__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"

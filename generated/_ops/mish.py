@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -22,7 +23,15 @@ _op = _rt.Dispatcher(
         wrt=("x",),
         inputs=[_rt.Argument("x", "T")],
         outputs=[_rt.Argument("y", "T")],
-        instances=[_rt.Instance("schedule", _shapes, any_order=True, axes={"x": "*S", "y": "*S"})],
+        instances=[
+            _rt.Instance(
+                "schedule",
+                _shapes,
+                any_order=True,
+                samples=("x", "y"),
+                axes={"x": "*S", "y": "*S"},
+            ),
+        ],
     ),
 )
 _shortcuts = _op.shortcuts
@@ -48,8 +57,8 @@ def mish(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -57,4 +66,4 @@ def mish(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "mish", "bf11a1f6a696"
+__edition__ = "mish", "db886084613c"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -205,8 +206,8 @@ def pad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, low, high, interior, value, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, low, high, interior, value, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y, value):
@@ -214,4 +215,4 @@ def pad(
     return _op.call(_key, (x,), (low, high, interior, value), out)
 
 
-__edition__ = "pad", "04904724fb75"
+__edition__ = "pad", "e8f9912b4631"

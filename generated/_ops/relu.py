@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -28,6 +29,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 kinds={"T": "float"},
                 any_order=True,
+                samples=("x", "y"),
                 axes={"x": "*S", "y": "*S"},
             ),
             _rt.Instance(
@@ -35,6 +37,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 kinds={"T": "int"},
                 any_order=True,
+                samples=("x", "y"),
                 axes={"x": "*S", "y": "*S"},
             ),
         ],
@@ -60,8 +63,8 @@ def relu(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     Dtypes:
         T: float16, bfloat16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
     """
-    _key = _key_of(x, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -69,4 +72,4 @@ def relu(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "relu", "fc7a38e5ca9c"
+__edition__ = "relu", "36b4a60bf130"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -23,7 +24,13 @@ _op = _rt.Dispatcher(
         outputs=[_rt.Argument("dx", "T", flag="wants_dx", gradient_of="x")],
         attributes=[_rt.Attribute("wrt", "wrt", choices=("x",), is_computed=True)],
         instances=[
-            _rt.Instance("schedule", _shapes, any_order=True, axes={"dy": "*S", "x": "*S", "dx": "*S"}),
+            _rt.Instance(
+                "schedule",
+                _shapes,
+                any_order=True,
+                samples=("dy", "x", "dx"),
+                axes={"dy": "*S", "x": "*S", "dx": "*S"},
+            ),
         ],
     ),
 )
@@ -55,8 +62,8 @@ def relu_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(dy, x, wrt, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(dy, x, wrt, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         dx = _new() if out is None else out
         if _run(dy, x, dx):
@@ -64,4 +71,4 @@ def relu_grad(
     return _op.call(_key, (dy, x), (wrt,), out)
 
 
-__edition__ = "relu", "fc7a38e5ca9c"
+__edition__ = "relu", "36b4a60bf130"

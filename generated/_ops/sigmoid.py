@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -23,7 +24,15 @@ _op = _rt.Dispatcher(
         saved=("y",),
         inputs=[_rt.Argument("x", "T")],
         outputs=[_rt.Argument("y", "T")],
-        instances=[_rt.Instance("schedule", _shapes, any_order=True, axes={"x": "*S", "y": "*S"})],
+        instances=[
+            _rt.Instance(
+                "schedule",
+                _shapes,
+                any_order=True,
+                samples=("x", "y"),
+                axes={"x": "*S", "y": "*S"},
+            ),
+        ],
     ),
 )
 _shortcuts = _op.shortcuts
@@ -46,8 +55,8 @@ def sigmoid(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -55,4 +64,4 @@ def sigmoid(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "sigmoid", "10a2becd8813"
+__edition__ = "sigmoid", "3213b6a66aad"

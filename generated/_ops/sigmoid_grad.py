@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -31,6 +32,7 @@ _op = _rt.Dispatcher(
                 "schedule",
                 _shapes,
                 any_order=True,
+                samples=("dy", "x", "y", "dx"),
                 axes={"dy": "*S", "x": "*S", "y": "*S", "dx": "*S"},
             ),
         ],
@@ -66,8 +68,8 @@ def sigmoid_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(dy, x, y, wrt, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(dy, x, y, wrt, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         dx = _new() if out is None else out
         if _run(dy, x, y, dx):
@@ -75,4 +77,4 @@ def sigmoid_grad(
     return _op.call(_key, (dy, x, y), (wrt,), out)
 
 
-__edition__ = "sigmoid", "10a2becd8813"
+__edition__ = "sigmoid", "3213b6a66aad"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -30,6 +31,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 places={"axis": ("x", 1)},
                 any_order=True,
+                samples=("x", "y"),
                 axes={"x": "*A, C, *B", "y": "*A, C, *B"},
             ),
         ],
@@ -67,8 +69,8 @@ def softmax(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, axis, precise, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, axis, precise, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -76,4 +78,4 @@ def softmax(
     return _op.call(_key, (x,), (axis, precise), out)
 
 
-__edition__ = "softmax", "79803edf8c0e"
+__edition__ = "softmax", "3d69cf55246f"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -36,6 +37,7 @@ _op = _rt.Dispatcher(
                 _shapes,
                 places={"axis": ("x", 1)},
                 any_order=True,
+                samples=("dy", "x", "y", "dx"),
                 axes={"dy": "*A, C, *B", "x": "*A, C, *B", "y": "*A, C, *B", "dx": "*A, C, *B"},
             ),
         ],
@@ -80,8 +82,8 @@ def softmax_grad(
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(dy, x, y, axis, precise, wrt, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(dy, x, y, axis, precise, wrt, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         dx = _new() if out is None else out
         if _run(dy, x, y, dx):
@@ -89,4 +91,4 @@ def softmax_grad(
     return _op.call(_key, (dy, x, y), (axis, precise, wrt), out)
 
 
-__edition__ = "softmax", "79803edf8c0e"
+__edition__ = "softmax", "3d69cf55246f"

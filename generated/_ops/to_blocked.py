@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -28,7 +29,9 @@ _op = _rt.Dispatcher(
         inputs=[_rt.Argument("x", "T")],
         outputs=[_rt.Argument("y", "T")],
         attributes=[_rt.Attribute("block", "int")],
-        instances=[_rt.Instance("schedule", _shapes, axes={"x": "N, C, *S", "y": "N, B, *S, L"})],
+        instances=[
+            _rt.Instance("schedule", _shapes, samples=("x", "y"), axes={"x": "N, C, *S", "y": "N, B, *S, L"}),
+        ],
     ),
 )
 _shortcuts = _op.shortcuts
@@ -52,8 +55,8 @@ def to_blocked(x: _rt.Array, *, block: int = 16, out: _rt.Array | None = None) -
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, block, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, block, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -61,4 +64,4 @@ def to_blocked(x: _rt.Array, *, block: int = 16, out: _rt.Array | None = None) -
     return _op.call(_key, (x,), (block,), out)
 
 
-__edition__ = "to_blocked", "40bef6bc4d53"
+__edition__ = "to_blocked", "5bec33420ebe"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._registry import registry as _registry
 from .._runtime import api as _rt
+from .._runtime.frameworks import is_compiling as _is_compiling
 from .._runtime.keys import key_of as _key_of
 
 
@@ -21,7 +22,9 @@ _op = _rt.Dispatcher(
         dtypes={"T": _rt.FLOATS},
         inputs=[_rt.Argument("x", "T")],
         outputs=[_rt.Argument("y", "T")],
-        instances=[_rt.Instance("schedule", _shapes, axes={"x": "N, *S, C", "y": "N, C, *S"})],
+        instances=[
+            _rt.Instance("schedule", _shapes, samples=("x", "y"), axes={"x": "N, *S, C", "y": "N, C, *S"}),
+        ],
     ),
 )
 _shortcuts = _op.shortcuts
@@ -44,8 +47,8 @@ def to_channels_first(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Arra
     Dtypes:
         T: float16, bfloat16, float32, float64
     """
-    _key = _key_of(x, out)
-    if _shortcut := _shortcuts.get(_key):
+    _key = None if _is_compiling() else _key_of(x, out)
+    if _key and (_shortcut := _shortcuts.get(_key)):
         _run, _, _, _new = _shortcut
         y = _new() if out is None else out
         if _run(x, y):
@@ -53,4 +56,4 @@ def to_channels_first(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Arra
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "to_channels_first", "8c0aef997445"
+__edition__ = "to_channels_first", "72ed5cc9da83"

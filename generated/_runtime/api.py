@@ -5,11 +5,13 @@
 """What generated op modules use, and the types of their functions."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
 from .dispatch import Dispatcher
 from .dtypes import FLOATS, INTEGERS
-from .prepared import prepare, snapshot
+from .frameworks import bridge
+from .prepared import Prepared, snapshot
 from .signature import VARIABLE_KEYWORDS, Argument, Attribute, Check, Instance, Signature
 from .sizes import Sizes, pads, per_axis, require, require_int64
 from .variables import Variable
@@ -52,6 +54,8 @@ class Op(Protocol[Parameters, Result_co]):
 
     def prepare(self, /, **constants: Any) -> Callable[..., Result_co]: ...
 
+    def torch_operator(self) -> Any: ...
+
 
 class Differentiable(Op[Parameters, Result_co], Protocol):
     def vjp(
@@ -60,18 +64,22 @@ class Differentiable(Op[Parameters, Result_co], Protocol):
 
 
 def op(dispatcher: Dispatcher) -> Callable[[Callable[Parameters, Result]], Op[Parameters, Result]]:
-    """Gives a generated function its `prepare`. The function itself stays unwrapped, as that is faster."""
+    """Gives a generated function its methods. The function itself stays unwrapped, as that is faster."""
+
+    def prepare(**constants: Any) -> Callable[..., Any]:
+        """Binds attributes and inputs by name, and returns a function of the remaining inputs.
+
+        The inputs are copied, and packed once for the kernels. The result serves any size and thread.
+        """
+        return Prepared(dispatcher, constants)
+
+    def torch_operator() -> Any:
+        """The op in `torch.ops`, where this registers it. Calls do that by themselves when they need it."""
+        return bridge("pytorch.operators").operator_of(dispatcher)
 
     def decorate(function: Callable[Parameters, Result]) -> Op[Parameters, Result]:
-        def prepare_op(**constants: Any) -> Callable[..., Any]:
-            """Binds attributes and inputs by name, and returns a function of the remaining inputs.
-
-            The inputs are copied, and packed once for the kernels. The result serves any size and thread.
-            """
-            return prepare(dispatcher, constants)
-
         dispatcher.function = function
-        vars(function)["prepare"] = prepare_op
+        _attach(function, prepare, torch_operator)
         return cast("Op[Parameters, Result]", function)
 
     return decorate
@@ -80,38 +88,41 @@ def op(dispatcher: Dispatcher) -> Callable[[Callable[Parameters, Result]], Op[Pa
 def differentiable(
     dispatcher: Dispatcher,
 ) -> Callable[[Callable[Parameters, Result]], Differentiable[Parameters, Result]]:
-    """Gives a generated function its `prepare` and `vjp`."""
+    """As `op`, with `vjp` too."""
 
     def vjp(*inputs: Any, **keywords: Any) -> tuple[Any, Callable[..., Any]]:
         """Calls the op. Returns its result, and `pullback(dy, wrt=None, out=None)` that acts as `_grad`.
 
-        You may overwrite the first output. The pullback reads the inputs and other saved outputs again.
+        The pullback has its own copies of the inputs and saved outputs, so you may overwrite yours.
         """
         signature = dispatcher.signature
         if keywords.pop("out", None) is not None:
             raise TypeError(f"{signature.name}: vjp takes no `out`, which could overwrite an input")
-        old_inputs, old_keywords = (
-            list(inputs),
-            {k: v for k, v in keywords.items() if k not in VARIABLE_KEYWORDS},
-        )
-        for index in dispatcher.arguments.updated:
-            name = signature.inputs[index].name
-            if index < len(inputs):
-                old_inputs[index] = snapshot(signature.name, name, inputs[index])
-            elif name in keywords:
-                old_keywords[name] = snapshot(signature.name, name, keywords[name])
+        names = [argument.name for argument in signature.inputs]
+        kept = dict(zip(names, inputs, strict=False)) | keywords
+        kept = {
+            name: snapshot(signature.name, name, value) if name in names else value
+            for name, value in kept.items()
+            if name not in VARIABLE_KEYWORDS
+        }
         result = dispatcher.function(*inputs, **keywords)
-        saved = {name: getattr(result, name) if signature.result else result for name in signature.saved}
-        if (first := signature.outputs[0].name if signature.outputs else None) in saved:
-            saved[first] = snapshot(signature.name, first, saved[first])  # callers go on to work in it
-
-        def pullback(dy: Any, *, wrt: Any = None, out: Any = None) -> Any:
-            return dispatcher.gradient()(dy, *old_inputs, **old_keywords, **saved, wrt=wrt, out=out)
-
-        return result, pullback
+        for name in signature.saved:
+            kept[name] = snapshot(signature.name, name, getattr(result, name) if signature.result else result)
+        return result, partial(_pull_back, dispatcher.gradient().function, kept)
 
     def decorate(function: Callable[Parameters, Result]) -> Differentiable[Parameters, Result]:
-        vars(op(dispatcher)(function))["vjp"] = vjp
+        _attach(op(dispatcher)(function), vjp)
         return cast("Differentiable[Parameters, Result]", function)
 
     return decorate
+
+
+def _pull_back(gradient: Any, arguments: dict[str, Any], dy: Any, *, wrt: Any = None, out: Any = None) -> Any:
+    return gradient(dy, **arguments, wrt=wrt, out=out)
+
+
+def _attach(function: Any, *methods: Any) -> None:
+    """Under names by which pickle can find them."""
+    for method in methods:
+        method.__module__, method.__qualname__ = function.__module__, f"{function.__name__}.{method.__name__}"
+        setattr(function, method.__name__, method)

@@ -7,7 +7,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from .arrays import NUMPY, adapter_of
+from .arrays import NEW, NUMPY, adapter_of
 from .binding import Binding, Given
 from .device import Adapter
 from .dtypes import kind_of_number
@@ -15,8 +15,6 @@ from .results import Results
 from .signature import Argument, Signature
 from .strides import overlaps_itself
 from .wording import reworded, shown
-
-NEW = object()  # in place of an updated input: the call allocates it
 
 Outline: TypeAlias = tuple[Any, ...]  # the fields of a `Given`, which is slower to make
 

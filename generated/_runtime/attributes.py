@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .dtypes import SYMBOLIC
 from .signature import Attribute
 from .wording import listing, shown
 
@@ -18,13 +19,16 @@ PADDING_MODES = ("valid", "same", "same_lower")
 
 
 def _integer(value: Any) -> int:
+    if type(value) is int or type(value).__name__ == "SymInt":  # converting one would fix that size
+        return value  # type: ignore[no-any-return]
     if isinstance(value, bool):
         raise TypeError
     return operator.index(value)
 
 
 def _float(value: Any) -> float:
-    if isinstance(value, bool) or not (isinstance(value, Real) or _is_numpy_float(value)):
+    is_real = isinstance(value, Real) or _is_numpy_float(value) or type(value).__name__ in SYMBOLIC
+    if isinstance(value, bool) or not is_real:
         raise TypeError
     return float(value)
 

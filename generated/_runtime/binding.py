@@ -38,7 +38,7 @@ class Binding:
 def bind(signature: Signature, given: Mapping[str, Given], keywords: Mapping[str, Any]) -> Binding:
     variables = _bind_dtypes(signature, given)
     shapes = {name: found.shape for name, found in given.items() if found.shape is not None}
-    wanted = _wanted_outputs(signature, given, keywords.get("wrt"))
+    wanted = [output.name for output in signature.outputs if output.is_wanted(given, keywords.get("wrt"))]
     sizes = Sizes(keywords)
     try:
         instance = _pick_instance(signature, variables, shapes, keywords)
@@ -67,15 +67,6 @@ def _circumstances(signature: Signature, shapes: Mapping[str, Shape], keywords: 
     geometric = [a.name for a in signature.attributes if a.type != "bool" and not a.real]
     facts += [f"{name}={shown(keywords[name])}" for name in geometric if keywords[name] is not None]
     return f" ({', '.join(facts)})"
-
-
-def _wanted_outputs(signature: Signature, given: Mapping[str, Given], wrt: Any) -> list[str]:
-    asked = given if wrt is None else [wrt] if isinstance(wrt, str) else wrt
-    return [
-        output.name
-        for output in signature.outputs
-        if not output.gradient_of or (output.gradient_of in given and output.gradient_of in asked)
-    ]
 
 
 def _bind_dtypes(signature: Signature, given: Mapping[str, Given]) -> dict[str, str]:

@@ -12,15 +12,17 @@ import contextlib
 import hashlib
 import os
 import pkgutil
-import sys
 from collections.abc import Callable, Iterator
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Bytecode and the layout of objects differ between versions of Python, and between builds of one.
+_INTERPRETER = EXTENSION_SUFFIXES[0]
 
 
 def directory() -> Path | None:
@@ -36,7 +38,7 @@ def cached(name: str, key: object, build: Callable[[], bytes]) -> bytes:
     """The bytes that `build` makes. The `repr` of `key` must say everything that they depend on."""
     if (folder := directory()) is None:
         return build()
-    digest = hashlib.sha256(repr((sys.implementation.cache_tag, key)).encode())
+    digest = hashlib.sha256(repr((_INTERPRETER, key)).encode())
     path = folder / f"{name[:60]}-{digest.hexdigest()[:40]}"
 
     def checksum(payload: bytes) -> bytes:
@@ -65,13 +67,15 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 def source_digest(folder: Path, *names: str) -> str:
-    """A hash of these modules of a package, or of all but its subpackages. They may be zipped or bytecode."""
+    """A hash of these modules of a package, or of all within it. They may be zipped or bytecode."""
     finder: Any = pkgutil.get_importer(str(folder))
-    names = names or tuple(module.name for module in pkgutil.iter_modules([str(folder)]) if not module.ispkg)
+    listed = [] if names else list(pkgutil.iter_modules([str(folder)]))
+    names = names or tuple(module.name for module in listed)
     if not names:
         raise ImportError(f"cannot read the modules in {folder}, so cannot tell whether kernels are stale")
-    specs = map(finder.find_spec, names)
-    return hashlib.sha256(b"\0".join(spec.loader.get_data(spec.origin) for spec in specs)).hexdigest()
+    sources = [spec.loader.get_data(spec.origin) for spec in map(finder.find_spec, names)]
+    sources += [source_digest(folder / module.name).encode() for module in listed if module.ispkg]
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()
 
 
 @cache

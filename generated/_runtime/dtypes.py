@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .undisturbed import undisturbed
+from .undisturbed import holding_forks
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -19,12 +19,13 @@ INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 
 # A Python number fits a dtype of its own kind or a later one.
 KINDS = ("bool", "int", "float", "complex")
+SYMBOLIC = ("SymInt", "SymFloat")  # the types of numbers that come from sizes which PyTorch is tracing
 
 
 @cache
 def dtype_named(name: str) -> DType:
     if name == "bfloat16":
-        with undisturbed():
+        with holding_forks():
             import ml_dtypes
 
         bfloat16: DType = np.dtype(ml_dtypes.bfloat16)

@@ -6,22 +6,26 @@
 
 The key is bytes that tell each ndarray's dtype, shape and strides, the value and exact type of each None,
 bool, int, str, tuple and list, and of a float only that it is one. With any other argument it is None.
+
+After `accept_tensors` it tells the same of PyTorch's plain tensors, with their device and whether autograd
+would record the call.
 """
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from types import NoneType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
 from .cache import source_digest
-from .cpu import compiler, emit
+from .cpu import compiler, emit, launcher
 from .cpu.emit import BYTE, I32, I64, POINTER, VOID, builder
-from .native import builtin_function
+from .native import builtin_function, immortalise
 
 _CAPACITY = 512  # words. It also ends the recursion into a list that holds itself.
 _REFUSED = I64(-1)
@@ -32,16 +36,18 @@ _TYPE = _HEADER - 8
 _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEADER + offset for offset in (0, 8, 16, 24, 40, 48))
 _BYTE_ORDER, _TYPE_NUMBER = _HEADER + 10, _HEADER + 12
 _C_CONTIGUOUS = 1
+_COMPLEX = 5  # DLPack's code
 
 
 class _Key(NamedTuple):
     """A key in the making.
 
     Each value starts with a word that holds its type's place in `_DESCRIBERS`, and enough to tell how many
-    words follow. So no two sequences of values give the same words.
+    words follow. So no two sequences of values give the same words. One past the capacity is the answer of
+    `_Table.MODE`, once a tensor has needed it.
     """
 
-    types: ir.Value  # the address of those types' addresses
+    table: ir.Value  # the address of `_table`
     words: ir.Value
     used: ir.Value
 
@@ -106,13 +112,61 @@ def _array(key: _Key, tag: int, value: ir.Value) -> ir.Value:
     for field in (_load(_at(dtype, _BYTE_ORDER), BYTE), ndim, is_dense):
         detail = build.or_(build.shl(detail, I64(8)), field)
     used = _begin(key, tag, detail, build.add(ndim, stride_count))
-    for source, count, start in [
-        (_SHAPE, ndim, key.used),
-        (_STRIDES, stride_count, build.add(key.used, ndim)),
-    ]:
-        with emit.counted_loop(count) as axis:
-            size = _load(_at(_load(_at(value, source)), 0, axis))
-            build.store(size, _at(key.words, 8, build.add(start, axis)))
+    _append(key, [(_load(_at(value, _SHAPE)), ndim), (_load(_at(value, _STRIDES)), stride_count)])
+    return used
+
+
+def _append(key: _Key, runs: Sequence[tuple[ir.Value, ir.Value]]) -> None:
+    """Copies runs of words, each an address and a count, to follow a value's first."""
+    build, start = builder(), key.used
+    for source, count in runs:
+        with emit.counted_loop(count) as index:
+            build.store(_load(_at(source, 0, index)), _at(key.words, 8, build.add(start, index)))
+        start = build.add(start, count)
+
+
+def _answer(key: _Key, api: str, *arguments: ir.Value) -> ir.Value:
+    """1 or 0 if a function of CPython's gives True or False. Anything else refuses the key."""
+    answer = emit.call(api, I64, arguments)
+    emit.call("Py_DecRef", VOID, [answer])
+    _refuse_if("==", answer, 0)
+    _refuse_if("==", builder().sub(answer, _entry(key, _Table.NONE)), 0)
+    return builder().zext(builder().icmp_signed("==", answer, _entry(key, _Table.TRUE)), I64)
+
+
+def _entry(key: _Key, index: int) -> ir.Value:
+    return _load(_at(key.table, 8 * index))
+
+
+def _tensor(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    build, mode, recorded = builder(), _at(key.words, 8 * _CAPACITY), emit.stack_slot(I64)
+    with build.if_then(build.icmp_signed("<", _load(mode), I64(0))):
+        build.store(_answer(key, "PyObject_CallNoArgs", _entry(key, _Table.MODE)), mode)
+    build.store(I64(0), recorded)
+    with build.if_then(build.icmp_signed(">", _load(mode), I64(0))):
+        build.store(_answer(key, "PyObject_GetAttr", value, _entry(key, _Table.REQUIRES_GRAD)), recorded)
+    _refuse_if("!=", _answer(key, "PyObject_CallOneArg", _entry(key, _Table.IS_NEG), value), 0)
+
+    tensor = build.ptrtoint(emit.stack_slot(ir.ArrayType(I64, launcher.TENSOR_WORDS)), I64)
+    read = build.inttoptr(_entry(key, _Table.READ_TENSOR), ir.FunctionType(I32, [I64] * 2).as_pointer())
+    with build.if_then(build.icmp_signed("!=", build.call(read, [value, tensor]), I32(0)), likely=False):
+        emit.call("PyErr_Clear", VOID, [])  # it is sparse, or has no memory
+        build.ret(_REFUSED)
+    data, _, _, shape, strides, _ = (_load(_at(tensor, 8 * word)) for word in range(launcher.TENSOR_WORDS))
+    _refuse_if("==", data, 0)
+    _refuse_if("==", _load(_at(tensor, 8 * launcher.TENSOR_FORM + 4), BYTE), _COMPLEX)  # maybe conjugated
+    ndim = _load(_at(tensor, 8 * launcher.TENSOR_FORM), I32)
+    used = _begin(key, tag, _load(recorded), build.add(build.shl(ndim, I64(1)), I64(2)))
+    device_and_form = build.add(tensor, I64(8 * launcher.TENSOR_DEVICE))
+    _append(key, [(device_and_form, I64(2)), (shape, ndim), (strides, ndim)])
+    return used
+
+
+def _outlined(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    outline = emit.call("PyObject_CallOneArg", I64, [_entry(key, _Table.OUTLINE), value])
+    _refuse_if("==", outline, 0)
+    used = emit.call("describe", I64, [key.table, key.words, _constant(key, tag, value), outline])
+    emit.call("Py_DecRef", VOID, [outline])
     return used
 
 
@@ -126,7 +180,7 @@ def _each(key: _Key, count: ir.Value, item: Callable[[ir.Value], ir.Value]) -> i
     build, used = builder(), emit.stack_slot(I64)
     build.store(key.used, used)
     with emit.counted_loop(count) as index:
-        after = emit.call("describe", I64, [key.types, key.words, _load(used), item(index)])
+        after = emit.call("describe", I64, [key.table, key.words, _load(used), item(index)])
         _refuse_if("<", after, 0)
         build.store(after, used)
     return _load(used)
@@ -145,32 +199,53 @@ _DESCRIBERS: dict[type, Callable[[_Key, int, ir.Value], ir.Value]] = {
 }
 
 
+class _Table:
+    """What follows the types of `_DESCRIBERS` in `_table`, which holds addresses."""
+
+    SIZE = len(_DESCRIBERS) + 10
+    NONE, TRUE, OUTLINED, OUTLINE = range(len(_DESCRIBERS), SIZE - 6)
+    TENSOR, PARAMETER, MODE, REQUIRES_GRAD, IS_NEG, READ_TENSOR = range(SIZE - 6, SIZE)
+
+
+_table = np.zeros(_Table.SIZE, np.int64)
+_table[: _Table.OUTLINED] = [*map(id, _DESCRIBERS), id(None), id(True)]
+
+
 def _define(name: str, arity: int, body: Callable[..., ir.Value]) -> None:
     function = ir.Function(builder().module, ir.FunctionType(I64, [I64] * arity), name)
     with emit.emitting_into(ir.IRBuilder(function.append_basic_block())):
         builder().ret(body(*function.args))
 
 
-def _describe(types: ir.Value, words: ir.Value, used: ir.Value, value: ir.Value) -> ir.Value:
-    build, kind = builder(), _load(_at(value, _TYPE))
+def _describe(table: ir.Value, words: ir.Value, used: ir.Value, value: ir.Value) -> ir.Value:
+    _refuse_if("==", value, 0)  # another thread has shortened a list
+    build, kind, key = builder(), _load(_at(value, _TYPE)), _Key(table, words, used)
     for tag, describer in enumerate(_DESCRIBERS.values()):
-        with build.if_then(build.icmp_signed("==", kind, _load(_at(types, 8 * tag)))):
-            build.ret(describer(_Key(types, words, used), tag, value))
+        with build.if_then(build.icmp_signed("==", kind, _entry(key, tag))):
+            build.ret(describer(key, tag, value))
+    is_either = [build.icmp_signed("==", kind, _entry(key, tag)) for tag in (_Table.TENSOR, _Table.PARAMETER)]
+    with build.if_then(build.or_(*is_either)):
+        build.ret(_tensor(key, _Table.TENSOR, value))
+    with build.if_then(build.icmp_signed("==", kind, _entry(key, _Table.OUTLINED))):
+        build.ret(_outlined(key, _Table.OUTLINED, value))
     return _REFUSED
 
 
-def _describe_all(types: ir.Value, words: ir.Value, arguments: ir.Value, count: ir.Value) -> ir.Value:
-    return _each(_Key(types, words, I64(0)), count, lambda index: _load(_at(arguments, 0, index)))
+def _describe_all(table: ir.Value, words: ir.Value, arguments: ir.Value, count: ir.Value) -> ir.Value:
+    return _each(_Key(table, words, I64(0)), count, lambda index: _load(_at(arguments, 0, index)))
 
 
 def _key_of(state: ir.Value, arguments: ir.Value, count: ir.Value) -> list[llvm.ModuleRef]:
     _define("describe", 4, _describe)
     _define("describe_all", 4, _describe_all)
     build, table = builder(), _load(_at(state, _DATA))
-    words = build.ptrtoint(emit.stack_slot(ir.ArrayType(I64, _CAPACITY)), I64)
+    words = build.ptrtoint(emit.stack_slot(ir.ArrayType(I64, _CAPACITY + 1)), I64)
+    build.store(I64(-1), _at(words, 8 * _CAPACITY))
     used = emit.call("describe_all", I64, [table, words, arguments, count])
     with build.if_then(build.icmp_signed("<", used, I64(0))):
-        none = _load(_at(table, 8 * len(_DESCRIBERS)))
+        with build.if_then(build.icmp_signed("!=", emit.call("PyErr_Occurred", I64, []), I64(0))):
+            build.ret(I64(0))
+        none = _load(_at(table, 8 * _Table.NONE))
         emit.call("Py_IncRef", VOID, [none])
         build.ret(none)
     build.ret(emit.call("PyBytes_FromStringAndSize", I64, [words, build.shl(used, I64(3))]))
@@ -180,7 +255,20 @@ def _key_of(state: ir.Value, arguments: ir.Value, count: ir.Value) -> list[llvm.
 def _compile() -> Callable[..., bytes | None]:
     version = source_digest(Path(__file__).parent, "keys")
     address = compiler.specialise(_key_of, (version, _HEADER), ir.FunctionType(I64, [I64] * 3), _key_of)
-    return builtin_function("key_of", address, np.array([*map(id, _DESCRIBERS), id(None)], np.int64))
+    return builtin_function("key_of", address, _table)
 
 
 key_of = _compile()
+
+
+def accept_outlined(kind: type, outline: Callable[[Any], tuple[Any, ...]]) -> None:
+    """Gives keys to one more kind of array, CuPy's. `outline` tells in integers what a plan depends on."""
+    immortalise((kind, outline))
+    _table[_Table.OUTLINE], _table[_Table.OUTLINED] = id(outline), id(kind)
+
+
+def accept_tensors(tensor: Any, parameter: type, mode: Callable[[], bool | None], read_tensor: int) -> None:
+    """`mode` says whether autograd is recording, or gives None if no call on tensors may take a shortcut."""
+    objects = (tensor, parameter, mode, sys.intern("requires_grad"), tensor.is_neg)
+    immortalise(objects)
+    _table[_Table.TENSOR :] = [*map(id, objects), read_tensor]

@@ -4,12 +4,10 @@
 # mypy: ignore-errors
 """Calls that are given a `Variable`."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from . import autograd
-from .arguments import NEW
+from .arrays import NEW
 from .results import Results
 from .variables import Variable
 
@@ -21,22 +19,31 @@ def run(op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], result
     """As `op.run`. The value of an updated variable is the variable."""
     keywords = dict(zip(op.keywords, settings, strict=True))
     updated = {index: arrays[index] for index in op.arguments.updated if isinstance(arrays[index], Variable)}
-    with ExitStack() as locks:
-        if updated and keywords["use_locking"]:
-            for variable in sorted(updated.values(), key=id):  # one order, so no deadlock
-                locks.enter_context(variable.lock)
+
+    def call() -> list[Any]:
         held = [_value(op, index, array) for index, array in enumerate(arrays)]
         if not keywords.get("validate_shape", True):
             replaceable = [index for index in updated if op.signature.inputs[index].is_read]
             for index in _misfits(op, held, replaceable, keywords, results):
                 held[index] = NEW
-        values = autograd.run(op, held, settings, results)
+        values = op.route(held, settings, results)
         for position, index in enumerate(op.arguments.written):
             if index in updated:
                 if held[index] is NEW:
                     updated[index].value = values[position]
                 values[position] = updated[index]
-    return values
+        return values
+
+    # One order, so no deadlock.
+    return _locked(sorted(updated.values(), key=id) if keywords.get("use_locking") else [], call)
+
+
+def _locked(variables: Sequence[Variable], call: Callable[[], list[Any]]) -> list[Any]:
+    """By plain `with` statements: Ctrl+C within an `ExitStack`'s own code would leave a lock held."""
+    if not variables:
+        return call()
+    with variables[0].lock:
+        return _locked(variables[1:], call)
 
 
 def _value(op: "Dispatcher", index: int, array: Any) -> Any:
@@ -58,7 +65,7 @@ def _misfits(
     results: Results,
 ) -> list[int]:
     """Those of these arrays whose shape is not the one that the other inputs give them."""
-    outlines = op.arguments.open(autograd.detached(held), results).outlines
+    outlines = op.arguments.open(held, results).outlines
     shapes = {index: outline[0] for index in indices if (outline := outlines[index])}
     shapeless = [
         (None, *outline[1:]) if outline and i in shapes else outline for i, outline in enumerate(outlines)

@@ -27,16 +27,24 @@ def holds_dense(found: Given, order: tuple[int, ...] | None = None) -> bool:
 def in_memory_order(
     signature: Signature, binding: Binding, given: Mapping[str, Given], keywords: Mapping[str, Any]
 ) -> tuple[Binding, Orders]:
-    """An equivalent call whose first array is dense, or else the call as it is."""
-    name, first = next(((name, found) for name, found in given.items() if found.strides), ("", None))
-    if first is None or holds_dense(first):
+    """An equivalent call whose first array is dense, or else the call as it is. Later arrays break ties.
+
+    So a gradient follows its `x` when `dy` is dense in no order, as that of a sum is, or in several.
+    """
+    arrays = {name: found for name, found in given.items() if found.strides}
+    others = {name: found for name, found in arrays.items() if not holds_dense(found)}
+    if not others:
         return binding, {}
-    options = [*_other_layouts(signature, binding), *_dealt_anew(binding, name, first)]
-    for orders, changes in options:
-        if name in orders and holds_dense(first, orders[name]):
-            seen = {name: _transposed(found, orders.get(name)) for name, found in given.items()}
-            return bind(signature, seen, {**keywords, **changes}), orders
-    return binding, {}
+    options: list[tuple[Orders, dict[str, Any]]] = [({}, {}), *_other_layouts(signature, binding)]
+    options += [option for name, found in others.items() for option in _dealt_anew(binding, name, found)]
+    orders, changes = max(
+        options,
+        key=lambda option: [holds_dense(found, option[0].get(name)) for name, found in arrays.items()],
+    )
+    if not orders:
+        return binding, {}
+    seen = {name: _transposed(found, orders.get(name)) for name, found in given.items()}
+    return bind(signature, seen, {**keywords, **changes}), orders
 
 
 def _transposed(found: Given, order: tuple[int, ...] | None) -> Given:

@@ -33,6 +33,7 @@ class Plan:
     run: Callable[..., bool] | None  # see `Staging.quick_runner`
     run_with_care: Callable[..., None]
     allocators: tuple[Callable[[], Any], ...]  # for each output and update; one not wanted gives None
+    executable: Executable  # what both run, once the arguments suit it
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,7 @@ class Planner:
 
         inputs = {a.tensor or a.name: self._buffer(i, a, False) for i, a in enumerate(signature.inputs)}
         outputs = {a.tensor or a.name: self._buffer(i, a, True) for i, a in enumerate(written, len(names))}
-        sizes = self.binding.sizes
-        checks = [c for c in self.binding.instance.checks if not (c.is_safe and c.is_safe(sizes))]
+        checks = [check for check in self.binding.instance.checks if check.is_needed(self.binding.sizes)]
         absent = {name: Buffer(buffer.slot, buffer.dtype, 0) for name, buffer in inputs.items()}
         for check in checks:
             if not check.every_call:
@@ -77,7 +77,8 @@ class Planner:
             executable = partial(_run_checked, checkers, executable, len(inputs), len(slots))
 
         staging = Staging(signature.name, self.adapter, slots, executable)
-        return Plan(staging.quick_runner(), staging.run_with_care, tuple(s.new for s in slots[len(inputs) :]))
+        allocators = tuple(slot.new for slot in slots[len(inputs) :])
+        return Plan(staging.quick_runner(), staging.run_with_care, allocators, executable)
 
     @property
     def _reals(self) -> list[str]:

@@ -5,15 +5,14 @@
 """`op.prepare(...)`: the op with its attributes bound and its constant inputs copied and packed once."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from inspect import Parameter, Signature, signature
 from operator import call, itemgetter
 from typing import Any
 
-from . import autograd
-from .arrays import adapter_of
+from .arrays import adapter_of, is_jax, is_torch, is_traced
 from .dispatch import Dispatcher
 from .dtypes import kind_of_number
+from .frameworks import is_compiling
 from .keys import key_of
 from .plans import Constants
 from .registry import Kernel
@@ -22,11 +21,16 @@ from .variables import Variable
 from .wording import listing, reworded
 
 
-def snapshot(op: str, name: str, value: Any) -> Any:
+def snapshot(op: str, name: str, value: Any, keeps_graph: bool = True) -> Any:
     """A dense copy of an array, of the same kind and in the same memory order."""
-    (value,) = autograd.detached([value.value if isinstance(value, Variable) else value])
+    value = value.value if isinstance(value, Variable) else value
     if value is None or kind_of_number(value) or isinstance(value, tuple):
         return value
+    if is_traced(value) or (is_jax(value) and keeps_graph):
+        return value  # which is immutable
+    if is_torch(value):  # the copy requires grad if the tensor does, so that no gradient is lost unnoticed
+        copy = value.clone()
+        return copy.detach().requires_grad_() if copy.requires_grad and not keeps_graph else copy
     try:
         adapter = adapter_of(value)
         view = adapter.open(value, False)
@@ -39,65 +43,95 @@ def snapshot(op: str, name: str, value: Any) -> Any:
     return adapter.close(copy)
 
 
-def prepare(op: Dispatcher, given: Mapping[str, Any], kernel: Kernel | None = None) -> Callable[..., Any]:
+class Prepared:
     """A function of the inputs that are not in `given`, in their order. It takes the other keywords too."""
-    name, parameters = op.signature.name, signature(op.function).parameters
-    inputs = [argument.name for argument in op.signature.inputs]
-    updated = [update.name for update in op.signature.updates]
+
+    def __init__(self, op: Dispatcher, given: Mapping[str, Any], kernel: Kernel | None = None) -> None:
+        name, parameters = op.signature.name, signature(op.function).parameters
+        self._inputs = inputs = [argument.name for argument in op.signature.inputs]
+        self._bound, views = _bound(op, given)
+        self._op, self._kernel = op.derive(Constants(views), kernel), kernel
+        self.__name__ = self.__qualname__ = name
+        self.__doc__ = op.function.__doc__
+        self.__signature__ = Signature([p for p in parameters.values() if p.name not in self._bound])
+
+        remaining = self.__signature__.parameters.values()
+        self._values = {
+            p.name: p.default for p in remaining if p.default is not Parameter.empty
+        } | self._bound
+        self._positional = positional = [p.name for p in remaining if p.kind is not Parameter.KEYWORD_ONLY]
+        self._forms: set[tuple[Any, ...]] = set()  # of calls that have passed, so there are few
+
+        # Where a shortcut finds each of its arguments, for each count of arrays that a call may give.
+        reals = [op.keywords[index] for index in op.reals]
+        self._fixed = tuple(self._values.get(keyword) for keyword in (*inputs, *reals))
+        self._pickers = [_picker(positional[:count], op, reals) for count in range(len(positional) + 1)]
+        self._shortcuts, self._output_count = self._op.shortcuts, len(op.signature.outputs)
+        self._updates = slice(len(inputs), len(inputs) + len(op.signature.updates))
+        # A shortcut's key describes these too: the caller's own arrays, and a tensor for PyTorch's mode.
+        tensors = sorted(filter(is_torch, self._bound.values()), key=lambda tensor: not tensor.requires_grad)
+        updated = [self._bound.get(update.name) for update in op.signature.updates]
+        self._watched = (*updated, *tensors[:1]) or None
+
+    def __call__(self, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
+        key = None if keywords or is_compiling() else key_of(arrays, out, self._watched)
+        if key and (shortcut := self._shortcuts.get(key)):
+            if self._output_count == 1:
+                outputs: tuple[Any, ...] = (shortcut[3]() if out is None else out,)
+            else:
+                outputs = tuple(map(call, shortcut[3:]) if out is None else shortcut[1](out))
+            arguments = self._pickers[len(arrays)](arrays + outputs + self._fixed)
+            if shortcut[0](*arguments):
+                return shortcut[2](outputs if outputs else arguments[self._updates])
+
+        if not is_compiling():
+            self._check_form(len(arrays), *keywords, *["out"] * (out is not None))
+        values = self._values | dict(zip(self._positional, arrays, strict=False)) | keywords
+        return self._op.call(
+            key, [values[k] for k in self._inputs], [values[k] for k in self._op.keywords], out
+        )
+
+    def _check_form(self, count: int, /, *keywords: str) -> None:
+        if (count, *keywords) not in self._forms:
+            try:
+                self.__signature__.bind(*range(count), **dict.fromkeys(keywords))
+            except TypeError as error:
+                raise reworded(error, f"{self.__name__}, prepared: ") from None
+            self._forms.add((count, *keywords))
+
+    def __repr__(self) -> str:
+        return f"<prepared {self.__name__}({', '.join(self.__signature__.parameters)})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The constants travel as they were given. Another process packs them for its own processor."""
+        return _prepare_again, (self._op.function, self._bound, self._kernel)
+
+
+def _prepare_again(function: Any, bound: Mapping[str, Any], kernel: Kernel | None) -> Prepared:
+    return Prepared(function.__globals__["_op"], bound, kernel)
+
+
+def _bound(op: Dispatcher, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The checked attributes and copied inputs, and a view of each copy."""
+    name, inputs = op.signature.name, [argument.name for argument in op.signature.inputs]
     bound, views = {}, {}
     for keyword, value in given.items():
         if keyword in op.keywords:
             bound[keyword] = op.checked(keyword, value)
-        elif keyword in updated:
+        elif any(keyword == update.name for update in op.signature.updates):
             bound[keyword] = value
         elif keyword in inputs:
-            bound[keyword] = copy = snapshot(name, keyword, value)
-            if hasattr(copy, "shape") and not kind_of_number(copy):
-                views[keyword] = adapter_of(copy).open(copy, False)
+            bound[keyword] = copy = snapshot(name, keyword, value, keeps_graph=False)
+            if hasattr(copy, "shape") and not kind_of_number(copy) and not is_traced(copy):
+                try:
+                    views[keyword] = adapter_of(copy).open(copy, False)
+                except (TypeError, ValueError) as error:
+                    raise reworded(error, f"{name}: `{keyword}` ") from None
         else:
             raise TypeError(
                 f"{name}: prepare takes {listing([*inputs, *op.keywords], 'and')}, not {keyword!r}"
             )
-
-    dispatcher = op.derive(Constants(views), kernel)
-    remaining = Signature([parameter for parameter in parameters.values() if parameter.name not in bound])
-    values = {p.name: p.default for p in parameters.values() if p.default is not Parameter.empty} | bound
-    positional = [p.name for p in remaining.parameters.values() if p.kind is not Parameter.KEYWORD_ONLY]
-    reals = [attribute.name for attribute in op.signature.attributes if attribute.real]
-    # Where a shortcut finds each of its arguments, for each count of arrays that a call may give.
-    fixed = tuple(values.get(keyword) for keyword in (*inputs, *reals))
-    pickers = [_picker(positional[:count], op, reals) for count in range(len(positional) + 1)]
-    shortcuts, output_count = dispatcher.shortcuts, len(op.signature.outputs)
-    updates = slice(len(inputs), len(inputs) + len(updated))
-
-    @cache  # only forms that pass are kept, so there are few
-    def check_form(count: int, /, *keywords: str) -> None:
-        try:
-            remaining.bind(*range(count), **dict.fromkeys(keywords))
-        except TypeError as error:
-            raise reworded(error, f"{name}, prepared: ") from None
-
-    def prepared(*arrays: Any, out: Any = None, **keywords: Any) -> Any:
-        key = None if keywords else key_of(arrays, out)
-        if shortcut := shortcuts.get(key):
-            if output_count == 1:
-                outputs: tuple[Any, ...] = (shortcut[3]() if out is None else out,)
-            else:
-                outputs = tuple(map(call, shortcut[3:]) if out is None else shortcut[1](out))
-            arguments = pickers[len(arrays)](arrays + outputs + fixed)
-            if shortcut[0](*arguments):
-                return shortcut[2](outputs if output_count else arguments[updates])
-
-        check_form(len(arrays), *keywords, *["out"] * (out is not None))
-        everything = values | dict(zip(positional, arrays, strict=False)) | keywords
-        return dispatcher.call(
-            key, [everything[k] for k in inputs], [everything[k] for k in op.keywords], out
-        )
-
-    prepared.__name__ = prepared.__qualname__ = name
-    prepared.__doc__ = op.function.__doc__
-    vars(prepared)["__signature__"] = remaining
-    return prepared
+    return bound, views
 
 
 def _picker(given: list[str], op: Dispatcher, reals: list[str]) -> Callable[[tuple[Any, ...]], Any]:

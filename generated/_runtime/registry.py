@@ -40,9 +40,12 @@ class Kernel:
 
     @cached_property
     def _caller(self) -> Callable[..., Any]:
-        from .prepared import prepare  # which imports this module
+        from .prepared import Prepared  # which imports this module
 
-        return prepare(load(f"._ops.{self.op}", self._package)._op, {}, self)
+        return Prepared(load(f"._ops.{self.op}", self._package)._op, {}, self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_caller"}
 
     def __str__(self) -> str:
         facts = [f"device={self.device}", *(f"{name}={'|'.join(d)}" for name, d in self.dtypes.items())]

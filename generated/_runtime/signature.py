@@ -4,7 +4,7 @@
 # mypy: ignore-errors
 """The records in which a generated module describes its op."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -28,6 +28,11 @@ class Argument:
     is_read: Callable[[Sizes], bool] | None = None
     is_scalar: bool = False  # declared `T[]`, so that a Python number will do
     gradient_of: str = ""
+
+    def is_wanted(self, given: Collection[str], wrt: str | tuple[str, ...] | None) -> bool:
+        """Whether a call that has these inputs computes this output."""
+        asked = given if wrt is None else [wrt] if isinstance(wrt, str) else wrt
+        return not self.gradient_of or (self.gradient_of in given and self.gradient_of in asked)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,12 @@ class Check:
     every_call: bool = False
     is_safe: Callable[[Sizes], bool] | None = None  # whether the sizes alone rule a fault out
 
+    def is_needed(self, sizes: Sizes) -> bool:
+        try:
+            return not (self.is_safe and self.is_safe(sizes))
+        except ZeroDivisionError:  # which in a kernel gives zero
+            return True
+
 
 @dataclass(frozen=True)
 class Instance:
@@ -71,6 +82,9 @@ class Instance:
     places: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     # Whether the math gives the same result however the axes are ordered and dealt among the groups.
     any_order: bool = False
+    # The arguments whose first axis, or group, counts samples that the math keeps apart. Such an output's
+    # sample depends only on the same sample of such inputs, and not on how many there are.
+    samples: tuple[str, ...] = ()
     checks: Sequence[Check] = ()
 
 

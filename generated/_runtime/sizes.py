@@ -12,6 +12,7 @@ from .wording import counted, shown
 
 # An eighth of what int64 holds, so that a kernel may add up several such terms.
 _LARGEST_TERM = 1 << 60
+_MAX_BITS = 256  # of any value on the way: repeated squaring would soon fill all memory
 
 
 class Sizes:
@@ -51,6 +52,8 @@ def symbols(sizes: Sizes) -> dict[str, Any]:
 
 
 def define(sizes: Sizes, name: str, value: Any, origin: str) -> None:
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        raise ValueError(f"{origin} makes {name} {shown(value)}, too large for 64-bit indices")
     if name not in sizes._values:
         sizes._values[name], sizes._origins[name] = value, origin
         _split_merged_axes(sizes)
@@ -125,6 +128,7 @@ def require_int64(sizes: Sizes, *products: str) -> None:
     """Refuses values for which a kernel's index arithmetic, whose largest terms these are, could overflow."""
     for product in products:
         factors = [int(name) if name.isdigit() else getattr(sizes, name) for name in product.split("*")]
-        if math.prod(max(abs(factor), 1) for factor in factors) > _LARGEST_TERM:
+        # A symbolic size is tested when the call runs.
+        if math.prod(max(abs(f), 1) for f in factors if isinstance(f, int)) > _LARGEST_TERM:
             values = " * ".join(map(shown, factors))
             raise ValueError(f"{product.replace('*', ' * ')} is {values}, too large for 64-bit indices")

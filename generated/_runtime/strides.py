@@ -27,10 +27,9 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
 
 def is_dense(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:
     """Whether the elements lie in row-major order with no gaps."""
-    return 0 in shape or all(
-        shape[axis] == 1 or strides[axis] == itemsize * math.prod(shape[axis + 1 :])
-        for axis in range(len(shape))
-    )
+    # The strides come first, as they may settle it for symbolic sizes too.
+    steps = ((axis, itemsize * math.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    return all(strides[axis] == step or shape[axis] == 1 for axis, step in steps) or 0 in shape
 
 
 def overlaps_itself(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> bool:

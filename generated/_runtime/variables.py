@@ -7,8 +7,11 @@
 import os
 import threading
 import time
+from contextlib import ExitStack
 from typing import Any
 from weakref import WeakValueDictionary
+
+from .undisturbed import take
 
 _FORK_WAIT_SECONDS = 5.0
 
@@ -38,24 +41,21 @@ class Variable:
 
 
 def _lock_all() -> None:
-    """So that a forked child inherits no half-made update. A lock's holder may be waiting for this thread,
-    hence the time limit."""
-    deadline = time.monotonic() + _FORK_WAIT_SECONDS
-    _forking.locked = set()
+    """So that a forked child inherits no half-made update. A holder may be waiting for this thread."""
+    deadline, _forking.held = time.monotonic() + _FORK_WAIT_SECONDS, ExitStack()
     for variable in _alive():
-        if variable.lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
-            _forking.locked.add(variable)
+        take(variable.lock, _forking.held, deadline - time.monotonic())
 
 
 def _unlock_all() -> None:
-    for variable in vars(_forking).pop("locked", ()):
-        variable.lock.release()
+    vars(_forking).pop("held", ExitStack()).close()
 
 
 def _unlock_all_in_child() -> None:
-    for variable in set(_alive()) - _forking.locked:
-        variable.lock = threading.RLock()  # no thread is left to release the old one
-    _unlock_all()
+    with vars(_forking).pop("held", ExitStack()) as held:
+        for variable in _alive():
+            if not take(variable.lock, held, 0):  # and no thread is left to release it
+                variable.lock = threading.RLock()
 
 
 def _alive() -> list[Variable]:

@@ -1,5 +1,6 @@
 """What holds at any size: accuracy, the same bits, bounded memory, and no further compilation."""
 
+import itertools
 import os
 import tracemalloc
 from dataclasses import replace
@@ -81,11 +82,20 @@ def test_a_new_size_compiles_nothing(monkeypatch):
 def test_a_prepared_filter_is_packed_once_for_any_batch():
     layer, derived = replace(LAYERS[4], axes=(Axis(56, 3, low=1, high=1),) * 2), {}
     x, w = layer.random_inputs(np.random.default_rng(0), np.float32)
-    expected = layer(x, w, constant=w, derived=derived)
+    expected = layer(x, w, constant=w, derived=derived, precise=True)
     w[...] = np.nan  # only the packed copy is read from here on
-    found = replace(layer, batch=1)(x[:1], w, constant=w, derived=derived)
+    found = replace(layer, batch=1)(x[:1], w, constant=w, derived=derived, precise=True)
     assert len(derived) == 1
     np.testing.assert_array_equal(found, expected[:1])
+
+
+def test_a_large_prepared_filter_takes_few_forms_over_many_sizes():
+    layer, derived = Convolution("y", True, 1, 1, 256, 256, (Axis(3, 3),) * 2), {}
+    w = np.zeros(layer.shapes["w"], np.float32)
+    for height, width in itertools.product((6, 9, 14, 17, 33), repeat=2):
+        axes = (Axis(side, 3, low=1, high=1) for side in (height, width))
+        replace(layer, axes=tuple(axes)).build(np.float32, constant=w, derived=derived)
+    assert 2 <= len(derived) <= 6
 
 
 def test_a_processor_without_vector_extensions(run_python):

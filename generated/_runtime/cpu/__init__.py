@@ -4,7 +4,8 @@
 # mypy: ignore-errors
 """The CPU device: explicit vectors, compiled by Numba and run by one native launcher."""
 
-from .plan import allocator, build
+from .allocation import allocator
+from .plan import build
 from .pool import get_num_threads, set_num_threads
 
 __all__ = ["allocator", "build", "get_num_threads", "set_num_threads"]

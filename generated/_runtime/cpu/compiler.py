@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from .. import cache
 from ..native import immortalise
-from ..undisturbed import undisturbed
+from ..undisturbed import holding_forks, undisturbed
 from . import target
 from .emit import emitting_into
 
@@ -37,17 +37,18 @@ def specialise(
     key = (cache.function_digest(kernel), repr(variant))
     if key in _addresses:
         return _addresses[key]
-    with undisturbed(), _lock:
+    with holding_forks(), _lock:
         if key not in _addresses:
             compilers = (cache.installed_version("numba"), llvmlite.__version__, _RUNTIME)
             processor = (target.TRIPLE, target.NAME, target.FEATURES)
-            code = cache.cached(
-                kernel.__name__,
-                (key, compilers, processor),
-                lambda: target.machine().emit_object(optimised_module(signature, emit)),
-            )
-            _addresses[key] = _load(code)
+            build = functools.partial(_object_code, signature, emit)
+            _addresses[key] = _load(cache.cached(kernel.__name__, (key, compilers, processor), build))
         return _addresses[key]
+
+
+def _object_code(signature: ir.FunctionType, emit: EmitEntry) -> bytes:
+    with undisturbed():
+        return bytes(target.machine().emit_object(optimised_module(signature, emit)))
 
 
 def optimised_module(signature: ir.FunctionType, emit: EmitEntry) -> llvm.ModuleRef:

@@ -4,14 +4,31 @@
 # mypy: ignore-errors
 """Which lanes of a vector hold elements, and which of those lie inside an axis."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from llvmlite import ir
 
-from .emit import BIT, call, primitive
-from .vector import BOOL, FLOAT64, INT32, INT64, Operand, Vector, as_vector, constant, maximum, minimum, where
+from . import target
+from .emit import BIT, I32, POINTER, builder, call, primitive
+from .vector import (
+    BOOL,
+    FLOAT64,
+    INT32,
+    INT64,
+    Operand,
+    Vector,
+    as_vector,
+    constant,
+    llvm_type,
+    maximum,
+    minimum,
+    where,
+)
 
 UINT64 = np.dtype("uint64")
+_LONGEST_PERIOD = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +80,29 @@ def inside(position: Operand, size: Operand, of: Lanes | None = None, step: Oper
     first = as_vector(position, INT64)
     if of is None:
         return first.view(UINT64) < as_vector(size, INT64).view(UINT64)
-    if not isinstance(step, int) or abs(step) * of.width >= 2**30:
+    if not isinstance(step, int) or step == 0:
         return inside(first + ramp(0, of) * step, size)
-    # Measured from the first lane the bounds are small, so 32-bit comparisons do.
-    reach = abs(step) * of.width + 1
-    low, high = (minimum(maximum(bound, -reach), reach).astype(INT32) for bound in (-first, size - first))
-    distance = lane_numbers(of.width) * step
-    return (distance >= low) & (distance < high)
+    if step < 0:
+        return inside(size - 1 - first, size, of, -step)
+
+    def from_lane(distance: Vector) -> Vector:
+        """All ones in the lanes that are at least that far from the first."""
+        near = minimum(maximum(distance, 0), step * of.width).view(UINT64)
+        start = ((near + (step - 1)) // step).view(INT64)
+        return _slid([False] * of.width + [True] * of.width, of.width - start, of.width)
+
+    return (from_lane(-first) & ~from_lane(size - first)) < 0
+
+
+def _slid(pattern: Sequence[bool], start: Vector, width: int) -> Vector:
+    """A stretch of a constant mask. Loading it costs far less than a broadcast and a comparison."""
+    module, name = builder().module, "mask." + "".join(str(int(bit)) for bit in pattern)
+    if name not in module.globals:
+        table = ir.GlobalVariable(module, ir.ArrayType(I32, len(pattern)), name)
+        table.initializer = table.value_type([-int(bit) for bit in pattern])
+        table.global_constant, table.linkage, table.align = True, "private", target.CACHE_LINE_BYTES
+    address = builder().gep(builder().bitcast(module.globals[name], POINTER), [start.ir], source_etype=I32)
+    return Vector(INT32, width, builder().load(address, typ=llvm_type(INT32, width), align=INT32.itemsize))
 
 
 @primitive
@@ -93,9 +126,11 @@ def spans(first: Operand, size: Operand, *reaches: Operand) -> Vector:
 def divisible(value: Operand, divisor: Operand, of: Lanes | None = None) -> Vector:
     """Whether `divisor` divides `value`. With `of`, for each lane, where the value goes up by 1 a lane."""
     first = as_vector(value, INT64)
-    if of is not None and isinstance(divisor, int) and 0 < divisor < 2**30:
-        return constant([-lane % divisor for lane in range(of.width)], INT32) == (first % divisor).astype(
-            INT32
+    if isinstance(divisor, int) and divisor == 1:
+        return constant(True, BOOL, 1 if of is None else of.width)
+    if of is not None and isinstance(divisor, int) and 1 < divisor <= _LONGEST_PERIOD:
+        return (
+            _slid([lane % divisor == 0 for lane in range(divisor + of.width)], first % divisor, of.width) < 0
         )
     return (as_vector(divisor) != 0) & ((first if of is None else ramp(first, of)) % divisor == 0)
 

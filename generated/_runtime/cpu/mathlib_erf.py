@@ -4,7 +4,7 @@
 # mypy: ignore-errors
 """The error function and its complement."""
 
-from . import target
+from . import mathlib_erf_table, target
 from .mathlib_coefficients import ERF_BY_TANH, ERF_NEAR_ZERO, ERFC, ERFC_SLOPE, EXPM1
 from .mathlib_exp import LN2_PIECES, LOG2_E, exponent_field, scaled, tanh
 from .mathlib_floats import (
@@ -24,6 +24,11 @@ _ONE_FROM = 4.0  # of erf, in float32
 _ZERO_FROM = {4: 10.25, 8: 27.3}  # of erfc, and of exp(-x * x)
 # Both sides of the last division are this many powers of two too large, so that only it can underflow.
 _LIFT = 64
+
+
+def _is_tabled(x: Vector) -> bool:
+    """A look-up costs by the lane and arithmetic by the register, so wider registers would not gain."""
+    return x.dtype == FLOAT32 and target.REGISTER_BYTES == 32
 
 
 def _lifted_gaussian(a: Vector) -> Vector:
@@ -47,6 +52,8 @@ def _clamped_magnitude(x: Vector) -> Vector:
 @math_function
 def gaussian(x: Vector) -> Vector:
     """`exp(-x * x)`. Beside `erfc(x)`, as in a gradient, it costs almost nothing."""
+    if _is_tabled(x):
+        return mathlib_erf_table.gaussian(x)
     a = _clamped_magnitude(x)
     return fma(_lifted_gaussian(a), 2.0**-_LIFT, a - a)  # the last term restores NaN
 
@@ -61,6 +68,8 @@ def _erfc_of_magnitude(x: Vector) -> Vector:
 
 @math_function
 def erfc(x: Vector) -> Vector:
+    if _is_tabled(x):
+        return mathlib_erf_table.erfc(x)
     tail = _erfc_of_magnitude(x)
     return where(bits(x) < 0, 2 - tail, tail)
 

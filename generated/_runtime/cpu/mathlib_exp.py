@@ -10,6 +10,7 @@ from . import target
 from .mathlib_coefficients import EXP, EXPM1, TANH
 from .mathlib_floats import (
     LN2,
+    at_least,
     at_most,
     beyond,
     bits,
@@ -25,7 +26,7 @@ from .mathlib_floats import (
     sign_bit,
     unless_any,
 )
-from .vector import Vector, fma, where
+from .vector import Vector, constant, fma, where
 
 # By size of float. The first piece is short enough for its product with any `n` to be exact.
 LN2_PIECES = {4: pieces(LN2, 15), 8: pieces(LN2, 41)}
@@ -74,22 +75,28 @@ def exp(x: Vector) -> Vector:
     )
 
 
+def _cotangent(r: Vector, unit: int) -> Vector:
+    """`c = r / tanh(r / unit)`. Then `exp(2 * r / unit)` is `(c + r) / (c - r)`, so a quotient of
+    exponentials needs only its own division, and half the terms."""
+    series = [term * unit ** (-1 - 2 * power) for power, term in enumerate(TANH[r.dtype.itemsize])]
+    return polynomial(r * r, (unit, *series))
+
+
 @math_function
 def sigmoid(x: Vector) -> Vector:
-    r, exponent = _reduce(x, sign=-1)
-    significand = polynomial(r, (1, *EXP[x.dtype.itemsize]))
-    usual = 1 / (1 + scaled(significand, exponent))
-    far = beyond(x, _NORMAL_UP_TO[x.dtype.itemsize])
-    return unless_any(
-        far, usual, lambda: where(far, at_most(_exp_at_extremes(x, 1 / significand, -exponent), 1), usual)
-    )
+    """Both sides of the division are made smaller, so that it alone underflows."""
+    size, bias = x.dtype.itemsize, exponent_bias(x)
+    lowest = -(bias + 1 + _HEADROOM) * float(LN2)  # where the scale is infinite
+    r, exponent = _reduce(at_least(at_most(x, _NEGLIGIBLE_FROM[size]), lowest), -1, bias - _HEADROOM)
+    c = _cotangent(r, 2)
+    above = scaled(c - r, constant(-_HEADROOM << fraction_bits(x), exponent.dtype))
+    return above / fma(exponent.view(x.dtype), c + r, above)
 
 
 @math_function
 def expm1(x: Vector) -> Vector:
     size, bias = x.dtype.itemsize, exponent_bias(x)
-    lowest = -_NEGLIGIBLE_FROM[size]
-    r, exponent = _reduce(where(x < lowest, lowest, x), offset=bias)
+    r, exponent = _reduce(at_least(x, -_NEGLIGIBLE_FROM[size]), offset=bias)
     scale, slope = exponent.view(x.dtype), polynomial(r, (1, *EXPM1[size]))
     usual = fma(scale * r, slope, -(1 - scale))  # not `scale - 1`, which would lose the sign of -0
     large = x > _NORMAL_UP_TO[size]
@@ -103,7 +110,6 @@ def expm1(x: Vector) -> Vector:
 
 @math_function
 def tanh(x: Vector) -> Vector:
-    """With `c = r / tanh(r)`, `exp(2 * r)` is `(c + r) / (c - r)`: one division serves both quotients."""
     size = x.dtype.itemsize
     a = at_most(magnitude(x), _NEGLIGIBLE_FROM[size] / 2)
     shift = rounder(x) + exponent_bias(x) - 1
@@ -111,8 +117,5 @@ def tanh(x: Vector) -> Vector:
     # The curve is flat wherever `n` is large, so an exact product with one piece of ln(2) is enough.
     parts = [float(LN2)] if target.HAS_FMA else LN2_PIECES[size]
     r = minus_multiple(a, rounded - shift, [part / 2 for part in parts])
-    z, half_scale = r * r, exponent_field(rounded).view(x.dtype)
-    series = polynomial(z, TANH[size])
-    above = fma(half_scale - 0.5, fma(z, series, r) + 1, r)
-    # Built on the numerator, the denominator shares its rounding error, which then cancels.
-    return flipped(above / (above + fma(z, series, -r) + 1), sign_bit(x))
+    c, rise = _cotangent(r, 1), exponent_field(rounded).view(x.dtype) - 0.5
+    return flipped(fma(rise, c + r, r), sign_bit(x)) / fma(rise, c + r, c)

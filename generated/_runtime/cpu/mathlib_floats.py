@@ -65,6 +65,10 @@ def at_most(x: Vector, limit: float) -> Vector:
     return where(x > limit, limit, x)
 
 
+def at_least(x: Vector, limit: float) -> Vector:
+    return where(x < limit, limit, x)
+
+
 def beyond(x: Vector, limit: float) -> Vector:
     """Whether `x` is NaN or larger in magnitude. Comparing as integers leaves the multipliers free."""
     # Were LLVM to see that neither side is negative, it would compare unsigned, which takes AVX2 two steps.

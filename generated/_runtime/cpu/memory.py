@@ -48,6 +48,7 @@ class Pointer:
     # Of an output: whether it is too large to stay in cache, so that writing around the cache saves a read.
     is_streamed: Vector | None = None
     slack: int = 0  # how many elements past its end may be read
+    lead: int = 0  # and before its start
 
     @property
     def stored(self) -> DType:
@@ -131,7 +132,17 @@ def repeat(tensor: Pointer, base: Operand, numerator: Operand, divisor: Operand,
     def several() -> Vector:
         if not isinstance(divisor, int) or divisor < 1:
             return uneven()
-        return branch((phase == 0).ir, lambda: spread(tensor, base, numerator, divisor, of), uneven)
+        return from_phase(0, divisor)
+
+    def from_phase(lowest: int, count: int) -> Vector:
+        picks = [(lowest + lane) // count for lane in range(of.width)]
+
+        def shuffled() -> Any:
+            return peek(tensor, first + base, 1 << picks[-1].bit_length()).shuffle(picks)
+
+        if lowest == count - 1:
+            return shuffled()
+        return branch((phase == lowest).ir, shuffled, lambda: from_phase(lowest + 1, count))
 
     is_one_element = (phase >= 0) & (phase + of.count <= divisor)
     return branch((~is_one_element).ir, several, lambda: peek(tensor, first + base).broadcast(of.width))
@@ -154,6 +165,14 @@ def store(
     address = tensor.at(offset)
     full = of.whole if isinstance(lanes, int) else of.count == of.width
     branch(full.ir, lambda: _whole_store(tensor, address, bits), lambda: _partial_store(address, bits, of))
+
+
+@primitive
+def add_to(tensor: Pointer, offset: Operand, term: Any, lanes: Lanes | int = 1, stride: Operand = 1) -> None:
+    """Adds to elements, in the tensor's own precision if that is the greater."""
+    if tensor.dtype.kind == "f":
+        tensor = replace(tensor, real=np.promote_types(tensor.dtype, tensor.real))
+    store(tensor, offset, load(tensor, offset, lanes, stride) + term, lanes, stride)
 
 
 @primitive
@@ -214,8 +233,8 @@ def _checked_load(tensor: Pointer, offset: Operand, width: int, stride: Operand)
     """Reads neighbouring elements into the unused lanes, except at the two ends of the tensor."""
     first = as_vector(offset, INT64)
     if isinstance(stride, int) and stride >= 0:
-        room = tensor.size + tensor.slack - stride * (width - 1)
-        safe = inside(first, where(room > 0, room, 0))
+        room = tensor.size + (tensor.lead + tensor.slack - stride * (width - 1))
+        safe = inside(first + tensor.lead, where(room > 0, room, 0))
     else:
         safe = inside(first, tensor.size) & inside(first + stride * (width - 1), tensor.size)
 
@@ -308,6 +327,10 @@ def _scatter(tensor: Pointer, offset: Operand, bits: Vector, of: Lanes, stride: 
 def _complex(
     access: Callable[..., Vector], tensor: Pointer, offset: Operand, of: Lanes | int, stride: Operand
 ) -> Complex:
+    if access is load and isinstance(of, Lanes) and of.width > 1 and isinstance(stride, int) and stride == 1:
+        # In this form LLVM sees that the shuffles around a sum cancel.
+        both = load(tensor.parts(), offset * 2, Lanes(2 * of.width, of.count * 2, of.whole))
+        return Complex(*(both.shuffle(range(part, both.lanes, 2)) for part in (0, 1)))
     real, imaginary = (access(tensor.parts(), offset * 2 + part, of, stride * 2) for part in (0, 1))
     return Complex(real, imaginary)
 

@@ -4,10 +4,10 @@
 # mypy: ignore-errors
 """What a generated schedule talks to: it asks for memory and tiles, and lists the kernels to run."""
 
-import math
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from numpy.typing import DTypeLike
 
 from .. import cache
 from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
-from . import script, target, tiling
+from . import script, target, tiling, turning
+from .allocation import aligned_empty
 from .reductions import STATE_WORDS
 from .script import Frame, Launch
+from .slabs import Batch
 from .stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
 from .vector import DType
 
@@ -37,9 +39,12 @@ class Plan:
         self._buffers = sorted(
             (a for a in arguments if isinstance(a, Buffer)), key=lambda buffer: buffer.slot
         )
+        # With no elements to write nothing runs, as the other axes of an empty array may be of any length.
+        self._has_results = any(buffer.written and buffer.size for buffer in self._buffers)
         self._real_count = sum(isinstance(argument, Real) for argument in arguments)
         self._next_slot = len(self._buffers) + self._real_count
         self._in_place: set[tuple[int, int]] = set()
+        self._batch: Batch | None = None
         self._is_taken = self._is_possible = self._was_taken = True
         # What is known before any call, by slot: the array, and a key that says how it came from
         # a prepared op's constants, if it did.
@@ -55,9 +60,29 @@ class Plan:
     def scratch(self, dtype: DTypeLike, size: int) -> Scratch:
         return Scratch(np.dtype(dtype), size)
 
-    def allow_in_place(self, written: Buffer, read: Buffer) -> None:
+    def tile(self, tensor: Buffer, columns: int, lanes: int) -> Scratch:
+        """Scratch for a block of a tensor's rows, turned on its side."""
+        return Scratch(turning.tile_dtype(tensor.dtype, self.real), (columns + turning.SPARE_COLUMNS) * lanes)
+
+    def turn_in(self, tensor: Buffer, lanes: int) -> int:
+        return turning.routine(tensor.dtype, self.real, lanes, True)
+
+    def turn_out(self, tensor: Buffer, lanes: int) -> int:
+        return turning.routine(tensor.dtype, self.real, lanes, False)
+
+    def suits_turning(self, rows: int, length: int, columns: int, *, longest: float) -> bool:
+        """Whether to run lanes across rows of this length, which pays up to `longest` vectors."""
+        return tiling.suits_turning(rows, length, columns, longest, self.lanes(self.real), self.real.itemsize)
+
+    def allow_in_place(self, written: Buffer, *read: Buffer) -> None:
+        """The written array may be the very same as any of these."""
         if self._is_taken:
-            self._in_place.add((written.slot, read.slot))
+            self._in_place |= {(written.slot, buffer.slot) for buffer in read}
+
+    @staticmethod
+    def positions(among: int) -> DType:
+        """The dtype for the results of an `argmax`."""
+        return np.dtype(np.int32 if among < 2**31 else np.int64)
 
     @staticmethod
     def fixed(value: int) -> Fixed:
@@ -69,10 +94,12 @@ class Plan:
         return Fixed(value) if abs(value) <= _MAX_FIXED else value
 
     @staticmethod
-    def lanes(*dtypes: DType) -> int:
-        """The width of a kernel's vectors: two registers or a cache line, so that sums overlap."""
+    def lanes(*dtypes: DType, registers: int = 2) -> int:
+        """The width of a kernel's vectors: some registers or a cache line, so that chains overlap."""
         element_bytes = max(np.finfo(d).bits // 8 if d.kind == "c" else d.itemsize for d in dtypes)
-        return min(max(2 * target.REGISTER_BYTES, target.CACHE_LINE_BYTES) // element_bytes, _MAX_LANES)
+        return min(
+            max(registers * target.REGISTER_BYTES, target.CACHE_LINE_BYTES) // element_bytes, _MAX_LANES
+        )
 
     @contextmanager
     def alternative(self, is_taken: bool, is_possible: bool = True) -> Iterator[None]:
@@ -112,13 +139,38 @@ class Plan:
     def add(self, stage: Stage, *, work: float, derives: Sequence[Buffer] = ()) -> None:
         launch = Launch(stage, work >= tiling.LONG_WORK)
         sources = [buffer for buffer in launch.stage.buffers if buffer not in derives and buffer.size]
-        if not self._is_taken or launch.stage.task_count == 0:
+        if not (self._is_taken and self._has_results) or launch.stage.task_count == 0:
             if self._is_possible:
                 launch.stage.compile()
         elif derives and self._is_known(sources, derives, stage.arguments):
             self._derive(launch, derives)
         else:
             self.launches.append(launch)
+
+    def allow_slabs(self, size: str, *buffers: Buffer) -> None:
+        """Says that these buffers have `size` rows, and that nothing passes from one row to another."""
+        rows = self._problem.arguments[size]
+        assert isinstance(rows, int)
+        batch = Batch(size, rows, buffers)
+        if self._is_possible:
+            batch.step(self._problem, 1).compile()
+        if self._is_taken and rows > 1 and not any(map(self.is_constant, batch.arguments)):
+            self._batch = batch
+
+    def in_slabs(self, schedule: Schedule) -> Plan:
+        """This plan, or one that takes its batch a slab at a time if the temporaries are large."""
+        batch, problem = self._batch, self._problem
+        used = list(dict.fromkeys(buffer for launch in self.launches for buffer in launch.stage.buffers))
+        if batch is None or (rows := batch.slab_rows(used)) == batch.rows:
+            return self
+        plan = Plan(problem)
+        schedule(plan, **batch.narrowed(problem, rows))
+        plan.launches = [*plan.launches, Launch(batch.step(problem, rows), False)] * (batch.rows // rows)
+        if rest := batch.rows % rows:
+            in_place, plan._in_place = plan._in_place, set()
+            schedule(plan, **batch.narrowed(problem, rest))
+            plan._in_place &= in_place
+        return plan
 
     def executable(self) -> Executable:
         owned = {slot: array for slot, (array, _) in self._known.items() if slot >= len(self._buffers)}
@@ -150,21 +202,7 @@ class Plan:
         self._known |= {slot: (array, (key, slot) if is_shared else None) for slot, array in arrays.items()}
 
 
-def aligned_empty(
-    shape: tuple[int, ...], dtype: DType, boundary: int = target.CACHE_LINE_BYTES
-) -> np.ndarray[Any, Any]:
-    memory = np.empty(math.prod(shape) * dtype.itemsize + boundary, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % boundary)
-
-
 def build(schedule: Schedule, problem: Problem) -> Executable:
     plan = Plan(problem)
     schedule(plan, **problem.arguments)
-    return plan.executable()
-
-
-def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-    if math.prod(shape) * dtype.itemsize < target.STREAMED_BYTES:
-        return partial(np.empty, shape, dtype)
-    # Only whole cache lines can be streamed. Other large arrays start early in a page: stay behind them.
-    return partial(aligned_empty, shape, dtype, target.PAGE_BYTES)
+    return plan.in_slabs(schedule).executable()

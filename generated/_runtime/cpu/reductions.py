@@ -15,6 +15,7 @@ import numpy as np
 
 from .complex import Complex
 from .emit import primitive
+from .lanes import Lanes
 from .memory import Pointer, read, write
 from .records import branch
 from .vector import (
@@ -24,6 +25,7 @@ from .vector import (
     DType,
     Operand,
     Vector,
+    any_lane,
     as_vector,
     constant,
     maximum,
@@ -35,7 +37,7 @@ from .vector import (
 # A lane adds this many terms in the op's own precision, then moves their sum into a float64 total.
 BLOCK_TERMS = 32
 # The words that one lane of a suspended accumulator takes, at most.
-STATE_WORDS = {"sum": 2, "prod": 1, "max": 1, "min": 1, "argmax": 2, "argmin": 2, "deviation": 3}
+STATE_WORDS = {"sum": 2, "prod": 1, "max": 1, "min": 1, "argmax": 2, "argmin": 2, "squares": 3, "offsets": 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +112,27 @@ class Fold(Accumulator):
 
 
 @dataclass(frozen=True, eq=False)
-class BlockedSum(Accumulator):
+class Blocked(Accumulator):
+    """Adds `BLOCK_TERMS` at a time in the op's own precision."""
+
+    terms: Vector  # a multiple of that when no block is under way
+    is_one_block: bool  # a promise that no more will come before it is settled
+
+    def settled_if_full(self) -> Self:
+        if self.is_one_block:
+            return self
+        return branch(((self.terms & (BLOCK_TERMS - 1)) != 0).ir, lambda: self, self.settled)
+
+
+@dataclass(frozen=True, eq=False)
+class BlockedSum(Blocked):
     lasting = ("total",)
     block: Vector
     total: Vector
-    terms: Vector  # added so far
 
     def add(self, term: Operand, keep: Operand, position: Operand) -> Self:
         grown = replace(self, block=self.block + _kept("sum", term, keep, self.block), terms=self.terms + 1)
-        return branch(((grown.terms & (BLOCK_TERMS - 1)) != 0).ir, lambda: grown, grown.settled)
+        return grown.settled_if_full()
 
     def settled(self) -> Self:
         zeros = constant(0, self.block.dtype, self.block.lanes)
@@ -138,12 +152,12 @@ class BlockedSum(Accumulator):
         return self._unless_short(Fold("sum", self.block).across_lanes, in_full)
 
     def _unless_short(self, short: Callable[[], Vector], long: Callable[[], Vector]) -> Vector:
-        return branch((self.terms < BLOCK_TERMS).ir, short, long)
+        return short() if self.is_one_block else branch((self.terms < BLOCK_TERMS).ir, short, long)
 
 
 @dataclass(frozen=True, eq=False)
-class Deviation(Accumulator):
-    """The sum of squared deviations from the mean. Every term counts, in every lane.
+class Deviation(Blocked):
+    """The sum of squared deviations from a centre that is given last. Every term counts, in every lane.
 
     Terms are measured from `origin`, which `centred` puts at about their mean, so that nothing cancels.
     Blocks are merged in float64 by the formula of Chan, Golub and LeVeque.
@@ -153,8 +167,7 @@ class Deviation(Accumulator):
     origin: Vector
     offsets: Vector
     squares: Vector
-    terms: Vector  # in this block
-    count: Vector  # in the blocks before it, whose mean and deviation follow
+    count: Vector  # of the terms in earlier blocks, whose mean and deviation follow
     mean: Vector
     deviation: Vector
 
@@ -163,7 +176,7 @@ class Deviation(Accumulator):
         grown = replace(
             self, offsets=self.offsets + offset, squares=self.squares + offset * offset, terms=self.terms + 1
         )
-        return branch((grown.terms != BLOCK_TERMS).ir, lambda: grown, grown.settled)
+        return grown.settled_if_full()
 
     def settled(self) -> Deviation:
         def close_block() -> Deviation:
@@ -185,8 +198,41 @@ class Deviation(Accumulator):
         deviation = self.deviation + later.deviation + gap * (gap * (self.count * share))
         return replace(self, count=count, mean=self.mean + gap * share, deviation=deviation)
 
-    def per_lane(self) -> Vector:
-        return self.settled().deviation.astype(self.origin.dtype)
+    def about(self, centre: Operand) -> Vector:
+        gap = self.mean - centre
+        return (self.deviation + where(self.count > 0, gap * gap * self.count, 0.0)).astype(self.origin.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Offsets(Blocked):
+    """The sum of `weight * (term - centre)`, for a centre that is given last.
+
+    Terms are measured from `origin`, so only float64 totals of whole blocks ever hold the mean's size.
+    """
+
+    lasting = ("total", "weight")
+    origin: Vector
+    products: Vector
+    weights: Vector
+    total: Vector  # as if the centre were 0
+    weight: Vector
+
+    def add(self, term: tuple[Operand, Operand], keep: Operand, position: Operand) -> Offsets:
+        weight = as_vector(term[0], self.weights.dtype)
+        products = self.products + weight * (term[1] - self.origin)
+        grown = replace(self, products=products, weights=self.weights + weight, terms=self.terms + 1)
+        return grown.settled_if_full()
+
+    def settled(self) -> Offsets:
+        zeros, weight = constant(0, self.weights.dtype, self.weights.lanes), self.weights.astype(FLOAT64)
+        block = replace(self, total=weight * self.origin + self.products, weight=weight)
+        return replace(self.merged(block), products=zeros, weights=zeros)
+
+    def merged(self, later: Offsets) -> Offsets:
+        return replace(self, total=self.total + later.total, weight=self.weight + later.weight)
+
+    def about(self, centre: Operand) -> Vector:
+        return (self.total - self.weight * centre).astype(self.origin.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -260,16 +306,25 @@ class ComplexSum(Accumulator):
 
 @primitive
 def reduction(op: str, dtype: DType, width: int, *extents: Operand) -> Accumulator:
-    """An empty sum, prod, max, min or deviation. A sum over small, constant `extents` needs no blocks."""
+    """An empty accumulator. A sum over small, constant `extents` needs no blocks."""
     if dtype.kind == "c":
         return ComplexSum(*[reduction(op, np.finfo(dtype).dtype, width, *extents)] * 2)
     zeros, totals, none = constant(0, dtype, width), constant(0, FLOAT64, width), constant(0, INT64)
-    if op == "deviation":
-        return Deviation(zeros, zeros, zeros, none, constant(0, FLOAT64), totals, totals)
+    if op == "offsets":
+        return Offsets(none, False, zeros, zeros, zeros, totals, totals)
+    if op == "squares":
+        return Deviation(none, False, zeros, zeros, zeros, constant(0, FLOAT64), totals, totals)
     is_short = extents and all(isinstance(e, int) for e in extents) and math.prod(extents) <= 2 * BLOCK_TERMS
     if op == "sum" and dtype.kind == "f" and not is_short:
-        return BlockedSum(zeros, totals, none)
+        return BlockedSum(none, False, zeros, totals)
     return Fold(op, constant(_identity(op, dtype), dtype, width))
+
+
+@primitive
+def one_block(op: str, dtype: DType, width: int) -> Accumulator:
+    """A `reduction` that will be suspended after `BLOCK_TERMS` at most."""
+    empty = reduction(op, dtype, width)
+    return replace(empty, is_one_block=True) if isinstance(empty, Blocked) else empty
 
 
 @primitive
@@ -282,8 +337,23 @@ def search(op: str, dtype: DType, width: int, positions: DType, in_order: bool) 
 
 
 @primitive
-def centred(of: Deviation, origin: Vector) -> Deviation:
+def centred(of: Deviation | Offsets, origin: Operand) -> Accumulator:
     return replace(of, origin=as_vector(origin, of.origin.dtype, of.origin.lanes))
+
+
+@primitive
+def about(of: Deviation | Offsets, centre: Operand) -> Vector:
+    return of.settled().about(centre)
+
+
+@primitive
+def any_not_finite(value: Vector, of: Lanes) -> Vector:
+    return any_lane((value - value != 0) & of.mask)
+
+
+@primitive
+def finite_or(value: Vector, other: Vector) -> Vector:
+    return where(value - value == 0, value, other)
 
 
 @primitive

@@ -39,9 +39,10 @@ class Frame:
 
 
 def executable(launches: Sequence[Launch], frame: Frame) -> Callable[..., bool]:
-    used = list(
-        dict.fromkeys(buffer for launch in launches for buffer in launch.stage.buffers if buffer.size)
-    )
+    distinct = list({id(launch): launch for launch in launches}.values())
+    # A launch may be listed once for each slab, and then knows only a slab's part of the call's buffers.
+    buffers = (buffer for launch in distinct for buffer in launch.stage.buffers if buffer.size)
+    used = list(dict.fromkeys(frame.buffers[b.slot] if b.slot < frame.buffer_count else b for b in buffers))
     if (
         max([frame.buffer_count + frame.real_count, *(b.slot for b in used), *frame.constants])
         >= launcher.MAX_SLOTS
@@ -51,7 +52,11 @@ def executable(launches: Sequence[Launch], frame: Frame) -> Callable[..., bool]:
     overlaps = _overlap_checks([buffer for buffer in unowned if buffer.slot < frame.buffer_count], frame)
     offsets, shared_bytes = lay_out([buffer for buffer in unowned if buffer.slot >= frame.buffer_count])
     # A table also stands in for the memory of empty tensors.
-    tables = [np.array(launch.stage.encode()[1] + [0] * (SLACK_BYTES // 8), INT64) for launch in launches]
+    tables = [np.array(launch.stage.encode()[1] + [0] * (SLACK_BYTES // 8), INT64) for launch in distinct]
+    stages = {
+        id(launch): (launch.stage.compile(), table.ctypes.data, launch.stage.task_count, _is_shared(launch))
+        for launch, table in zip(distinct, tables, strict=True)
+    }
     is_long = any(launch.is_long for launch in launches)
 
     header = [0] * launcher.HEADER_WORDS
@@ -61,7 +66,7 @@ def executable(launches: Sequence[Launch], frame: Frame) -> Callable[..., bool]:
     header[launcher.OVERLAPS], header[launcher.TEMPORARIES] = len(overlaps), len(offsets)
     header[launcher.CONSTANTS], header[launcher.STAGES] = len(frame.constants), len(launches)
     header[launcher.SHARED_BYTES] = shared_bytes
-    scratch_bytes = max((launch.stage.scratch_layout()[1] for launch in launches), default=0)
+    scratch_bytes = max((launch.stage.scratch_layout()[1] for launch in distinct), default=0)
     # A core's prefetcher runs on past the end of its scratch, and would take lines from the next thread.
     header[launcher.SCRATCH_BYTES] = scratch_bytes + PAGE_BYTES * bool(is_long and scratch_bytes)
     header[launcher.IS_LONG] = is_long
@@ -72,10 +77,7 @@ def executable(launches: Sequence[Launch], frame: Frame) -> Callable[..., bool]:
         *overlaps,
         *((buffer.slot, offset) for buffer, offset in offsets.items()),
         *((slot, array.ctypes.data) for slot, array in frame.constants.items()),
-        *(
-            (launch.stage.compile(), table.ctypes.data, launch.stage.task_count, _is_shared(launch))
-            for launch, table in zip(launches, tables, strict=True)
-        ),
+        *(stages[id(launch)] for launch in launches),
     ]
     return launcher.builtin(header + [word for record in records for word in record], (tables, frame))
 

@@ -24,15 +24,30 @@ from .mathlib import (
     sqrt,
     tanh,
 )
-from .memory import clear, fetch_ahead, load, peek, prefetch, repeat, spread, store
-from .reductions import accumulate, across_lanes, centred, merge, per_lane, reduction, search, suspend
-from .values import absolute, cast, to_index, where
+from .memory import add_to, clear, fetch_ahead, load, peek, prefetch, repeat, spread, store
+from .reductions import (
+    about,
+    accumulate,
+    across_lanes,
+    any_not_finite,
+    centred,
+    finite_or,
+    merge,
+    one_block,
+    per_lane,
+    reduction,
+    search,
+    suspend,
+)
+from .turning import turn_rows
+from .values import absolute, cast, is_position, to_index, where
 from .vector import fma, maximum, minimum
 
 __all__ = [
-    "absolute", "accumulate", "across_lanes", "cast", "centred", "clear", "cos", "divisible", "erf", "erfc",
-    "exp", "expm1", "fetch_ahead", "floor", "fma", "fork", "gaussian", "in_use", "inf", "inside", "lanes",
-    "load", "log", "log1p", "maximum", "merge", "minimum", "nan", "peek", "per_lane", "power", "prefetch",
-    "quotient_inside", "ramp", "reduction", "repeat", "rsqrt", "search", "sigmoid", "sin", "spans",
-    "spread", "sqrt", "store", "suspend", "tanh", "to_index", "where",
+    "about", "absolute", "accumulate", "across_lanes", "add_to", "any_not_finite", "cast", "centred", "clear",
+    "cos", "divisible", "erf", "erfc", "exp", "expm1", "fetch_ahead", "finite_or", "floor", "fma", "fork",
+    "gaussian", "in_use", "inf", "inside", "is_position", "lanes", "load", "log", "log1p", "maximum", "merge",
+    "minimum", "nan", "one_block", "peek", "per_lane", "power", "prefetch", "quotient_inside", "ramp",
+    "reduction", "repeat", "rsqrt", "search", "sigmoid", "sin", "spans", "spread", "sqrt", "store", "suspend",
+    "tanh", "to_index", "turn_rows", "where",
 ]  # fmt: skip

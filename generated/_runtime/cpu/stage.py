@@ -55,7 +55,10 @@ class Temporary(Buffer):
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
-    """Memory private to the thread that runs a task. It keeps nothing from one task to the next."""
+    """Memory private to the thread that runs a task. It keeps nothing from one task to the next.
+
+    `SLACK_BYTES` on either side of it may be read.
+    """
 
     dtype: DType
     size: int
@@ -86,7 +89,8 @@ class Stage:
         return [tensor for tensor in self.tensors if isinstance(tensor, Buffer)]
 
     def scratch_layout(self) -> tuple[dict[Scratch, int], int]:
-        return lay_out([tensor for tensor in self.tensors if isinstance(tensor, Scratch)])
+        scratch = [tensor for tensor in self.tensors if isinstance(tensor, Scratch)]
+        return lay_out(scratch, SLACK_BYTES if scratch else 0)
 
     def encode(self) -> tuple[tuple[Recipe, ...], list[int]]:
         """Splits the arguments into what is compiled in, and a table of the rest."""
@@ -119,9 +123,9 @@ class Stage:
         return [module]
 
 
-def lay_out(tensors: Sequence[Placed]) -> tuple[dict[Placed, int], int]:
+def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int], int]:
     """Byte offsets that start each tensor on a cache line, and the bytes that all of them take."""
-    offsets, end = {}, 0
+    offsets, end = {}, start
     for tensor in tensors:
         offsets[tensor] = end
         end += -(-tensor.size * tensor.dtype.itemsize // CACHE_LINE_BYTES) * CACHE_LINE_BYTES
@@ -175,10 +179,12 @@ def _decode(
                 address = build.gep(scratch, [place.ir], source_etype=BYTE)
             else:
                 address = build.inttoptr(word(frame, place.ir).ir, POINTER)
-            address = build.select((size > 0).ir, address, table)
+                address = build.select((size > 0).ir, address, table)
             is_streamed = next_word() != 0 if tag == "output" else None
             slack = SLACK_BYTES // fixed[0].itemsize if tag in ("temporary", "scratch") else 0
-            values.append(Pointer(fixed[0], fixed[1], address, size, is_streamed, slack))
+            values.append(
+                Pointer(fixed[0], fixed[1], address, size, is_streamed, slack, slack * (tag == "scratch"))
+            )
         elif tag == "tiles":
             axes.append((len(values), next_word(), next_word(), next_word()))
             values += [None, None]

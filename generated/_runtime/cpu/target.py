@@ -39,16 +39,15 @@ REGISTER_COUNT = 32 if IS_ARM or has("avx512bw") else 16
 HAS_FMA = IS_ARM or has("fma")
 HAS_HALF_CONVERSION = IS_ARM or has("f16c")
 HAS_STREAMING_STORES = has({64: "avx512f"}.get(REGISTER_BYTES, "avx2"))  # of a whole register
+CORES = os.cpu_count() or 1  # plans go by this and never by the number of threads, so no result does
 CACHE_LINE_BYTES, PAGE_BYTES = 64, 4096
 
 
 def _last_cache_bytes() -> int:
     try:
-        return (
-            int(Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text().strip().removesuffix("K"))
-            << 10
-        )
-    except (OSError, ValueError):
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_bytes()
+        return int(size.strip().removesuffix(b"K")) << 10
+    except (OSError, ValueError):  # only Linux has that file
         return 32 << 20
 
 

@@ -18,6 +18,8 @@ LONG_WORK = 10_000  # from here on, threads save more than it costs to hand them
 _TASK_WORK = (2_500, 60_000)  # a task is worth claiming, yet short enough to balance the load
 _TASKS = 16
 _MAX_PARTS, _MIN_PART_ROWS = 64, 128
+_LONG_TILE_BYTES, _MAX_TILE_BYTES = 64 << 10, 1100 << 10
+_GOOD_FILL = 0.7  # of a vector's lanes
 _MAX_AHEAD = 16_384  # elements; what is fetched further ahead may be gone again when it is needed
 
 
@@ -38,6 +40,18 @@ def _cut(extents: Sequence[int], pieces: int, steps: Sequence[int]) -> list[Tile
 def tiles(extents: Sequence[int], work: float, steps: Sequence[int]) -> list[Tiles]:
     """Cuts a box, outer axes first. Each tile's size is a multiple of its axis's step."""
     return _cut(extents, _task_count(work), steps)
+
+
+def suits_turning(rows: int, length: int, columns: int, longest: float, lanes: int, itemsize: int) -> bool:
+    """Whether lanes across the rows would be fuller than along them, with a tile of `columns` in cache."""
+
+    def fill(extent: int, width: int) -> float:
+        return extent / (-(-extent // width) * width) if extent else 0
+
+    tile_bytes = columns * lanes * itemsize
+    blocks = 2 if tile_bytes > _LONG_TILE_BYTES else 1  # one long block would leave the other threads idle
+    is_fuller = fill(rows, blocks * lanes) > min(fill(length, lanes), _GOOD_FILL)
+    return tile_bytes <= _MAX_TILE_BYTES and length <= max(longest, 0.5) * lanes and is_fuller
 
 
 @dataclass(frozen=True)

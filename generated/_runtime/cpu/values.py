@@ -36,6 +36,14 @@ def to_index(value: Operand) -> Vector:
 
 
 @primitive
+def is_position(positions: Vector, wanted: Operand) -> Vector:
+    """`positions == wanted`, without widening all the lanes to the one number's 64 bits."""
+    index = as_vector(wanted, INT64)
+    narrow = index.astype(positions.dtype)
+    return (positions == narrow) & (narrow.astype(INT64) == index)
+
+
+@primitive
 def where(condition: Operand, a: Number, b: Number) -> Any:
     """`a` in the lanes where `condition` holds, else `b`. A constant one spares the other arm."""
     for arm in (a, b):

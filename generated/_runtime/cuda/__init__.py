@@ -24,7 +24,10 @@ def adapter(array: Any) -> Adapter:
         return _simulated(array_type)
     from .driver import ordinal_of
 
-    return _on_gpu(kind, ordinal_of(array.__cuda_array_interface__["data"][0]))
+    address = array.__cuda_array_interface__["data"][0]
+    if not address and hasattr(array, "__cuda_ndarray__"):
+        return _on_gpu(kind, int(array.gpu_data.context.device.id))
+    return _on_gpu(kind, ordinal_of(address))
 
 
 @cache

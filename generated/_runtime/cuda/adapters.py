@@ -6,8 +6,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -32,7 +33,7 @@ class Adapter(ABC):
 
     def __init__(self, gpu: Gpu | SimulatedGpu) -> None:
         self.gpu, self.place = gpu, gpu.place
-        self._copier = lru_cache(maxsize=256)(lambda copy: self.build(copy, copy.problem))
+        self._copier = lru_cache(maxsize=256)(self._new_copier)
 
     @abstractmethod
     def open(self, array: Any, written: bool) -> View: ...
@@ -66,35 +67,40 @@ class Adapter(ABC):
             if view.stream is None:
                 view.stream = stream
 
+    def settle(self, constants: Iterable[View]) -> None:
+        """Waits, once, for a prepared op's constants: the streams that wrote them may not outlive it."""
+        if unsettled := [view for view in constants if not view.is_settled]:
+            self.gpu.finish()
+            for view in unsettled:
+                view.is_settled, view.stream = True, None
+
     def copy(self, target: View, source: View) -> None:
         if 0 in target.shape:
             return
-        copy = Copy.between(target, source)
-        spans = [
-            View(
-                view.owner,
-                view.address - copy.before_first(side) * copy.unit,
-                (),
-                (),
-                view.dtype,
-                view.stream,
-            )
-            for side, view in enumerate((target, source))
-        ]
-        self._copier(copy)(*spans)
-        target.stream = spans[0].stream
+        alignment = math.gcd(8, target.dtype.itemsize, target.address, source.address)
+        run, shifts = self._copier(
+            target.shape, target.strides, source.strides, target.dtype.itemsize, alignment
+        )
+        lowest = [_shifted(*pair) for pair in zip((target, source), shifts, strict=True)]
+        run(*lowest)
+        target.stream = lowest[0].stream
+
+    def _new_copier(self, *geometry: Any) -> tuple[Executable, list[int]]:
+        """What copies, and how many bytes of its target and source lie before their first elements."""
+        copy = Copy.between(*geometry)
+        return self.build(copy, copy.problem), [copy.before_first(side) * copy.unit for side in (0, 1)]
 
     def upload(self, array: np.ndarray[Any, Any]) -> View:
-        view = self.allocator(array.shape, array.dtype)()
+        view = self.allocator((), array.dtype)()
         view.stream = self.stream([view])
-        if array.size:
-            self.gpu.write(view.address, np.ascontiguousarray(array), view.stream)
+        self.gpu.write(view.address, array, view.stream)
         return view
 
     def download(self, view: View) -> np.ndarray[Any, Any]:
-        memory = np.empty(view.shape, view.dtype)
-        if memory.size:
-            self.gpu.read(view.address, memory, view.stream or 0)
-        return np.lib.stride_tricks.as_strided(memory.view(f"V{memory.itemsize}"), strides=view.strides).view(
-            view.dtype
-        )
+        number = np.empty((), view.dtype)
+        self.gpu.read(view.address, number, view.stream or 0)
+        return number
+
+
+def _shifted(view: View, back: int) -> View:
+    return View(view.owner, view.address - back, (), (), view.dtype, view.stream) if back else view

@@ -14,7 +14,8 @@ from . import kernels
 from .parameters import integer
 from .plan import Plan
 from .sharing import Loop
-from .views import View
+
+Axes = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,10 @@ class Copy:
     axes: tuple[tuple[int, int, int], ...]  # each one's extent, and its strides in the target and the source
 
     @staticmethod
-    def between(target: View, source: View) -> "Copy":
-        itemsize = target.dtype.itemsize
-        axes = [
-            axis for axis in zip(target.shape, target.strides, source.strides, strict=True) if axis[0] > 1
-        ]
-        unit = math.gcd(8, itemsize, target.address, source.address, *(s for _, *both in axes for s in both))
+    def between(shape: Axes, target: Axes, source: Axes, itemsize: int, alignment: int) -> "Copy":
+        """From the two views' strides, and a divisor of both addresses and the item's size."""
+        axes = [axis for axis in zip(shape, target, source, strict=True) if axis[0] > 1]
+        unit = math.gcd(alignment, *(stride for _, *both in axes for stride in both))
         merged = [(itemsize // unit, 1, 1)]
         for extent, to, of in sorted(axes, key=lambda axis: abs(axis[1])):
             inner, inner_to, inner_of = merged[-1]

@@ -10,7 +10,8 @@ import ctypes
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,6 @@ except ImportError as error:
     raise ImportError(NEEDS_EXTRA) from error
 
 _USUAL_SHARED_BYTES = 48 * 1024  # a kernel must ask for more
-_LARGEST_IMMEDIATE = 16  # bytes
 
 
 def _checked(outcome: tuple[Any, ...]) -> Any:
@@ -46,6 +46,12 @@ def _device_count() -> int:
         raise DriverError(
             f"these arrays are on a GPU, but no working NVIDIA driver was found: {error}"
         ) from error
+    supported, installed = _checked(cu.cuDriverGetVersion()) // 1000, cu.CUDA_VERSION // 1000
+    if supported < installed:
+        raise DriverError(
+            f"the NVIDIA driver runs CUDA {supported}, but kernels would be compiled for CUDA {installed}: "
+            f"update it, or install 'numba-cuda[cu{supported}]'"
+        )
     return int(_checked(cu.cuDeviceGetCount()))
 
 
@@ -133,6 +139,7 @@ class Gpu:
             shape = *launch.grid, 1, launch.specialisation.threads, 1, 1, launch.shared_bytes
             calls.append(((function, *shape), table.ctypes.data))
         lock, context = threading.Lock(), int(self._context)
+        put_addresses = partial(Struct(f"{len(arrays)}Q").pack_into, address_cells, 0)
         launch_kernel, current_context = cu.cuLaunchKernel, cu.cuCtxGetCurrent
 
         def start(
@@ -142,7 +149,9 @@ class Gpu:
                 with self._current():
                     return start(addresses, values, stream)
             with lock:
-                address_cells[:], real_cells[:] = addresses, values
+                put_addresses(*addresses)
+                if values:
+                    real_cells[:] = values
                 for configuration, table in calls:
                     outcome = launch_kernel(*configuration, stream, table, 0)
                     if outcome[0]:
@@ -161,14 +170,15 @@ class Gpu:
             finally:
                 _checked(cu.cuEventDestroy(event))
 
-    def write(self, address: int, array: np.ndarray[Any, Any], stream: int) -> None:
+    def finish(self) -> None:
         with self._current():
-            if array.nbytes > _LARGEST_IMMEDIATE:
-                _checked(cu.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream))
-                return
-            # Unlike a copy, this never waits, and a captured graph does not keep a pointer into the host.
-            unit = min(array.itemsize, 4)
-            for k, word in enumerate(array.reshape(-1).view(f"u{unit}").tolist()):
+            _checked(cu.cuCtxSynchronize())
+
+    def write(self, address: int, number: np.ndarray[Any, Any], stream: int) -> None:
+        """Unlike a copy, this never waits, and a captured graph does not keep a pointer into the host."""
+        unit = min(number.itemsize, 4)
+        with self._current():
+            for k, word in enumerate(number.reshape(-1).view(f"u{unit}").tolist()):
                 _checked(getattr(cu, f"cuMemsetD{8 * unit}Async")(address + k * unit, word, 1, stream))
 
     def read(self, address: int, array: np.ndarray[Any, Any], stream: int) -> None:

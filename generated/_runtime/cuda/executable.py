@@ -6,9 +6,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from itertools import accumulate, product
+from operator import add, itemgetter, le
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from .adapters import Adapter
 
 _TEMPORARY_ALIGNMENT = 256
+_FEW_PAIRS = 12
 
 
 class _Loaded:
@@ -55,8 +57,9 @@ class Executable:
         self._buffers = sorted({v for v in values if isinstance(v, Buffer) and v.size}, key=lambda v: v.slot)
         self._reals = sorted({v for v in values if isinstance(v, Real)}, key=lambda v: v.slot)
         self._slots = [buffer.slot for buffer in self._buffers]
-        self._first_real = self._reals[0].slot if self._reals else None
-        self.takes_complex = any(buffer.dtype.kind == "c" for buffer in self._buffers)
+        self._bytes = list(map(_bytes, self._buffers))
+        self._first_real = self._reals[0].slot if self._reals else sys.maxsize
+        adapter.settle(problem.constants.values())
         self._aligned = self._load(aligned=True)
         self._unaligned: _Loaded | None = None
 
@@ -71,31 +74,44 @@ class Executable:
         addresses = [view.address for view in views]
         if (loaded := self._for(addresses)) is None:
             return False
-        values = arguments[self._first_real :] if self._reals else ()
-        if strangers := [view for view in views if view.stream != stream]:
+        values = arguments[self._first_real :]
+        if strangers := [view for view in views if view.stream != stream and not view.is_settled]:
             with self._adapter.borrowing(strangers, stream):
                 loaded.run(addresses, values, stream)
         else:
             loaded.run(addresses, values, stream)
         return True
 
-    def at(self, addresses: Sequence[int], values: Sequence[float]) -> bool:
-        """The same for arrays of the adapter's own framework, by slot, on its current stream."""
-        used = [addresses[slot] for slot in self._slots]
-        if (loaded := self._for(used)) is None:
-            return False
-        loaded.run(used, values, self._adapter.stream(()))
-        return True
+    def taking(self, address_of: Callable[[Any], int], stream: Callable[[], int]) -> Callable[..., bool]:
+        """The same for a framework's own arrays, on its current stream."""
+        pick, first_real, loaded_for = _picker(self._slots), self._first_real, self._for
+
+        def run(*arguments: Any) -> bool:
+            addresses = [*map(address_of, pick(arguments))]
+            if (loaded := loaded_for(addresses)) is None:
+                return False
+            loaded.run(addresses, arguments[first_real:], stream())
+            return True
+
+        return run
 
     def _for(self, addresses: Sequence[int]) -> _Loaded | None:
         """The launches that suit these addresses, if any do."""
-        is_aligned = math.gcd(VECTOR_BYTES, *addresses) == VECTOR_BYTES
-        loaded = self._aligned if is_aligned else self._without_vectors(addresses)
-        for written, other, below, above, may_coincide in loaded.pairs if loaded else ():
+        low_bits = 0
+        for address in addresses:
+            low_bits |= address
+        loaded = self._without_vectors(addresses) if low_bits % VECTOR_BYTES else self._aligned
+        if loaded is None or (len(loaded.pairs) > _FEW_PAIRS and self._are_apart(addresses)):
+            return loaded
+        for written, other, below, above, may_coincide in loaded.pairs:
             distance = addresses[written] - addresses[other]
             if below < distance < above and (distance or not may_coincide):
                 return None
         return loaded
+
+    def _are_apart(self, addresses: Sequence[int]) -> bool:
+        """Whether no array overlaps another, which sorting tells sooner than trying each pair."""
+        return all(map(le, sorted(map(add, addresses, self._bytes)), sorted(addresses)[1:]))
 
     def _without_vectors(self, addresses: Sequence[int]) -> _Loaded | None:
         if any(
@@ -105,6 +121,10 @@ class Executable:
         if self._unaligned is None:
             self._unaligned = self._load(aligned=False)
         return self._unaligned
+
+
+def _picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    return itemgetter(*slots) if len(slots) > 1 else lambda arguments: [arguments[slot] for slot in slots]
 
 
 def _bytes(array: Buffer | Temporary) -> int:

@@ -8,14 +8,21 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
+from operator import attrgetter
+from types import NoneType
 from typing import Any
 
 import numpy as np
 
+from ..arrays import is_torch
+from ..frameworks import bridge
+from ..keys import accept_outlined
 from .adapters import Adapter
+from .executable import Executable
 from .machine import DType
+from .toolchain import numba_cuda
 from .twins import POISON
 from .views import View
 
@@ -39,15 +46,32 @@ def _torch_form(dtype: Any, strides: tuple[int, ...]) -> tuple[DType, tuple[int,
     return numpy_dtype, tuple(stride * numpy_dtype.itemsize for stride in strides)
 
 
-class TorchAdapter(Adapter):
-    def __init__(self, gpu: Any, ordinal: int) -> None:
+class _WithCurrentStream(Adapter):
+    """For a framework whose arrays all belong to one stream, so that a repeated call needs only addresses."""
+
+    def __init__(
+        self, gpu: Any, kind: type, address_of: Callable[[Any], int], current_stream: Callable[[], int]
+    ) -> None:
         super().__init__(gpu)
-        self._torch, self._ordinal = sys.modules["torch"], ordinal
-        # What PyTorch's own compiler calls: `torch.cuda.current_stream` takes twenty times as long.
-        self._current_stream = self._torch._C._cuda_getCurrentRawStream
+        self._kind, self._address_of, self.current_stream = kind, address_of, current_stream
 
     def stream(self, arguments: Sequence[Any]) -> int:
-        return self._current_stream(self._ordinal)  # type: ignore[no-any-return]
+        return self.current_stream()
+
+    def on_own_arrays(self, run: Callable[..., bool]) -> Callable[..., bool]:
+        """The same as `run`, taking the framework's arrays in place of views."""
+        if isinstance(run, Executable):
+            return run.taking(self._address_of, self.current_stream)
+        kind, view = self._kind, self.open
+        return lambda *arguments: run(*[view(a, False) if isinstance(a, kind) else a for a in arguments])
+
+
+class TorchAdapter(_WithCurrentStream):
+    def __init__(self, gpu: Any, ordinal: int) -> None:
+        self._torch = torch = sys.modules["torch"]
+        # What PyTorch's own compiler calls: `torch.cuda.current_stream` takes twenty times as long.
+        current_stream = partial(torch._C._cuda_getCurrentRawStream, ordinal)
+        super().__init__(gpu, torch.Tensor, torch.Tensor.data_ptr, current_stream)
 
     def open(self, array: Any, written: bool) -> View:
         try:
@@ -56,48 +80,56 @@ class TorchAdapter(Adapter):
             raise TypeError(
                 f"has the layout {array.layout} or no storage, and is not a plain tensor"
             ) from None
-        return View(array, address, tuple(array.shape), strides, dtype, self._current_stream(self._ordinal))
+        return View(array, address, tuple(array.shape), strides, dtype, self.current_stream())
 
     def close(self, view: View) -> Any:
-        return view.owner if view.axes is None else view.owner.permute(view.axes)
+        return view.owner if view.axes is None else view.owner.permute(view.axes).detach()
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], View]:
-        strides, ordinal, current_stream = (
-            dense_strides(shape, dtype.itemsize),
-            self._ordinal,
-            self._current_stream,
-        )
-        steps = dense_strides(shape, 1)
-        # An empty tensor of the right kind spares each call the parsing of a dtype and a device.
-        pattern = self._torch.empty(0, dtype=getattr(self._torch, dtype.name), device=self.place)
+        strides, steps = dense_strides(shape, dtype.itemsize), dense_strides(shape, 1)
+        new = bridge("pytorch.tensors").allocator(shape, steps, getattr(self._torch, dtype.name), self.place)
 
         def allocate() -> View:
-            tensor = pattern.new_empty_strided(shape, steps)
-            return View(tensor, tensor.data_ptr(), shape, strides, dtype, current_stream(ordinal))
+            tensor = new()
+            return View(tensor, tensor.data_ptr(), shape, strides, dtype, self.current_stream())
 
         return allocate
 
 
-class CuPyAdapter(Adapter):
+class CuPyAdapter(_WithCurrentStream):
     def __init__(self, gpu: Any, ordinal: int) -> None:
-        super().__init__(gpu)
         self._cupy, self._ordinal = sys.modules["cupy"], ordinal
-
-    def stream(self, arguments: Sequence[Any]) -> int:
-        return self._cupy.cuda.get_current_stream(self._ordinal).ptr  # type: ignore[no-any-return]
+        find = self._cupy.cuda.get_current_stream
+        super().__init__(gpu, self._cupy.ndarray, attrgetter("data.ptr"), lambda: find(ordinal).ptr)
+        accept_outlined(self._cupy.ndarray, attrgetter("shape", "strides", "dtype.num", "device.id"))
 
     def open(self, array: Any, written: bool) -> View:
-        return View(array, array.data.ptr, array.shape, array.strides, array.dtype, self.stream(()))
+        return View(array, array.data.ptr, array.shape, array.strides, array.dtype, self.current_stream())
 
     def close(self, view: View) -> Any:
         return view.owner if view.axes is None else view.owner.transpose(view.axes)
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], View]:
-        def allocate() -> View:
-            with self._cupy.cuda.Device(self._ordinal):
-                return self.open(self._cupy.empty(shape, dtype), True)
+        return lambda: self.open(self._empty(shape, dtype), True)
 
-        return allocate
+    def shortcut(self, plan: Any, arrays: Sequence[Any], outputs: Sequence[Any]) -> tuple[Any, ...]:
+        """A plan's `run` and allocators for CuPy's arrays, unless the call has others too."""
+        if any(map(is_torch, arrays)):
+            return ()
+        return self.on_own_arrays(plan.run), *map(self._like, outputs, plan.allocators)
+
+    def _like(self, output: Any, allocate: Callable[[], View]) -> Callable[[], Any]:
+        if output is None:
+            return NoneType
+        if output.strides == dense_strides(output.shape, output.dtype.itemsize):
+            return partial(self._empty, output.shape, output.dtype)
+        return lambda: self.close(allocate())
+
+    def _empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        if self._cupy.cuda.runtime.getDevice() == self._ordinal:
+            return self._cupy.empty(shape, dtype)
+        with self._cupy.cuda.Device(self._ordinal):
+            return self._cupy.empty(shape, dtype)
 
 
 class _NumbaStream(int):
@@ -111,7 +143,7 @@ class NumbaAdapter(Adapter):
 
     def __init__(self, gpu: Any, ordinal: int) -> None:
         super().__init__(gpu)
-        self._cuda, self._ordinal = import_module("numba.cuda"), ordinal
+        self._cuda, self._ordinal = numba_cuda(), ordinal
 
     def stream(self, arguments: Sequence[Any]) -> int:
         return next((view.stream for view in arguments if isinstance(view, View) and view.stream), 0)
@@ -135,12 +167,13 @@ class NumbaAdapter(Adapter):
         return View(array, address or 0, shape, strides, dtype, stream)
 
     def close(self, view: View) -> Any:
-        stream = (
-            (getattr(view.stream, "owner", None) or self._cuda.external_stream(view.stream))
-            if view.stream
-            else 0
-        )
-        return type(view.owner)(view.shape, view.strides, view.dtype, stream, view.owner.gpu_data)
+        array = view.owner
+        if view.axes is not None:
+            with self._cuda.gpus[self._ordinal]:
+                array = type(array)(view.shape, view.strides, view.dtype, gpu_data=array.gpu_data)
+        if view.stream:
+            array.stream = getattr(view.stream, "owner", None) or self._cuda.external_stream(view.stream)
+        return array
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], View]:
         def allocate() -> View:

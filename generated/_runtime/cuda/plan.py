@@ -79,9 +79,8 @@ class Plan:
     def temporary(kind: DType | Temporary, count: int) -> Temporary:
         return replace(kind, size=count) if isinstance(kind, Temporary) else Temporary(kind, count)
 
-    def allow_in_place(self, written: Buffer, read: Buffer) -> None:
-        if written.dtype.itemsize == read.dtype.itemsize:
-            self.in_place.add((written.slot, read.slot))
+    def allow_in_place(self, written: Buffer, *read: Buffer) -> None:
+        self.in_place |= {(written.slot, b.slot) for b in read if b.dtype.itemsize == written.dtype.itemsize}
 
     def run(
         self,
@@ -123,13 +122,16 @@ class Plan:
         adds: bool,
         reach: int = 0,
     ) -> None:
-        """Launches a kernel that adds into its first tensor, which starts from zero unless it `adds`."""
+        """Launches a kernel that adds into its first tensor, which starts from zero unless it `adds`.
+
+        The sums are gathered aside if they are wider than that tensor, so that it is rounded once.
+        """
         dtype, terms = target.dtype, math.prod(loop.extent for loop in loops)
-        # Many terms meet in each element: in a wider type, neither their number nor their order shows.
-        if dtype.kind != "i" and dtype.kind != "u" and terms >= target.size:
-            dtype = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
-        elif dtype.itemsize < 4:
-            dtype = np.dtype(np.float32 if is_float(dtype) else np.int32)
+        if dtype.kind in "biu":
+            dtype = INT32 if dtype.itemsize < 4 else dtype  # the narrowest that adds atomically
+        else:
+            # Where many terms meet in each element, neither their number nor their order shows in float64.
+            dtype = np.promote_types(self._working(target, INT32), "f8" if terms >= target.size else "f4")
         sums = target if dtype == target.dtype else Temporary(dtype, target.size)
         if sums is not target or not adds:
             self.convert(sums, target if adds else Temporary(dtype, 0))

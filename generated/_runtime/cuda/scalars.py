@@ -60,7 +60,9 @@ class Scalars:
         result = ir.LiteralStructType(results) if several else results[0] if results else ir.VoidType()
         signature = ir.FunctionType(result, [operand.type for operand in operands])
         assembly = ir.InlineAsm(signature, text, ",".join(constraints), side_effect=not pure)
-        outcome = self.builder.call(assembly, operands, attrs=("readnone", "nounwind") if pure else ())
+        outcome = self.builder.call(
+            assembly, operands, attrs=("readnone", "nounwind") if pure else ("convergent",)
+        )
         return self.parts(outcome) if several else [outcome]
 
     def parts(self, aggregate: ir.Value) -> list[ir.Value]:

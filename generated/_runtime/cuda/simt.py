@@ -29,6 +29,10 @@ exp, expm1, log, log1p = map(_function, ("exp", "expm1", "log", "log1p"))
 tanh, erf, erfc = map(_function, ("tanh", "erf", "erfc"))
 
 
+def shaped(tensors: tuple[Tensor, ...], *dims: Operand) -> tuple[Tensor, ...]:
+    return tuple(tensor.shaped(*dims) for tensor in tensors)
+
+
 def sigmoid(x: Tile) -> Tile:
     small = exp(-absolute(x))
     return where(x < 0, small, 1) * apply("reciprocal", 1 + small)

@@ -51,6 +51,9 @@ class SimulatedGpu:
     def order(self, earlier: int, later: int) -> None:
         """Everything has already happened."""
 
+    def finish(self) -> None:
+        """Likewise."""
+
     def write(self, address: int, array: np.ndarray[Any, Any], stream: int) -> None:
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
 

@@ -38,6 +38,7 @@ from .tiles import (
     as_tile,
     constants,
     literal,
+    shuffled,
     unsigned,
     where,
 )
@@ -257,7 +258,7 @@ class Team:
 
     def _across_warp(self, accumulator: Accumulator, fields: tuple[Tile, ...], rows: int) -> tuple[Tile, ...]:
         for doubling in range(rows.bit_length() - 1):
-            fields = accumulator.merge(fields, tuple(_shuffled(f, self.width << doubling) for f in fields))
+            fields = accumulator.merge(fields, tuple(shuffled(f, self.width << doubling) for f in fields))
         return fields
 
     def _of_other_warps(self, field: Tile, rows: int, warps: int) -> list[Tile]:
@@ -295,7 +296,3 @@ class Team:
             tensor, subscripts = self._partial(field, slot, where(exists, part, 0))
             fields.append(folding.split(where(exists, tensor[subscripts], field)))
         return replace(empty, fields=tree(list(zip(*fields, strict=True)), empty.merge))
-
-
-def _shuffled(tile: Tile, distance: int) -> Tile:
-    return tile.map(lambda item: machine().shuffle(item, tile.dtype, distance))

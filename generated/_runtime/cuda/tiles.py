@@ -272,6 +272,11 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Tile:
     return _elementwise("select", if_true.dtype, if_true.nature, [condition, if_true, if_false])
 
 
+def shuffled(tile: Tile, distance: int) -> Tile:
+    """The tile of the thread in this warp whose number is this thread's xor `distance`."""
+    return tile.map(lambda item: machine().shuffle(item, tile.dtype, distance))
+
+
 def unsigned(tile: Tile) -> Tile:
     return tile.astype(np.dtype(f"u{tile.dtype.itemsize}"))
 

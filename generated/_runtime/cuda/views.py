@@ -6,13 +6,14 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import Any
 
 from .machine import DType
 
 
 class View:
-    __slots__ = ("address", "axes", "dtype", "owner", "shape", "stream", "strides")
+    __slots__ = ("address", "axes", "dtype", "is_settled", "owner", "shape", "stream", "strides")
 
     def __init__(
         self,
@@ -28,10 +29,11 @@ class View:
         self.address, self.shape, self.strides, self.dtype = address, shape, strides, dtype
         self.stream = stream  # on which its owner uses it; None if nothing has touched it
         self.axes = axes  # the owner's, in this view's order
+        self.is_settled = False  # if so it is written and will never change, so any stream may read it
 
     def transpose(self, axes: tuple[int, ...], /) -> View:
-        shape, strides, origins = (
-            tuple(values[axis] for axis in axes)
-            for values in (self.shape, self.strides, self.axes or range(len(axes)))
-        )
+        if len(axes) < 2:
+            return self
+        pick = itemgetter(*axes)
+        shape, strides, origins = pick(self.shape), pick(self.strides), pick(self.axes) if self.axes else axes
         return View(self.owner, self.address, shape, strides, self.dtype, self.stream, origins)

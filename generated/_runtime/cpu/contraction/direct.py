@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +25,7 @@ from .mover import Layout, Mover, unfolds
 from .pieces import intersect
 from .products import Product
 from .routines.tiles import Form
+from .slides import can_slide, correlate, slide
 from .stages import Stages
 from .tape import Int
 
@@ -115,18 +116,29 @@ class Summer:
             for view, is_ready, layout in zip(self.operands, self.is_ready, method.layouts, strict=True)
         )
         product = Product(mover, box, method.lane, left, right, sums, self.addend, method.overlaps)
-        image_first = product if method.form is Form.LANEWISE else replace(product, left=right, right=left)
-        slides = False
-        if method.slides_along:
+        routine = mover.library.products[method.form, method.is_swapped]
+        sliding = self._sliding(product, earlier)
+        if sliding:
             with mover.tape.when_less(skips, 1):
-                slides = image_first.slide(method.problem, method.slides_along)
-        if not slides or method.filled_sides:
-            routine, groups = (
-                mover.library.products[method.form, method.is_swapped],
-                (*method.groups, method.depth),
-            )
-            with mover.tape.when_less(0, skips) if slides else nullcontext():
-                product.multiply(routine, groups, earlier, method.band(bounds(box)), skips)
+                sliding()
+        if not sliding or method.filled_sides:
+            with mover.tape.when_less(0, skips) if sliding else nullcontext():
+                product.multiply(
+                    routine, (*method.groups, method.depth), earlier, method.band(bounds(box)), skips
+                )
+
+    def _sliding(self, product: Product, earlier: Int) -> Callable[[], None] | None:
+        """What records the product in sliding tiles, if they can take it."""
+        method, window = self.method, self.method.slides_along
+        if method.correlates_along:
+            return partial(correlate, product, method, earlier)
+        if method.form is Form.OUTER:
+            product = replace(product, left=product.right, right=product.left)
+        if not window or not can_slide(product, window.kept, window.reduced, method.depth):
+            return None
+        is_even = isinstance(product.box[window.kept].length, int)
+        is_own = not any(window.kept in view.strides for view in (product.right, product.views[-1]))
+        return partial(slide, product, method, window) if is_even and is_own else None
 
 
 def schedule(stages: Stages, method: Method, cut: Cut) -> None:

@@ -20,12 +20,15 @@ from .boxes import block_count, sizes_of, volume
 from .costs import CALLS, STAGE, Cut, Grid, footprint, overflow, traffic
 from .machine import BAND_BYTES, CACHED_BYTES, CORES, MOST_BYTES, NEAREST_BYTES, comes_from_memory
 from .methods import Access, Method
+from .pieces import share_of_terms
 from .routines import sliding
 from .routines.tiles import Form
 from .tape import ceil_divide, round_up
 
 # Cycles for each vector that is read where it lies, more if it is in memory, and to merge another core's.
 _READ, _REMOTE, _MERGE = 1.0, 2.0, 10.0
+_RAGGED_ROWS = {Form.OUTER: 0.6, Form.INNER: 0.6, Form.LANEWISE: 2}  # for each piece, term and column
+_CORRELATING = 0.6  # for each vector of products
 _SCATTER, _MOVE = 1.0, 0.3  # for each element
 # A small result may be summed in many parts, and a larger one in a few.
 _PARTS_ELEMENTS, _FEW_PARTS, _FEW_PARTS_ELEMENTS = 1 << 16, 8, 1 << 18
@@ -35,6 +38,13 @@ def is_stepped(method: Method, right_bytes: Any) -> Any:
     """Whether a task copies its right operand once, then takes its rows a few at a time."""
     is_plain = method.form is Form.OUTER and not method.problem.left.windows and len(method.pieces) == 1
     return (is_plain and method.accesses[1] is Access.STAGED) & (right_bytes <= CACHED_BYTES)
+
+
+def least_cycles(method: Method) -> float:
+    """What its multiplications alone would take."""
+    problem, lane = method.problem, method.lane
+    others = volume(index for index in (*problem.kept, *problem.depth) if index is not lane)
+    return float(others * ceil_divide(lane.extent, method.library.lanes) * method.density / 2 / CORES)
 
 
 def cut(method: Method) -> Cut:
@@ -78,23 +88,46 @@ class _Task:
         batch, rows, columns = (self._vectors(group, self.kept) + np.zeros(1) for group in method.groups)
         # Averaged over the outputs: in a piece, each has only that piece's terms.
         terms = self._vectors(method.depth, sizes_of(method.depth)) * method.density
-        per_term, per_pass = costs.tile_cycles(method, rows, columns)
-        phase = ceil_divide(method.lane.extent, self._lane_step)
-        unused = (
-            round_up(phase, method.library.lanes)
-            * self._lane_step
-            / round_up(method.lane.extent, method.library.lanes)
+        # Where the taps are rows, clipping gives each a piece of its own.
+        taps = [
+            window.kept for window in method.problem.windows if window.kept.extent < window.reduced.extent
+        ]
+        shares = math.prod(
+            self.kept[tap] for tap in taps if tap in method.groups[1] and pieces > 1 and method.clips
         )
-        per_term = per_term * self._slowdown() * max(unused, 1)
-        for index in method.slides_along:
-            slides = (self.kept[index] >= sliding.OUTPUTS) & (index.extent % self.kept[index] == 0)
-            per_term = np.where(slides, rows * columns / 2, per_term)
+        per_term, per_pass = (shares * cycles for cycles in costs.tile_cycles(method, rows / shares, columns))
+        per_term = self._with_sliding(per_term * self._slowdown() * self._idle_lanes(), rows * columns)
         # Each piece's rows end in short tiles of their own.
         row_kinds = len({tuple(piece.get(index) for index in method.groups[1]) for piece in method.pieces})
-        ragged = np.minimum(0.6 * max(row_kinds - 1, 0), rows) * columns
-        return batch * ((per_term + ragged) * terms + per_pass * method.passes) + CALLS * (
-            method.passes + pieces
-        )
+        ragged = np.minimum(_RAGGED_ROWS[method.form] * max(row_kinds - 1, 0), rows) * columns
+        summing = (per_term + ragged) * terms + per_pass * method.passes
+        return batch * summing + CALLS * (method.passes + pieces)
+
+    def _idle_lanes(self) -> float:
+        """How many more vectors it takes, if pieces cut the lanes into short runs."""
+        method, lane, lanes = self.method, self.method.lane, self.method.library.lanes
+        if not method.cuts_lanes:
+            return 1
+        lengths = [piece[lane].length if lane in piece else lane.extent for piece in method.pieces]
+        idle = [round_up(length, lanes) / length for length in lengths]
+        mean = np.average(idle, weights=[share_of_terms(piece) for piece in method.pieces])
+        return float(max(mean * lane.extent / round_up(lane.extent, lanes), 1))
+
+    def _with_sliding(self, per_term: Any, sums: Any) -> Any:
+        """The cycles for each term of so many vectors of sums, if the sliding tiles take what they can."""
+        method = self.method
+        if window := method.slides_along:
+            pixels, taps = self.kept[window.kept], window.reduced.extent
+            share = (pixels >= sliding.OUTPUTS) & (window.kept.extent % pixels == 0)
+            share = share * (1 - method.clips * (taps - 3) / window.kept.extent)  # wide edges do not slide
+            repeats = round_up(pixels, sliding.OUTPUTS) / pixels
+            slid = sums / 2 * repeats * self._sliding_slowdown(taps) * self._idle_lanes()
+            return per_term + share * (slid - per_term)
+        if window := method.correlates_along:
+            slid = sums * _CORRELATING * self._sliding_slowdown(window.kept.extent)
+            edges = method.clips * (window.kept.extent - 1) / window.reduced.extent
+            return np.where(self._is_whole(method.groups[1]), slid, 2 * per_term) * (1 + 2 * edges)
+        return per_term
 
     def reading(self) -> Any:
         method, lanes = self.method, self.method.library.lanes
@@ -155,6 +188,18 @@ class _Task:
             return min(along.length / whole, 1) if index in spread else 1
 
         return sum(math.prod(share(*item) for item in piece.items()) for piece in method.pieces)
+
+    def _is_whole(self, indices: Sequence[Index]) -> Any:
+        return math.prod(self.kept[index] for index in indices) == volume(indices)
+
+    def _sliding_slowdown(self, taps: int) -> Any:
+        """The tiles of one segment take all lanes in turn. Under a large window, they crowd the cache."""
+        method = self.method
+        if taps <= sliding.RUNS[0] or method.form is not Form.LANEWISE:
+            return 1
+        lanes = method.lane.extent if method.accesses[0] is Access.IN_PLACE else self.kept[method.lane]
+        size = taps * (sliding.OUTPUTS + 2 * taps) * lanes * method.library.real.itemsize
+        return 1 + 0.6 * np.clip(2 * size / NEAREST_BYTES - 1, 0, 1)
 
     def _slowdown(self) -> float:
         """For unaligned vectors, and for terms of the left operand that seldom share a cache line."""

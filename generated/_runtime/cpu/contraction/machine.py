@@ -4,12 +4,10 @@
 # mypy: ignore-errors
 """What planning assumes of the machine. It never asks how many threads run, so no result depends on that."""
 
-import os
-
 from ...contraction.problem import Problem
 from ...contraction.views import View
+from ..target import CORES as CORES
 
-CORES = os.cpu_count() or 1
 # How much of each cache a task may count on, from the first level to the last.
 NEAREST_BYTES, CACHED_BYTES, LAST_CACHE_BYTES = 32 << 10, 256 << 10, 20 << 20
 BAND_BYTES = CACHED_BYTES * 3 // 4  # of the operand that every row of tiles crosses

@@ -14,13 +14,20 @@ from functools import cached_property
 
 from ...contraction.notation import Index
 from ...contraction.problem import Problem
-from ...contraction.views import Piece, View
+from ...contraction.views import Piece, View, Window
 from ..target import CACHE_LINE_BYTES, REGISTER_BYTES
 from .boxes import Sizes, block_count, fit, volume
 from .library import Library, same
-from .machine import BAND_BYTES, CROWDED_BYTES, NEAREST_BYTES, comes_from_memory, is_far_constant
+from .machine import (
+    BAND_BYTES,
+    CACHED_BYTES,
+    CROWDED_BYTES,
+    NEAREST_BYTES,
+    comes_from_memory,
+    is_far_constant,
+)
 from .mover import Layout
-from .pieces import split
+from .pieces import share_of_terms, split
 from .products import WIDE_BAND
 from .routines import sliding
 from .routines.tiles import Form, add, tile_widths
@@ -32,7 +39,7 @@ TERMS = 640
 MOST_BLOCKS = 64
 _SMALL_FILTER_BYTES = 1 << 20
 _FEW_ROWS, _LARGE = 12, 1024
-_MOST_CLIPPED_TAPS = 49  # where zeros may fill instead
+_MOST_CLIPPED_TAPS = {Form.OUTER: 49, Form.INNER: 49, Form.LANEWISE: 27}  # where zeros may fill instead
 
 
 class Access(Enum):
@@ -73,12 +80,12 @@ class Method:
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        return split(self.problem.windows, self.clips)
+        return split(self.problem.windows, self.clips and not self.correlates_along)
 
     @cached_property
     def density(self) -> float:
         """The share of all terms that the pieces hold."""
-        return sum(math.prod(along.length / i.extent for i, along in piece.items()) for piece in self.pieces)
+        return sum(map(share_of_terms, self.pieces))
 
     @cached_property
     def covers_outputs(self) -> bool:
@@ -154,18 +161,40 @@ class Method:
         return max(room // column_bytes // widest, 1) * widest
 
     @cached_property
-    def slides_along(self) -> list[Index]:
-        """The indices along which a block that is long enough goes to the sliding tile."""
+    def slides_along(self) -> Window | None:
+        """A window along whose kept index a block that is long enough goes to the sliding tile."""
         has_few_rows = self.form is Form.LANEWISE or (self.form is Form.OUTER and volume(self.groups[1]) <= 2)
-        if not has_few_rows or not self.library.slide or volume(self.depth) > TERMS or self.passes > 1:
-            return []
+        if not has_few_rows or volume(self.depth) > TERMS or self.passes > 1 or self.correlates_along:
+            return None
         image = self.problem.left if self.form is Form.LANEWISE else self.problem.right
-        return [
-            window.kept
-            for window in image.windows
-            if window.reduced.extent == sliding.TAPS and window.divisor == 1 and window.kept is not self.lane
-            if window.kept.extent >= sliding.OUTPUTS + 2 * self.clips
-        ]
+        windows = reversed(image.windows)
+        return next(
+            (window for window in windows if self._suits_sliding(window, window.kept, window.reduced)), None
+        )
+
+    @cached_property
+    def correlates_along(self) -> Window | None:
+        """Likewise along its reduced index, where the taps are kept."""
+        is_filter_gradient = self.form is Form.LANEWISE and volume(self.groups[1]) < volume(self.depth)
+        if not is_filter_gradient or self.problem.right.windows or self.lane in self.problem.window_indices:
+            return None
+        if any(window.divisor > 1 or window.kept not in self.groups[1] for window in self.problem.windows):
+            return None
+        windows = reversed(self.problem.windows)
+        return next(
+            (window for window in windows if self._suits_sliding(window, window.reduced, window.kept)), None
+        )
+
+    def _suits_sliding(self, window: Window, pixel: Index, tap: Index) -> bool:
+        is_dense = window.steps[pixel] in [stride * abs(window.steps[tap]) for stride in sliding.STRIDES]
+        is_long = tap.extent > 1 and pixel.extent >= sliding.OUTPUTS + (tap.extent - 1) * self.clips
+        return (
+            bool(self.library.slide)
+            and is_dense
+            and is_long
+            and window.divisor == 1
+            and self.lane not in window.steps
+        )
 
     @property
     def fetches_ahead(self) -> bool:
@@ -185,7 +214,7 @@ class Method:
             is_crowded = self._left_pitch % (2 * CROWDED_BYTES) == 0 and columns > 2 * self.panel_width
             may_stay[0] = not (is_crowded or self.left_lane or self.is_large)
             may_stay[1] &= rows <= _FEW_ROWS or bool(right.windows)
-        elif self.form is Form.LANEWISE and not self.slides_along:
+        elif self.form is Form.LANEWISE and not self.slides_along and not self.correlates_along:
             # These tiles hop about, so they would wait on memory that a copy streams.
             may_stay[0] &= not comes_from_memory(self.problem) and volume(self.depth) <= TERMS
             may_stay[1] &= not comes_from_memory(self.problem)
@@ -212,9 +241,15 @@ class Method:
     def overlaps(self) -> bool:
         """Whether a short row's last vector is moved back to end with it, and so sums some outputs twice."""
         lanes, extent = self.library.lanes, self.lane.extent
-        is_ragged = lanes < extent <= 16 * lanes and extent % lanes != 0
-        is_in_window = self.form is Form.OUTER and self.lane in self.problem.window_indices
-        return is_ragged and is_in_window and self.passes == 1 and not self.cuts_lanes
+        if self.form is Form.LANEWISE:  # it may then read and write in place
+            are_adjacent = self.problem.left.reach(self.lane) == self.problem.result.reach(self.lane) == 1
+            is_small = volume(self.depth) <= _MOST_CLIPPED_TAPS[self.form] and extent <= 128 * lanes
+            pays = are_adjacent and is_small and not self.correlates_along
+        else:
+            pays = (
+                self.form is Form.OUTER and self.lane in self.problem.window_indices and extent <= 16 * lanes
+            )
+        return pays and extent > lanes and extent % lanes != 0 and self.passes == 1 and not self.cuts_lanes
 
     @cached_property
     def sums_in_result(self) -> bool:
@@ -229,6 +264,8 @@ class Method:
         """If all that the epilogue does is to add a bias, and the tiles can do that."""
         library, (batch, rows, _) = self.library, self.groups
         if library.epilogue.function is not add or library.arithmetic.term or self.form is Form.INNER:
+            return None
+        if self.correlates_along:
             return None
         bias = self.problem.extras[0]
         assert isinstance(bias, View)
@@ -253,10 +290,21 @@ class Method:
             # A tile's rows should stay in the first-level cache, if more columns will need them.
             is_reused = volume(self.groups[2]) > self.widths[0]
             return TERMS * self.library.lanes // (2 if is_reused else 1)
-        if self.is_scattered:
-            return TERMS // 5
+        limit = TERMS // 5 if self.is_scattered else TERMS
+        if self._is_thin:
+            row_bytes = volume(self.groups[2]) * self.library.real.itemsize
+            return min(max(CACHED_BYTES // 4 // row_bytes, TERMS // 10), limit)
         # If both operands are copied for each block, shallow and wide blocks copy the least.
-        return TERMS * 2 // 5 if self.left_lane and Access.SHARED not in self.accesses else TERMS
+        return TERMS * 2 // 5 if self.left_lane and Access.SHARED not in self.accesses else limit
+
+    @property
+    def _is_thin(self) -> bool:
+        """Whether few rows cross a deep operand, which is then best read in the order of its memory."""
+        right = self.problem.right
+        is_deep = volume(self.depth) > TERMS and right.reach(self.lane) == 1 and not right.is_constant
+        return (
+            self.form is Form.OUTER and is_deep and not right.windows and volume(self.groups[1]) <= _FEW_ROWS
+        )
 
     @cached_property
     def _left_pitch(self) -> int:
@@ -267,6 +315,7 @@ class Method:
     def _has_vectors(self, view: View) -> bool:
         """Whether the lanes are adjacent, and whole vectors of them stay inside the tensor."""
         is_whole = self.form is Form.INNER or self.lane.extent % self.library.lanes == 0
+        is_whole |= self.form is Form.LANEWISE and self.overlaps
         return is_whole and not self.cuts_lanes and view.dense().strides.get(self.lane) == 1
 
     def _access(self, view: View, may_stay: bool) -> Access:
@@ -300,8 +349,11 @@ def methods(problem: Problem, library: Library) -> Iterator[Method]:
     taps = math.prod(min(window.kept.extent, window.reduced.extent) for window in problem.windows)
     if not is_padded or library.arithmetic.term is None:
         yield from _with_each_lane(problem, library, clips=False)
-    if is_padded and (library.arithmetic.term or taps <= _MOST_CLIPPED_TAPS):
-        yield from _with_each_lane(problem, library, clips=True)
+    if is_padded and (library.arithmetic.term or taps <= max(_MOST_CLIPPED_TAPS.values())):
+        clipped = _with_each_lane(problem, library, clips=True)
+        yield from (
+            each for each in clipped if library.arithmetic.term or taps <= _MOST_CLIPPED_TAPS[each.form]
+        )
 
 
 def _with_each_lane(problem: Problem, library: Library, clips: bool) -> Iterator[Method]:

@@ -4,6 +4,7 @@
 # mypy: ignore-errors
 """Every way to compute a contraction, each at its best cut."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from ...contraction.problem import Problem
 from . import direct, direct_costs, winograd
 from .library import Library
 from .methods import methods
+from .patches import as_patches
 from .stages import Stages
 
 
@@ -21,13 +23,23 @@ class Option(NamedTuple):
 
 
 def list_options(problem: Problem, library: Library) -> Iterator[Option]:
-    for method in methods(problem, library):
-        cut = direct_costs.cut(method)
-        yield Option(cut.cycles, partial(direct.schedule, method=method, cut=cut))
-        for form in winograd.likeliest(method) if library.transforms else ():
-            if form.roles.keeps_taps:
-                cut = winograd.estimates.for_taps(form)
-                yield Option(cut.cycles, partial(winograd.taps.schedule, form=form, cut=cut))
-            else:
-                choice = winograd.estimates.for_outputs(form)
-                yield Option(choice.cut.cycles, partial(winograd.outputs.schedule, form=form, choice=choice))
+    """It spends no time on a direct method that cannot beat an option before it."""
+    listed = list(methods(as_patches(problem) or problem, library))
+    fast = [
+        _transformed(form) for method in listed if library.transforms for form in winograd.likeliest(method)
+    ]
+    yield from fast
+    best = min((option.cycles for option in fast), default=math.inf)
+    for method in listed:
+        if direct_costs.least_cycles(method) < best:
+            cut = direct_costs.cut(method)
+            best = min(best, cut.cycles)
+            yield Option(cut.cycles, partial(direct.schedule, method=method, cut=cut))
+
+
+def _transformed(form: winograd.Winograd) -> Option:
+    if form.roles.keeps_taps:
+        cut = winograd.estimates.for_taps(form)
+        return Option(cut.cycles, partial(winograd.taps.schedule, form=form, cut=cut))
+    choice = winograd.estimates.for_outputs(form)
+    return Option(choice.cut.cycles, partial(winograd.outputs.schedule, form=form, choice=choice))

@@ -11,6 +11,7 @@ left for zeros to fill, or clipped: outputs that have the same taps inside the a
 import math
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 
@@ -35,6 +36,19 @@ def split(windows: tuple[Window, ...], clips: bool) -> list[Piece]:
         {index: along for part in parts for index, along in part.items() if along != (0, 1, index.extent)}
         for parts in product(*choices)
     ]
+
+
+def share_of_terms(piece: Piece) -> float:
+    return math.prod(along.length / index.extent for index, along in piece.items())
+
+
+def split_depth(windows: tuple[Window, ...]) -> list[Piece]:
+    """Clips the other way: terms that reach the same outputs form a piece, so pieces share outputs."""
+    turned = (
+        replace(w, kept=w.reduced, kept_step=w.reduced_step, reduced=w.kept, reduced_step=w.kept_step)
+        for w in windows
+    )
+    return split(tuple(turned), clips=True)
 
 
 def _phases(window: Window) -> Iterator[Piece]:

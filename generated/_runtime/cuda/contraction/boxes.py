@@ -95,6 +95,7 @@ def _launch(plan: Plan, task: Task, sharing: _Sharing, part: Index) -> None:
         lowering.number(steps),
         turns,
         task.arithmetic.chain(steps, turns * _count(box, terms)),
+        task.multiplies_padding,
         lowering.steps(outputs, task.at_outputs),
         lowering.results(outputs[-1:], _lanes(plan, task.result, outputs[-1], box) if outputs else 1),
     )

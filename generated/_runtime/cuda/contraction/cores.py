@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import and_
+from typing import TypeVar
 
 from ..machine import VECTOR_BYTES, WARP, DType, Item, machine
 from ..team import register
 from ..tiles import CHUNKS, INT32, LANES, Operand, Shape, Tile, along, as_tile, constants, literal
 from .arithmetic import Arithmetic
 
+Number = TypeVar("Number", int, Tile)
 _TRUE = literal(True).items[0]
 _HEAD_START = 3  # the last depth whose loads come before the next step's copies
 _MATRIX = 16  # the side of what a warp loads at once for tensor cores
@@ -96,21 +98,36 @@ class Core:
             first = i * self.own_columns + j
             board.store(board.offset(down, columns[j]).items[0], totals.items[first : first + run])
 
+    def place(self, number: Tile, dtype: DType) -> list[Tile]:
+        """The row and column of one of a thread's totals."""
+        own = number // self.own_columns, number % self.own_columns
+        return [
+            self._positions(side, dtype)[0] + self._distance(side, k, dtype) for side, k in enumerate(own)
+        ]
+
+    @property
+    def _counts(self) -> tuple[int, int]:
+        return self.rows // self.own_rows, self.columns // self.own_columns
+
+    def _distance(self, side: int, number: Number, dtype: DType) -> Number:
+        run = _run(dtype)
+        return number // run * run * self._counts[side] + number % run
+
     def _positions(self, side: int, dtype: DType) -> tuple[Tile, list[int]]:
         """A thread's first row or column, and how far from it each of its own is.
 
         A warp is 4 x 8 threads if it can be, in squares of four. Shared memory then serves a 128-bit load
         of either operand in two cycles, rather than four.
         """
-        counts = self.rows // self.own_rows, self.columns // self.own_columns
+        counts = self._counts
         across = max(min(8, counts[1]), WARP // counts[0])
         lane, warp, warps = register("tid.x") % WARP, register("tid.x") // WARP, counts[1] // across
         if side:
             place = warp % warps * across + lane // 2 % across
         else:
             place = warp // warps * (WARP // across) + lane // (2 * across) * 2 + lane % 2
-        own, run = self.own_columns if side else self.own_rows, _run(dtype)
-        return place * run, [k // run * run * counts[side] + k % run for k in range(own)]
+        own = self.own_columns if side else self.own_rows
+        return place * _run(dtype), [self._distance(side, k, dtype) for k in range(own)]
 
 
 def _run(dtype: DType) -> int:
@@ -168,11 +185,24 @@ class TensorCore(Core):
         return Tile(totals.dtype, totals.shape, tuple(item for four in sums for item in four))
 
     def put(self, totals: Tile, board: Panel) -> None:
+        board = board.at(*self._first)
+        for k in range(0, len(totals.items), 2):
+            board.store(board.offset(*self._from_first(k)).items[0], totals.items[k : k + 2])
+
+    def place(self, number: Tile, dtype: DType) -> list[Tile]:
+        return [
+            first + distance for first, distance in zip(self._first, self._from_first(number), strict=True)
+        ]
+
+    @property
+    def _first(self) -> tuple[Tile, Tile]:
         lane = register("tid.x") % WARP
-        board = board.at(self._corner(0) + lane // 4, self._corner(1) + lane % 4 * 2)
-        places = product(range(0, self.own_rows, _MATRIX), range(0, self.own_columns, 8), (0, 8))
-        for k, (row, column, half) in enumerate(places):
-            board.store(board.offset(row + half, column).items[0], totals.items[2 * k : 2 * k + 2])
+        return self._corner(0) + lane // 4, self._corner(1) + lane % 4 * 2
+
+    def _from_first(self, number: Number) -> tuple[Number, Number]:
+        """Of each 16 x 8 product, a thread has two neighbours in one row and the two 8 rows below."""
+        matrix, across = number // 4, self.shape[1]
+        return matrix // across * _MATRIX + number // 2 % 2 * 8, matrix % across * 8 + number % 2
 
     def _corner(self, side: int) -> Tile:
         warp, across = register("tid.x") // WARP, self.columns // self.own_columns

@@ -11,16 +11,17 @@ element of the box once. With one operand, the same kernel merges parts and repa
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 from ..accumulators import tree
 from ..machine import WARP, Item, machine
 from ..team import register
-from ..tiles import BOOL, CHUNKS, INT32, Tile, constants, literal, where
-from .arithmetic import Arithmetic
+from ..tiles import BOOL, CHUNKS, INT32, Tile, constants, literal, shuffled, where
+from .arithmetic import Arithmetic, repeat
 from .cores import Panel
+from .mending import count_to_mend, exact_total
 from .walks import Coordinates, Grid, Port, Results, Steps, Walk, moved, shifts
 
 Point = tuple[int, ...]
@@ -35,6 +36,11 @@ class Gather:
     window_steps: tuple[Point, ...]  # by window
     bare: tuple[bool, ...]  # whether the axis moves it other than through a window
     lane: int | None  # the axis that its vectors lie along
+
+    def at(self, point: Sequence[Tile]) -> Coordinates:
+        """How far it has moved at a point of the box that is known only at run time."""
+        rows = (self.steps, *(tuple(map(literal, steps)) for steps in self.window_steps))
+        return shifts((rows,), point)[0]
 
     def load(
         self, origin: Coordinates, points: Sequence[Point], live: Tile, zeros: bool
@@ -76,6 +82,7 @@ class Direct:
     steps: Tile  # in a part
     turns: int  # boxes of terms at each step
     chain: int | None
+    mends: bool
     within: Steps  # the box's outputs, for the results
     results: Results
 
@@ -89,15 +96,18 @@ class Direct:
         origins = list(map(moved, block.origins, self.kept.at(where(exists, box, 0))))
         shape = 1, 1, math.prod(self.outputs)
 
+        def position(turn: Tile) -> Tile:
+            return (part * self.steps * self.turns + turn) * self.members + member
+
         def take(step: Tile, totals: Tile) -> Tile:
             for turn in range(self.turns):
-                position = ((part * self.steps + step) * self.turns + turn) * self.members + member
-                totals = self._add(totals, origins, position)
+                totals = self._add(totals, origins, position(step * self.turns + turn))
             return totals
 
         totals = self.arithmetic.nothing(shape)
         if self.operands:
-            totals = self._across_members(self.arithmetic.reduce(self.steps, shape, self.chain, take))
+            totals = self.arithmetic.reduce(self.steps, shape, self.chain, take)
+            totals = self._across_members(self._mended(totals, origins, position) if self.mends else totals)
         lanes = self.results.port.lanes
         points = list(product(*map(range, self.outputs)))[::lanes]
         digits = [constants(values, box.dtype, CHUNKS) for values in zip(*points, strict=True)]
@@ -127,11 +137,28 @@ class Direct:
             totals = self.arithmetic.add(totals, elements, counts)
         return totals
 
+    def _mended(self, totals: Tile, origins: Sequence[Coordinates], position: Callable[[Tile], Tile]) -> Tile:
+        size, ports = math.prod(self.terms), [operand.port for operand in self.operands]
+
+        def mend(output: Tile, totals: Tile) -> Tile:
+            def find(term: Tile) -> tuple[list[Coordinates], Tile]:
+                cell, point = (
+                    position(term // size),
+                    _digits(output, self.outputs) + _digits(term, self.terms),
+                )
+                moves = zip(origins, self.depth.at(cell), self.operands, strict=False)
+                return [moved(*move, operand.at(point)) for *move, operand in moves], cell < self.depth.count
+
+            exact = exact_total(self.arithmetic, ports, self.steps * (self.turns * size), find)
+            return where(output == constants(range(len(totals.items)), INT32), exact, totals)
+
+        return repeat(count_to_mend(totals).astype(self.steps.dtype), totals, mend)
+
     def _across_members(self, totals: Tile) -> Tile:
         """The first member ends with the totals of all."""
         team, distance = self.width * self.members, self.width
         while distance < min(team, WARP):
-            totals = self.arithmetic.merge(totals, _shuffled(totals, distance))
+            totals = self.arithmetic.merge(totals, shuffled(totals, distance))
             distance *= 2
         if team <= WARP:
             return totals
@@ -146,8 +173,8 @@ class Direct:
         return tree(warps, self.arithmetic.merge)
 
 
-def _shuffled(tile: Tile, distance: int) -> Tile:
-    return tile.map(lambda item: machine().shuffle(item, tile.dtype, distance))
+def _digits(number: Tile, sizes: Point) -> list[Tile]:
+    return [number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
 
 
 def direct_contraction(job: Direct) -> None:

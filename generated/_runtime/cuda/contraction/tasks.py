@@ -196,6 +196,12 @@ class Task:
         return [*self.operands, *self.at_outputs]
 
     @property
+    def multiplies_padding(self) -> bool:
+        """Whether zeros stand for the elements that a window overhangs. See `mending`."""
+        windows = (window for operand in self.operands for window in operand.without_needless_tests().windows)
+        return self.arithmetic.ignores_zeros and len(self.operands) == 2 and any(w.stride for w in windows)
+
+    @property
     def remainders(self) -> list[Index]:
         return [phases.remainder for phases in self.phases]
 

@@ -12,13 +12,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 from ..machine import VECTOR_BYTES, DType, Item, machine
 from ..team import Divisor, register
-from ..tiles import CHUNKS, INT32, TERMS, Nature, Tile, apply, common_shape, constants, literal, where
+from ..tiles import CHUNKS, INT32, SCALAR, TERMS, Nature, Tile, apply, common_shape, constants, literal, where
 from .arithmetic import Arithmetic, for_each
 from .cores import Core, Panel, TensorCore
+from .mending import count_to_mend, exact_total
 from .walks import Block, Coordinates, Grid, Port, Results, Walk, moved
 
 Store: TypeAlias = tuple[Panel, Item, Sequence[Item]]
@@ -136,6 +138,7 @@ class Tiled:
     streams: tuple[Stream, ...]
     steps: Tile  # in a part
     chain: int | None
+    mends: bool
     uneven: tuple[int, ...]  # the phases in which the number of taps differs from block to block
     others: Tile  # the depth without those taps
     rows: Walk
@@ -146,11 +149,17 @@ class Tiled:
         core, block = self.core, self.grid.block()
         row, column, part = block.numbers
         corner = row * core.rows, column * core.columns
-        totals = self._totals(block, corner, part * self.steps * core.depth)
+        start, end = part * self.steps * core.depth, self.others
+        for number in self.uneven:
+            end *= block.taps[number]
+        end = apply("minimum", end, start + self.steps * core.depth)
+        totals = self._totals(block, corner, start, end)
         machine().await_copies(0)
         machine().barrier()
         board = Panel(machine().shared_memory(0), totals.dtype, literal(0), board_pitch(core), True)
         core.put(totals, board)
+        if self.mends:
+            for_each(count_to_mend(totals), partial(self._mend, board, block, corner, start, end))
         machine().barrier()
         self._store(board, block.origins[2:], corner)
 
@@ -160,11 +169,8 @@ class Tiled:
         left, right = self.streams
         return [left.panel(0, stage), right.panel(left.route.bytes * self.core.stages, stage)]
 
-    def _totals(self, block: Block, corner: Sequence[Tile], start: Tile) -> Tile:
-        core, end = self.core, self.others
-        for number in self.uneven:
-            end *= block.taps[number]
-        end = apply("minimum", end, start + self.steps * core.depth)
+    def _totals(self, block: Block, corner: Sequence[Tile], start: Tile, end: Tile) -> Tile:
+        core = self.core
         copiers = [
             stream.copier(core.threads, block, origin, first, end)
             for stream, origin, first in zip(self.streams, block.origins, corner, strict=False)
@@ -197,12 +203,34 @@ class Tiled:
         steps = (end - start + (core.depth - 1)) // core.depth
         return self.arithmetic.reduce(steps, core.shape, self.chain, take)
 
+    def _mend(
+        self, board: Panel, block: Block, corner: Sequence[Tile], start: Tile, end: Tile, number: Tile
+    ) -> None:
+        """One of the totals that this thread has left on the board."""
+        place = self.core.place(number, board.dtype)
+        offset = board.offset(*place)
+        total = Tile(board.dtype, SCALAR, tuple(board.load(offset, 1)))
+        is_spoilt, origins = total != total, []
+        for stream, origin, first, own in zip(self.streams, block.origins, corner, place, strict=False):
+            is_spoilt &= first + own < stream.side.count
+            origins.append(moved(origin, *stream.side.at(first + own)))
+
+        def find(term: Tile) -> tuple[list[Coordinates], Tile]:
+            pairs = zip(origins, self.streams, strict=True)
+            return [moved(origin, *s.depth.at(start + term, block)) for origin, s in pairs], is_spoilt
+
+        ports = [stream.port for stream in self.streams]
+        exact = exact_total(self.arithmetic, ports, where(is_spoilt, end - start, 0), find)
+        board.store(offset.items[0], where(is_spoilt, exact, total).items)
+
     def _store(self, board: Panel, origins: Sequence[Coordinates], corner: Sequence[Tile]) -> None:
         core, lanes, thread = self.core, self.results.port.lanes, register("tid.x")
         across = min(core.columns // lanes, core.threads)
         down = core.threads // across
         at_once = max(1, min(core.rows // down, _ROWS_AT_ONCE * across * lanes // core.columns))
-        column = thread % across * lanes + constants(range(0, core.columns, across * lanes), INT32, TERMS)
+        column = thread % across * lanes + constants(
+            range(0, core.columns, across * lanes), INT32, SCALAR, TERMS
+        )
         exists = corner[1] + column < self.columns.count
         fixed = list(map(moved, origins, self.columns.at(corner[1] + column)))
         width = min(lanes, VECTOR_BYTES // board.dtype.itemsize)

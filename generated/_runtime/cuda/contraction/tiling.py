@@ -44,6 +44,7 @@ def run_tiled(plan: Plan, product: Product, core: Core, parts: int) -> None:
         tuple(streams),
         integer(steps, lowering.index),
         None if isinstance(core, TensorCore) else task.arithmetic.chain(steps, core.depth),
+        task.multiplies_padding,
         tuple(task.uneven_taps.values()),
         integer(volume(index for index in task.depth if index not in task.uneven_taps), lowering.index),
         lowering.walk(rows, task.at_outputs),

@@ -26,7 +26,7 @@ _LINE, _COEFFICIENT = 2.8, 0.35  # for a vector of each line of a transform, and
 _JUDGE = 16.0  # for each result, whatever its lanes
 _TILE, _MOVING = 2.1, 0.65  # times the usual estimates: to start and store tiles, and to copy and finish
 _COLD = 1.4  # times what concluding takes, where it writes a filter's gradient
-# For a vector that the second cache level cannot hold: to read it, to broadcast its elements, and to write it.
+# For a vector that the second cache level cannot hold: to read it, broadcast its elements, and write it.
 _FAR_READ, _FAR_BROADCAST, _FAR_WRITE = 1.3, 1.6, 1.0
 # For each vector of a transformed filter: to write it for one task, or for all, and to read it from memory.
 _OWN_WRITE, _SHARED_WRITE, _MEMORY_READ = 1.5, 11.0, 8.0
@@ -35,6 +35,7 @@ _HIDDEN = 0.8  # how much of the shorter of computing and fetching the longer hi
 _DEEP_TILES, _SHALLOW_TILES = 64, 160  # in each block of a filter gradient's depth, and in its only one
 CHANNEL_STEP = 32
 _LIKELY_FORMS = 3
+_MOST_VARIED_BYTES = 4 << 20  # of a prepared filter, in a form whose axes differ
 _MOST_SHARED_BYTES = 10 << 20  # of a filter that each call transforms anew
 
 
@@ -77,9 +78,15 @@ def tile_block(form: Winograd) -> dict[Index, int]:
 
 def likeliest(method: Method) -> list[Winograd]:
     """Of forms that differ only in the order of their axes, it takes one."""
-    ranked = sorted(forms(method), key=lambda form: _Costs(form).roughly(), reverse=True)
+    ranked = sorted(filter(_is_thrifty, forms(method)), key=lambda form: _Costs(form).roughly(), reverse=True)
     distinct = {(form.products * volume(form.tiles), form.has_flat_patches): form for form in ranked}
     return sorted(distinct.values(), key=ranked.index)[-_LIKELY_FORMS:]
+
+
+def _is_thrifty(form: Winograd) -> bool:
+    """A prepared op keeps its filter as each form transforms it, so a large one may take only a few forms."""
+    is_square = not form.plain_windows and len({axis.point.extent for axis in form.axes}) == 1
+    return is_square or not form.problem.right.is_constant or form.points_bytes <= _MOST_VARIED_BYTES
 
 
 def for_outputs(form: Winograd) -> Choice:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from llvmlite import ir
 
 from ...emit import POINTER, builder
-from ...memory import Pointer
+from ...memory import UINT8, Pointer
 from ...vector import Operand
 
 
@@ -34,6 +34,8 @@ def moved(tensor: Pointer, offset: Operand) -> Pointer:
 
 def walk(tensor: Pointer, stride: Operand, count: int) -> Iterator[Pointer]:
     yield tensor
-    for _ in range(count - 1):
-        tensor = moved(tensor, stride)
-        yield tensor
+    # In bytes, since some processors take twice as long over an addition that is scaled.
+    place, step = replace(tensor, dtype=UINT8), stride * tensor.dtype.itemsize
+    for done in range(1, count):
+        place = moved(place, step)
+        yield replace(tensor, address=place.address, size=tensor.size - stride * done)

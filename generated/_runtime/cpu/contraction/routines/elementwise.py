@@ -15,6 +15,7 @@ from ...emit import counted_loop, primitive
 from ...lanes import Lanes, lanes, ramp, whole_lanes
 from ...memory import Pointer, load, store
 from ...records import branch
+from ...turning import transposed_in_groups
 from ...vector import INT64, DType, Operand, Vector, as_vector, constant, minimum, where
 from .addresses import moved, walk
 from .calling import Arguments, routine
@@ -137,16 +138,9 @@ def _transposed(rows: Sequence[Vector]) -> list[Vector]:
     """Interleaves within 128-bit groups, which every processor does quickly, then swaps whole groups."""
     width = len(rows)
     group = min(16 // rows[0].dtype.itemsize, width)
-    result = list(rows)
-    for _ in range(group.bit_length() - 1):
-        picks = [lane - lane % group + lane % group // 2 + lane % 2 * width for lane in range(width)]
-        sources = [row - row % group + row % group // 2 for row in range(width)]
-        result = [
-            result[source].shuffle(
-                [pick + row % 2 * group // 2 for pick in picks], result[source + group // 2]
-            )
-            for row, source in enumerate(sources)
-        ]
+    result = [
+        row for first in range(0, width, group) for row in transposed_in_groups(rows[first : first + group])
+    ]
     while group < width:
         low = [lane + width - group if lane & group else lane for lane in range(width)]
         result = [

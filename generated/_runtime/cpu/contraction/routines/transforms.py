@@ -31,8 +31,8 @@ LINES = {
 }
 # A pass's words: which of `LINES`, its lines for each vector, the first of them, and two steps along one.
 PASS_WORDS = 5
-# The words of a line: where it starts in the source and the result, and how much its values' size counts.
-LINE_WORDS = 3
+# A line's: where it starts in the source and the result, where its size is summed, and how much that counts.
+LINE_WORDS = 4
 
 
 def _combination(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
@@ -73,7 +73,7 @@ class Job:
     source: Stream
     verdicts: Stream | None  # only for the way back
     vectors: Vector  # in each element of a square
-    halfway: Pointer  # for what one pass hands to the next
+    halfway: Pointer  # the sizes of the first pass's lines, then what one pass hands to the next
     passes: Pointer
     lines: Pointer
     places: Pointer  # of each result of a square, then of its verdict
@@ -88,11 +88,9 @@ def _either(condition: Vector, chosen: Pointer, other: Pointer) -> Pointer:
     return replace(chosen, address=builder().select(condition.ir, chosen.address, other.address))
 
 
-def _zeros(real: DType) -> Any:
-    """A slot for a running sum of vectors."""
-    zeros = constant(0, real, vector_width(real))
-    slot = stack_slot(zeros.ir.type)
-    write(slot, zeros)
+def _slot(value: Vector) -> Any:
+    slot = stack_slot(value.ir.type)
+    write(slot, value)
     return slot
 
 
@@ -100,7 +98,10 @@ def _zeros(real: DType) -> Any:
 def _transform_squares(job: Job, plane: Vector, row: Vector, first: Vector, count: Vector) -> None:
     place, is_back = (plane, row, first), job.verdicts is not None
     source, result, real = _corner(job.source, place), _corner(job.result, place), job.halfway.dtype
-    width, size = vector_width(real), _zeros(real)
+    width = vector_width(real)
+    if is_back:
+        with counted_loop(load(job.passes, 1).ir) as turn:
+            store(job.halfway, Vector(INT64, 1, turn) * width, constant(0, real, width), width)
     with counted_loop(job.passes.size.ir) as turn:
         number = Vector(INT64, 1, turn)
         which, lines, start, *steps = (load(job.passes, number * PASS_WORDS + n) for n in range(PASS_WORDS))
@@ -116,13 +117,25 @@ def _transform_squares(job: Job, plane: Vector, row: Vector, first: Vector, coun
                 for n, value in enumerate((_from_points if is_back else _to_points)(matrix(line), values)):
                     store(writing, steps[1] * n, value, width)
                 if is_back:
-                    weight = load(replace(words, dtype=real, address=words.at(2)), 0)
-                    with builder().if_then((load(words, 2) != 0).ir):
-                        write(size, fma(_size(line, values), weight, read(size, real, width)))
+                    with builder().if_then((load(words, 3) != 0).ir):
+                        at, weight = load(words, 2), load(replace(words, dtype=real, address=words.at(3)), 0)
+                        size = fma(_size(line, values), weight, load(job.halfway, at, width))
+                        store(job.halfway, at, size, width)
 
         switch(which, range(len(LINES[is_back])), transform_lines)
     if job.verdicts:
-        _judge(job, result, _corner(job.verdicts, place), fold(read(size, real, width), add))
+        _judge(job, result, _corner(job.verdicts, place), _largest_size(job))
+
+
+def _largest_size(job: Job) -> Vector:
+    """Of the lines of products. A spike at the edge of a square reaches few of them."""
+    real = job.halfway.dtype
+    width = vector_width(real)
+    slot = _slot(constant(0, real, width))
+    with counted_loop(load(job.passes, 1).ir) as turn:
+        size, largest = load(job.halfway, Vector(INT64, 1, turn) * width, width), read(slot, real, width)
+        write(slot, where(size > largest, size, largest))
+    return fold(read(slot, real, width), add)
 
 
 def _judge(job: Job, results: Pointer, verdicts: Pointer, floor: Vector) -> None:
@@ -134,7 +147,7 @@ def _judge(job: Job, results: Pointer, verdicts: Pointer, floor: Vector) -> None
     real, width = floor.dtype, vector_width(floor.dtype)
     with counted_loop(job.places.size.ir) as turn:
         at, verdict_at = (load(job.places, Vector(INT64, 1, turn) * 2 + n) for n in range(2))
-        total = _zeros(real)
+        total = _slot(constant(0, real, width))
         with counted_loop(job.vectors.ir) as vector:
             value = load(results, at + Vector(INT64, 1, vector) * width, width)
             write(total, read(total, real, width) + absolute(value))
