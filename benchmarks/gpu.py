@@ -78,7 +78,9 @@ def main(families: Sequence[str], pattern: str, extended: bool, eager_only: bool
     cases = [case for case in cases if re.search(pattern, case.name)]
     if not cases:
         raise click.UsageError(f"no case matches; the families are {sorted({c.family for c in all_cases()})}")
-    count = min(os.cpu_count() or 1, MOST_WORKERS, len(cases), max(memory_bytes() // _WORKER_BYTES, 1))
+    if not (memory := memory_bytes()):
+        raise click.ClickException("PyTorch finds no GPU: is it a build for the CPU alone?")
+    count = min(os.cpu_count() or 1, MOST_WORKERS, len(cases), max(memory // _WORKER_BYTES, 1))
     cases.sort(key=lambda case: scattered(case.name))
     run, measured, has_failed = measure_all(cases, count, not eager_only)
     if save:

@@ -18,7 +18,7 @@ import click
 
 from .gpu_deadline import DEADLINE, MOST_WORKERS, UNFINISHED
 
-_PYTEST = [sys.executable, "-m", "pytest", "-q", "-pbenchmarks.gpu_deadline", "-m", "device and not full"]
+_PYTEST = [sys.executable, "-m", "pytest", "-qrfEs", "-pbenchmarks.gpu_deadline", "-m", "device and not full"]
 _PYTEST += ["-nauto", f"--maxprocesses={MOST_WORKERS}", "--dist=worksteal"]
 _PYTEST += ["tests/generated", "tests/contraction", "tests/cuda"]
 # The others give each array an allocation of its own, so a stray access cannot land in another array.

@@ -127,7 +127,8 @@ def measure(cases: Sequence[Case | None], with_compiled: bool, team: Team) -> No
 
 
 def memory_bytes() -> int:
-    return int(torch.cuda.get_device_properties().total_memory)
+    """0 if PyTorch has no GPU."""
+    return int(torch.cuda.get_device_properties().total_memory) if torch.cuda.is_available() else 0
 
 
 def _limits() -> Run:
