@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import ml_dtypes
+import numpy as np
 import pytest
-from cuda_targets import target_at
+from cuda_targets import PLACES, target_at
 
 from opsmith.project import Project
 from opsmith.project_files import apply, find_changes
@@ -38,6 +40,16 @@ def test_without_a_gpu(package, name, variant, level):
 @pytest.mark.parametrize(("name", "variant"), cases(quick=1))
 def test_with_64_bit_indices(package, name, variant):
     Suite(name, SPECS, package).check_forward(variant, target_at("64-bit", import_package(package)))
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("rows", [2, 2000], ids=["dense", "sparse"])
+def test_duplicates_in_a_16_bit_update_are_rounded_once(package, place, rows):
+    target = target_at(place, forms := import_package(package))
+    ones = np.ones((1024, 1), ml_dtypes.bfloat16)
+    table = target.upload(np.zeros((rows, 1), ones.dtype))
+    forms.add_rows(table, target.upload(np.ones(1024, np.int64)), target.upload(ones))
+    assert target.download(table)[:2].tolist() == [[0], [1024]]
 
 
 @pytest.mark.device

@@ -60,9 +60,9 @@ class Machine(Protocol):
     def barrier(self) -> None: ...
 
     def loop(self, count: Item, items: Sequence[Item], body: LoopBody) -> Sequence[Item]:
-        """`items = body(turn, items)` for each turn. A block's threads all have the same count.
+        """`items = body(turn, items)` for each turn. Around a barrier, a block's threads have one count.
 
-        The simulator gives every block as many turns as any has, and drops the items of those too many.
+        The simulator gives every thread as many turns as any has, and drops the items of those too many.
         """
 
     def start_copy(

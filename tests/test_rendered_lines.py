@@ -1,0 +1,50 @@
+"""The printing of kernels and schedules, which must never change what they mean."""
+
+import ast
+
+import pytest
+
+from opsmith.render.lines import LINE_WIDTH, source, tree
+from opsmith.render.package import op_files, with_gradient
+from opsmith.spec import load_text
+
+ITEMS = ", ".join(f"size{number}" for number in range(30))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"run(kernel, [{ITEMS}], reach=max({ITEMS}), only=(x,))",
+        f"y = Array(x, N)[{ITEMS}] * (a + b)",
+        f"if not run({ITEMS}):\n    # {ITEMS}\n    pass",
+    ],
+)
+def test_a_long_line_is_broken_to_fit(text):
+    printed = source(tree(text))
+    assert ast.dump(ast.parse(printed)) == ast.dump(ast.parse(text))
+    assert max(map(len, printed.splitlines())) <= LINE_WIDTH
+
+
+def test_brackets_that_only_group_gain_no_comma():
+    text = f"y = ({ITEMS.replace(',', ' +')}) / 2\n"
+    assert source(tree(text)) == text
+
+
+def test_nested_tests_become_one_unless_an_else_follows():
+    nested = "if a or b:\n    if c:\n        pass\n"
+    assert source(tree(nested)) == "if (a or b) and c:\n    pass\n"
+    assert source(tree(with_else := f"{nested}else:\n    pass\n")) == with_else
+
+
+def test_instances_share_a_kernel_and_no_flag_is_tested_twice():
+    (op,) = load_text("""
+op: double
+dtypes: {T: [float32, int32]}
+inputs: {x: "T[N]"}
+outputs: {y: "T[N]"}
+math: y[n] = x[n] + x[n]
+grad: {wrt: [x]}
+""")
+    forward, gradient = (op_files(each)[f"_cpu/{each.name}.py"] for each in with_gradient(op))
+    assert (forward.count("def double_y("), forward.count("plan.run(double_y,")) == (1, 2)
+    assert gradient.count("wants_dx:") == 1
