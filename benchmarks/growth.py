@@ -61,8 +61,12 @@ def memory_over_calls(count: int) -> str:
     return table(["Calls", "Resident memory"], rows)
 
 
+def _normal(*shape: int) -> np.ndarray[Any, Any]:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
 def _image(N: int, C: int, H: int) -> np.ndarray[Any, Any]:
-    return np.random.default_rng(0).standard_normal((N, C, H, 56), np.float32)
+    return _normal(N, C, H, 56)
 
 
 def _norm(function: Callable[..., object], arrays: int, N: int, C: int, H: int) -> Callable[[], object]:
@@ -71,11 +75,12 @@ def _norm(function: Callable[..., object], arrays: int, N: int, C: int, H: int) 
 
 def _convolution(function: Callable[..., object], N: int, C: int, H: int) -> Callable[[], object]:
     dy = [_image(N, 64, H)] if function is ops.conv2d_grad else []
-    return partial(function, *dy, _image(N, C, H), _ones(64, C, 3, 3), padding=1)
+    return partial(function, *dy, _image(N, C, H), _normal(64, C, 3, 3), padding=1)
 
 
 _USUAL: Mapping[str, int] = {"N": 8, "C": 64, "H": 56}
 _SIZED: Mapping[str, Callable[..., Callable[[], object]]] = {
+    "NumPy's copy": lambda **sizes: _image(**sizes).copy,  # which shows the cost of leaving the cache
     "gelu": lambda **sizes: partial(ops.gelu, _image(**sizes)),
     "softmax": lambda **sizes: partial(ops.softmax, _image(**sizes), axis=1),
     "batch_norm_training": partial(_norm, ops.batch_norm_training, 1),

@@ -63,9 +63,9 @@ ALONG_AN_AXIS = {
     "relu": ops.relu,
     "assign_add": lambda x: ops.assign_add(x, x),
     "max_pool1d": lambda x: ops.max_pool1d(x, window=3, stride=1, padding=1),
-    "max_pool1d_grad": lambda x: ops.max_pool1d_grad(x[..., 7::8], x, window=8),
+    "avg_pool1d_grad": lambda x: ops.avg_pool1d_grad(x[..., 7::8], x.shape, window=8),
     "avg_pool1d NWC": lambda x: ops.avg_pool1d(x.mT, window=32, layout="NWC").mT,
-    "pad": lambda x: ops.pad(x.ravel(), low=3, high=2, value=7),
+    "pad": lambda x: ops.pad(x.ravel(), low=-3, high=2, value=7),
     "conv1d": lambda x: ops.conv1d(x, W[:1, :1, 0], stride=2, padding=1),
     "from_blocked": lambda x: ops.from_blocked(x.reshape(1, -1, 16), channels=x.size),
     "linear": lambda x: ops.linear(x[0], x[0]),
@@ -94,19 +94,19 @@ def test_an_argmax_past_two_to_the_31(generate):
     assert import_package(generate(text).out).peak(x) == ENOUGH - 3
 
 
+ROWS = """
+op: exchange_rows
+inputs: {table: "int8[V, D]", ids: "int32[N]", rows: "int8[N, D]"}
+outputs: {old: "int8[N, D]"}
+updates: [table]
+math: |
+  old[n, d] = table[ids[n], d]
+  table[ids[n], d] += rows[n, d]
+"""
+
+
 def test_an_index_tensor_reaches_past_two_to_the_31(generate):
-    text = """
-        op: rows
-        inputs: {table: "float16[V, D]", ids: "int32[N]"}
-        outputs: {y: "float16[N, D]"}
-        math: y[n, d] = table[ids[n], d]
-        grad: {wrt: [table]}
-    """
-    package, (end,) = (
-        import_package(generate(text.replace("\n        ", "\n")).out),
-        normal(0, (2, 64), dtype=HALF),
-    )
+    end = np.arange(-64, 64, dtype=np.int8).reshape(2, 64)
     table = ending_in(end, ENOUGH // 64)
-    ids = np.int32([len(table) - 2, len(table) - 1])
-    np.testing.assert_array_equal(package.rows(table, ids), end)
-    np.testing.assert_array_equal(package.rows_grad(end, table.shape, ids)[-2:], end)
+    old = import_package(generate(ROWS).out).exchange_rows(table, np.int32([-2, -1]) + len(table), end)
+    np.testing.assert_array_equal([old, table[-2:]], [end, 2 * end])
