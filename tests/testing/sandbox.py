@@ -143,8 +143,9 @@ class _Worker:
         return self.every_way(text, calls=8)
 
     def check_gradient(self, runner, backward, sampler, samples):
-        """With the saved outputs or without, since each way has kernels of its own."""
+        """With the saved outputs or without, and for one input or all: each way has kernels of its own."""
         saves = sampler.rng.random() < 0.6
+        only = sampler.rng.choice([*backward.op.wrt, None, None])
         for sample in samples:
             if any(np.isinf(array).any() for array in sample.call.inputs.values()):
                 continue
@@ -152,7 +153,10 @@ class _Worker:
             outputs = runner.run(call, runner.upload(call.inputs))
             saved = {name: outputs[name] for name in backward.op.saved if saves}
             self.note(call := gradients.gradient_call(backward.op, call, dy, saved))
-            self.check_fenced(backward, call, gradients.check_all(backward, call))
+            if len(backward.op.wrt) > 1 and only in call.inputs:
+                gradients.check_one(backward, call, only)
+            else:
+                self.check_fenced(backward, call, gradients.check_all(backward, call))
 
     def check_fenced(self, runner, call, results):
         """With every array against a protected page, first at its end and then at its start."""
