@@ -60,6 +60,12 @@ def test_any_array_with_the_interface_is_taken(cuda, new_stream):
 
 
 @on_a_device
+def test_broadcast_and_column_major_arrays_keep_their_strides(cuda):
+    for host in np.broadcast_to(X, (2, 24)), X.reshape(4, 6).T:
+        np.testing.assert_array_equal(ops.relu(cuda.to_device(host)).copy_to_host(), np.maximum(host, 0))
+
+
+@on_a_device
 def test_a_number_is_written_without_a_copy(cuda):
     adapter = runtime.adapter(cuda.to_device(X))
     for dtype, number in (np.int8, -3), (np.float16, 0.5), (np.complex128, 1 - 2j):

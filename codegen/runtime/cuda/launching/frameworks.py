@@ -157,17 +157,19 @@ class NumbaAdapter(Adapter):
             raise ValueError("is not in the GPU's byte order")
         shape, handle = tuple(interface["shape"]), interface.get("stream") or 0
         stream = _NumbaStream(0 if handle == _LEGACY_DEFAULT_STREAM else handle)
-        stream.owner = array.stream if hasattr(array, "__cuda_ndarray__") else None
-        strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
-        return View(array, address or 0, shape, strides, dtype, stream)
+        strides = interface.get("strides") or dense_strides(shape, dtype.itemsize)
+        if hasattr(array, "__cuda_ndarray__"):  # Numba's interface calls a broadcast array dense
+            strides, stream.owner = array.strides, array.stream
+        return View(array, address or 0, shape, tuple(strides), dtype, stream)
 
     def close(self, view: View) -> Any:
-        array = view.owner
-        if view.axes is not None:
-            with self._cuda.gpus[self._ordinal]:
+        array, stream = view.owner, view.stream or 0
+        with self._cuda.gpus[self._ordinal]:
+            if view.axes is not None:
                 array = type(array)(view.shape, view.strides, view.dtype, gpu_data=array.gpu_data)
-        if view.stream:
-            array.stream = getattr(view.stream, "owner", None) or self._cuda.external_stream(view.stream)
+            array.stream = (
+                (getattr(stream, "owner", None) or self._cuda.external_stream(stream)) if stream else 0
+            )
         return array
 
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], View]:
