@@ -57,7 +57,8 @@ def _blocks(op: Op, lowered: LoweredInstance, device: str) -> Iterator[str]:
     title = f"{op.name} ({', '.join(map(str, filter(None, facts)))})"
     yield f"{title}\n{'=' * len(title)}"
     if isinstance(op, GradientOp):
-        yield _block("Derived math", describe(instance).splitlines())
+        forward = _choose(op.forward, instance.layout, instance.rank).instance
+        yield _block("Derived math", describe(instance, forward).splitlines())
     else:
         yield _block("Math, as written", op.math.strip().splitlines())
         yield _block("Expanded math", _statements(instance.program))

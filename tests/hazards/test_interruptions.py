@@ -37,8 +37,8 @@ def interrupted(call, moment):
     moments = itertools.count()
 
     def profile(frame, event, argument):
-        is_exit = getattr(argument, "__name__", "") == "__exit__"
-        if event in ("call", "c_return") and not is_exit and next(moments) == moment:
+        is_with = getattr(argument, "__name__", "") in ("__enter__", "__exit__")  # that is Python's to guard
+        if event in ("call", "c_return") and not is_with and next(moments) == moment:
             raise KeyboardInterrupt
 
     try:
