@@ -101,17 +101,16 @@ class TorchTensors(NumPyArrays):
 
     def copier(self, copy_view: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """As `copy_view`, which makes a dense copy in some order, but for tensors too."""
-        allocate = None
+        copy_tensor = None
 
         def copy(source: Any) -> Any:
-            nonlocal allocate
+            nonlocal copy_tensor
             if isinstance(source, np.ndarray):
                 return copy_view(source)
-            if allocate is None:
-                first = self.close(copy_view(self.open(source, False)))
-                allocate = import_module(".pytorch.tensors", __package__).allocator_like(first)
-                return first
-            return allocate().copy_(source.detach())
+            if copy_tensor is None:
+                like = self.close(copy_view(self.open(source, False)))
+                copy_tensor = import_module(".pytorch.tensors", __package__).copier(like, source)
+            return copy_tensor(source)
 
         return copy
 

@@ -1,6 +1,6 @@
 """`op.prepare(...)`: the op with its attributes bound and its constant inputs copied and packed once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from inspect import Parameter, Signature, signature
 from operator import call, itemgetter
 from typing import Any
@@ -55,13 +55,14 @@ class Prepared:
         self._values = {
             p.name: p.default for p in remaining if p.default is not Parameter.empty
         } | self._bound
-        self._positional = positional = [p.name for p in remaining if p.kind is not Parameter.KEYWORD_ONLY]
+        self._positional = [p.name for p in remaining if p.kind is not Parameter.KEYWORD_ONLY]
         self._forms: set[tuple[Any, ...]] = set()  # of calls that have passed, so there are few
 
-        # Where a shortcut finds each of its arguments, for each count of arrays that a call may give.
+        # Where a shortcut finds each of its arguments, for each form of call.
+        self._pickers: dict[Hashable, Callable[[tuple[Any, ...]], Any]] = {}
         reals = [op.keywords[index] for index in op.reals]
         self._fixed = tuple(self._values.get(keyword) for keyword in (*inputs, *reals))
-        self._pickers = [_picker(positional[:count], op, reals) for count in range(len(positional) + 1)]
+        self._floats = {attribute.name for attribute in op.signature.attributes if attribute.type == "float"}
         self._shortcuts, self._output_count = self._op.shortcuts, len(op.signature.outputs)
         self._updates = slice(len(inputs), len(inputs) + len(op.signature.updates))
         # A shortcut's key describes these too: the caller's own arrays, and a tensor for PyTorch's mode.
@@ -70,18 +71,29 @@ class Prepared:
         self._watched = (*updated, *tensors[:1]) or None
 
     def __call__(self, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
-        key = None if keywords or is_compiling() else key_of(arrays, out, self._watched)
+        form: Hashable = len(arrays)
+        if is_compiling():
+            key = None
+        elif not keywords:
+            key, given = key_of(arrays, out, self._watched), arrays
+        elif self._floats.isdisjoint(keywords):  # whose values no key tells
+            form, given = (form, *keywords), (*arrays, *keywords.values())
+            key = key_of(given, out, self._watched, form)
+        else:
+            key = None
         if key and (shortcut := self._shortcuts.get(key)):
             if self._output_count == 1:
                 outputs: tuple[Any, ...] = (shortcut[3]() if out is None else out,)
             else:
                 outputs = tuple(map(call, shortcut[3:]) if out is None else shortcut[1](out))
-            arguments = self._pickers[len(arrays)](arrays + outputs + self._fixed)
+            arguments = self._pickers[form](given + outputs + self._fixed)
             if shortcut[0](*arguments):
                 return shortcut[2](outputs if outputs else arguments[self._updates])
 
         if not is_compiling():
             self._check_form(len(arrays), *keywords, *["out"] * (out is not None))
+            if key and form not in self._pickers:
+                self._pickers[form] = _picker([*self._positional[: len(arrays)], *keywords], self._op)
         values = self._values | dict(zip(self._positional, arrays, strict=False)) | keywords
         return self._op.call(
             key, [values[k] for k in self._inputs], [values[k] for k in self._op.keywords], out
@@ -130,10 +142,10 @@ def _bound(op: Dispatcher, given: Mapping[str, Any]) -> tuple[dict[str, Any], di
     return bound, views
 
 
-def _picker(given: list[str], op: Dispatcher, reals: list[str]) -> Callable[[tuple[Any, ...]], Any]:
-    """From (given arrays, outputs, bound inputs, floats) to an executable's arguments."""
+def _picker(given: list[str], op: Dispatcher) -> Callable[[tuple[Any, ...]], Any]:
+    """From (given arguments, outputs, bound inputs, floats) to an executable's arguments."""
     inputs = [argument.name for argument in op.signature.inputs]
     start = len(given) + len(op.signature.outputs)
     places = [given.index(name) if name in given else start + index for index, name in enumerate(inputs)]
-    floats = range(start + len(inputs), start + len(inputs) + len(reals))
+    floats = range(start + len(inputs), start + len(inputs) + len(op.reals))
     return itemgetter(*places, *range(len(given), start), *(places[i] for i in op.arguments.updated), *floats)

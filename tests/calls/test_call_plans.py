@@ -56,7 +56,7 @@ def test_a_new_float_needs_no_new_plan(own, plans_built):
 def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
     x, table, ids = ones(2, 4, 4, 4), ones(3, 2), np.arange(3)
     prepared, variable = ops.max_pool2d.prepare(window=2), ops.Variable(ones(3))
-    step = own.momentum_step.prepare(rate=0.5)
+    step, gradient = own.momentum_step.prepare(rate=0.5), ops.tanh_grad.prepare()
     calls = [
         lambda: ops.relu(x, out=x),
         lambda: ops.relu(x[:, ::2]),
@@ -67,6 +67,7 @@ def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
         lambda: own.scale(x, 2.0),
         lambda: own.lookup_grad(table, table.shape, ids),
         lambda: prepared(x),
+        lambda: gradient(x, x.shape, y=x),
         lambda: step(ones(2), ones(2), ones(2)).velocity,
     ]
     for call in calls:
@@ -75,6 +76,20 @@ def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
         dispatcher = sys.modules[f"{package.__name__}._runtime.dispatch"].Dispatcher
         monkeypatch.setattr(dispatcher, "call", lambda *_: pytest.fail("took the general path"))
     assert [call() for call in calls][-1].tolist() == [1.5, 1.5]
+
+
+def test_a_prepared_op_heeds_its_keywords_on_every_call(own):
+    x, shifted, scaled = (
+        np.arange(4, dtype=np.float32),
+        own.shifted.prepare(count=2),
+        own.scale_grad.prepare(),
+    )
+    leaky = ops.leaky_relu.prepare()
+    for turn in range(3):
+        assert shifted(x, by=turn).tolist() == shifted(by=turn, x=x).tolist() == [turn, turn + 1]
+        assert shifted(x, by=1, step=2).tolist() == [1, 3] and shifted(x, step=1, by=2).tolist() == [2, 3]
+        assert scaled(x, factor=float(turn), x=x + 1, wrt="x").tolist() == (turn * x).tolist()
+        assert leaky(-x, alpha=float(turn)).tolist() == (-turn * x).tolist()
 
 
 def test_the_cache_is_bounded_and_threads_may_share_it(monkeypatch):

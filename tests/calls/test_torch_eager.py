@@ -1,5 +1,6 @@
 """PyTorch's tensors on the CPU, and autograd."""
 
+import itertools
 import sys
 import weakref
 
@@ -142,6 +143,14 @@ def test_strided_inputs_are_read_afresh_whatever_the_default_device():
         for turn in range(5):
             x = torch.arange(6.0, device="cpu") - turn
             assert torch.equal(ops.relu(x[::2]), x[::2].relu())
+
+
+def test_an_input_in_another_order_than_the_first_is_copied_rightly():
+    for order in itertools.permutations(range(4)):
+        for _ in TURNS:
+            dy, x = torch.randn(2, 3, 1, 5), torch.empty_permuted((3, 3, 1, 5), order).normal_()
+            assert torch.equal(ops.relu_grad(dy, x[1:]), dy * (x[1:] > 0))
+            assert torch.equal(ops.relu_grad(dy, dense := x[1:].clone()), dy * (dense > 0))
 
 
 def test_a_saved_output_serves_the_gradient():

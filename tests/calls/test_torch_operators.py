@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -169,6 +170,17 @@ def test_packages_with_the_same_ops_and_the_same_name_stay_apart(generate, monke
     assert functions[0].torch_operator() is not functions[1].torch_operator()
     with Recorder():
         assert [function(x).tolist() for function in functions] == [[2, 2], [3, 3]]
+
+
+def test_an_operators_name_changes_with_what_a_trace_would_record(own, monkeypatch):
+    digest = importlib.import_module(f"{own.__name__}._runtime.pytorch.operators")._digest
+    op = sys.modules[own.scale.__module__]._op
+    names, (instance, *others) = [digest(op)], op.signature.instances
+    for changes in {"wrt": ("x",)}, {"instances": [replace(instance, shapes=lambda s: s.N), *others]}:
+        with monkeypatch.context() as patch:
+            patch.setattr(op, "signature", replace(op.signature, **changes))
+            names.append(digest(op))
+    assert len(set(names)) == 3 and own.scale.torch_operator().name().endswith(digest(op))
 
 
 def test_transforms_give_pytorchs_results(own):
