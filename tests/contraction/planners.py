@@ -15,7 +15,7 @@ from opsmith.runtime.cpu.contraction import (
     tape,
     winograd,
 )
-from opsmith.runtime.cpu.contraction.winograd.form import forms
+from opsmith.runtime.cpu.contraction.winograd.recognition import forms
 
 
 def is_winograd(option):

@@ -8,7 +8,7 @@ from convolutions import Axis, Convolution, assert_close
 from planners import is_winograd, prefer
 
 from opsmith.runtime.cpu.contraction import winograd
-from opsmith.runtime.cpu.contraction.winograd.form import forms
+from opsmith.runtime.cpu.contraction.winograd.recognition import forms
 
 SAME = Axis(13, 3, low=1, high=1)
 

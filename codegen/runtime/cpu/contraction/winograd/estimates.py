@@ -16,10 +16,11 @@ from ....contraction.views import View
 from .. import costs
 from ..boxes import block_count, fit, sizes_of, volume
 from ..costs import CALLS, STAGE, Cut, Grid, overflow
-from ..machine import CACHED_BYTES, CORES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES, is_far_constant
+from ..machine import CACHED_BYTES, CORES, FAR_BYTES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES
 from ..methods import Method
 from .axes import Walk
-from .form import FEWEST_FILTERS, Winograd, forms
+from .form import Winograd
+from .recognition import FEWEST_FILTERS, forms
 
 # Cycles, fitted to the timings of a thousand cuts of a hundred layers.
 _LINE, _COEFFICIENT = 2.8, 0.35  # for a vector of each line of a transform, and each entry of its matrix
@@ -48,9 +49,14 @@ class Choice:
     is_shared: bool  # whether an earlier stage transforms the filter, or each task the part that it needs
 
 
+def _is_far_constant(view: View, size: int) -> bool:
+    """A model's layers share the last cache, so a prepared filter is gone from it by its next call."""
+    return view.is_constant and size >= FAR_BYTES
+
+
 def is_remote(form: Winograd) -> bool:
     """Whether the transformed filter is likely to come from memory."""
-    is_far = is_far_constant(form.problem.right, form.points_bytes)
+    is_far = _is_far_constant(form.problem.right, form.points_bytes)
     return is_far or form.points_bytes > LAST_CACHE_BYTES // 4
 
 
@@ -208,7 +214,7 @@ class _Costs:
         """A prepared filter comes from memory. It then stays in the last cache, if it fits."""
         form, right = self.form, self.form.problem.right
         size = form.points_bytes if is_shared else right.bytes
-        if not is_far_constant(right, size):
+        if not _is_far_constant(right, size):
             return computing
         turns = block_count(sizes_of(form.tiles), {index: kept[index] for index in form.tiles})
         share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(CORES / turns, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -20,12 +20,10 @@ from ..products import Product
 from ..routines.polynomials import Line
 from ..routines.tiles import Form
 from ..tape import Int, least
-from .axes import Axis, Walk, axes, is_modest
+from .axes import Axis, Walk
 from .squares import Squares, from_points, to_points
 
-FEWEST_FILTERS = 16  # enough lanes for their summed magnitudes to be steady
 _FEW_CHANNELS = 16
-_MOST_TAPS = 64  # that the products still sum over, or keep
 # Rounding errors grow as the transforms' amplification times the root of the terms that a register adds. At
 # this bound they are a few millionths of the largest result. Factors of 16 bits have lost far more already.
 _MOST_NOISE, _HALF_NOISE_ALLOWANCE, _TRANSFORM_TERMS = 240, 8, 16
@@ -197,9 +195,8 @@ class Winograd:
         room = max(CACHED_BYTES // 2 // (pixels * mover.library.real.itemsize), 64)
         block = fit(sizes_of([*self.roles.images, lane], box), room, {lane: self.method.panel_width})
         with each_block(mover.tape, spans, block) as some:
-            self.transform(
-                mover, points, mover.pad(source, some, edges, Layout(lane=lane)), walks, some, lane
-            )
+            staged = mover.pad(source, some, edges, Layout(lane=lane))
+            self.transform(mover, points, staged, walks, some, lane)
         return points
 
     def patches(self, mover: Mover, box: Box) -> View:
@@ -279,6 +276,7 @@ class Winograd:
         order: list[Index],
         edges: list[Index],
     ) -> View:
+        """All that lies within a step of the last transformed axis is one row of lanes."""
         spans = box | {index: walk.span(box) for index, walk in walks.items()}
         staged = mover.pad(source, spans, edges, Layout())
         row = Index(min(staged.strides[index] for index in walks))
@@ -308,42 +306,3 @@ def _squares(view: View, walks: dict[Index, Walk]) -> Squares:
     for index, walk in walks.items():
         view = walk.over(view, index)
     return Squares(view, steps)
-
-
-def _recognise(method: Method) -> Roles | None:
-    problem, (batch, rows, columns) = method.problem, method.groups
-    windows = problem.left.windows
-    is_plain = method.form is Form.OUTER and not method.clips and not method.left_lane
-    if not is_plain or not windows or problem.right.windows or len(columns) != 1:
-        return None
-    kept, reduced = [window.kept for window in windows], [window.reduced for window in windows]
-    keeps_taps = volume(kept) < volume(reduced)
-    others = [index for index in rows if index not in kept], [i for i in problem.depth if i not in reduced]
-    images, channels = reversed(others) if keeps_taps else others
-    # Each operand must have just the indices that an image, and a filter or a gradient, have.
-    is_image = set(problem.left.strides) == {*batch, *channels, *images} and len(channels) <= 1
-    depth = [index for index in problem.depth if index.extent > 1]
-    is_filter = set(problem.right.strides) - set(problem.depth) == {*batch, method.lane} and all(
-        index in problem.right.strides for index in depth
-    )
-    is_suitable = (
-        set(kept) <= set(rows) and all(map(is_modest, windows)) and method.lane.extent >= FEWEST_FILTERS
-    )
-    return (
-        Roles(method, keeps_taps, [*channels, Index(1)][0], images)
-        if is_image and is_filter and is_suitable
-        else None
-    )
-
-
-def forms(method: Method) -> Iterator[Winograd]:
-    if not (roles := _recognise(method)):
-        return
-    choices = [
-        [*axes(window, roles.pixel(window), roles.tap(window)), *[None] * (window.divisor == 1)]
-        for window in method.problem.windows
-    ]
-    for chosen in product(*choices):
-        form = Winograd(roles, [axis for axis in chosen if axis])
-        if form.axes and volume(form.taps) <= _MOST_TAPS and form.most_terms >= max(volume(form.taps), 32):
-            yield form
