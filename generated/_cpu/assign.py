@@ -17,7 +17,7 @@ def assign_new_ref(s_start, s_stop, value, new_ref, LANES):
         simd.store(new_ref, s, value_s, lanes)
 
 
-def schedule_float(plan, *, S, value, new_ref, **_):
+def schedule_float(plan, *, S, new_ref, value, **_):
     LANES = plan.lanes(plan.real)
     _work = 3 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -25,7 +25,7 @@ def schedule_float(plan, *, S, value, new_ref, **_):
     plan.allow_in_place(new_ref, value)
 
 
-def schedule_int(plan, *, value, new_ref, S, **_):
+def schedule_int(plan, *, S, new_ref, value, **_):
     LANES = plan.lanes(value.dtype, new_ref.dtype)
     _work = 3 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -39,4 +39,4 @@ schedule_complex = schedule_int
 schedule_bool = schedule_int
 
 
-__edition__ = "assign", "9f0337d57db4"
+__edition__ = "assign", "9a004c171862"

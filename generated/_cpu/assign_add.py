@@ -19,7 +19,7 @@ def assign_add_new_ref(s_start, s_stop, ref, value, new_ref, LANES):
         simd.store(new_ref, s, ref_s + value_s, lanes)
 
 
-def schedule_float(plan, *, S, ref, value, new_ref, **_):
+def schedule_float(plan, *, S, new_ref, ref, value, **_):
     LANES = plan.lanes(plan.real)
     _work = 5 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -27,7 +27,7 @@ def schedule_float(plan, *, S, ref, value, new_ref, **_):
     plan.allow_in_place(new_ref, ref, value)
 
 
-def schedule_int(plan, *, ref, value, new_ref, S, **_):
+def schedule_int(plan, *, S, new_ref, ref, value, **_):
     LANES = plan.lanes(ref.dtype, value.dtype, new_ref.dtype)
     _work = 5 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -38,4 +38,4 @@ def schedule_int(plan, *, ref, value, new_ref, S, **_):
 schedule_complex = schedule_int
 
 
-__edition__ = "assign_add", "5761d9559e7c"
+__edition__ = "assign_add", "a1f512517d71"

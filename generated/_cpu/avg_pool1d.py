@@ -8,7 +8,7 @@ from .._runtime.cpu import simd
 
 
 def avg_pool1d_count_one_window(
-    o0_start, o0_stop, count, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES,
+    o0_start, o0_stop, count, R0, dilation0, low0, start0, stop0, stride0, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop, LANES):
         whole = simd.fork(o0 + LANES <= o0_stop)
@@ -40,7 +40,7 @@ def avg_pool1d_y_nchw_one_window(nc_start, nc_stop, o0_start, o0_stop, x, count,
             simd.store(y, nc * O0 + o0, y_sum / count_o0)
 
 
-def avg_pool1d_count(o0_start, o0_stop, count, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES):
+def avg_pool1d_count(o0_start, o0_stop, count, R0, dilation0, low0, start0, stop0, stride0, TERM, LANES):
     for o0 in range(o0_start, o0_stop, LANES):
         whole = simd.fork(o0 + LANES <= o0_stop)
         lanes = simd.lanes(LANES, o0_stop - o0, whole)
@@ -55,7 +55,7 @@ def avg_pool1d_count(o0_start, o0_stop, count, R0, start0, stride0, dilation0, l
 
 
 def avg_pool1d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, O0, R0, stride0, dilation0, low0, turn_x_in, TERM,
+    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, O0, R0, dilation0, low0, stride0, turn_x_in, TERM,
     turn_y_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
@@ -77,7 +77,7 @@ def avg_pool1d_y_nchw_turned(
 
 
 def avg_pool1d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, x, count, y, R0, stride0, dilation0, low0, I0, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, count, y, I0, O0, R0, dilation0, low0, stride0, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
@@ -100,7 +100,7 @@ def avg_pool1d_y_nchw_wide(
 
 
 def avg_pool1d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, x, count, y, stride0, low0, I0, R0, dilation0, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, count, y, I0, O0, R0, dilation0, low0, stride0, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop, LANES):
@@ -122,7 +122,7 @@ def avg_pool1d_y_nchw(
 
 
 def avg_pool1d_y_nhwc_one_window(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, count, y, I0, C, O0, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, count, y, C, I0, O0, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -142,7 +142,7 @@ def avg_pool1d_y_nhwc_one_window(
 
 
 def avg_pool1d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, count, y, stride0, low0, I0, R0, dilation0, C, O0,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, count, y, C, I0, O0, R0, dilation0, low0, stride0,
     TERM, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -164,7 +164,7 @@ def avg_pool1d_y_nhwc(
                 simd.store(y, (n * O0 + o0) * C + c, y_sum / count_o0, lanes)
 
 
-def schedule_nchw(plan, *, O0, R0, dilation0, stride0, I0, low0, start0, stop0, N, C, x, y, **_):
+def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, stride0, x, y, **_):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0)
     with plan.alternative(
@@ -174,8 +174,8 @@ def schedule_nchw(plan, *, O0, R0, dilation0, stride0, I0, low0, start0, stop0, 
         _work = 12 * O0 * R0 / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_count_one_window, *_tiles, count, R0, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
+            avg_pool1d_count_one_window, *_tiles, count, R0, plan.small(dilation0), low0, start0, stop0,
+            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (4 * I0 * (N * C) * O0 + 412 * (N * C) * O0) / 16
         _tiles = plan.tiles([N * C, O0], _work, [1, 1])
@@ -187,17 +187,17 @@ def schedule_nchw(plan, *, O0, R0, dilation0, stride0, I0, low0, start0, stop0, 
         _work = 12 * O0 * R0 / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_count, *_tiles, count, R0, start0, plan.small(stride0), plan.small(dilation0), low0,
-            stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
+            avg_pool1d_count, *_tiles, count, R0, plan.small(dilation0), low0, start0, stop0,
+            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
-        with plan.alternative(plan.suits_turning(N * C, O0, O0 + I0, longest=0.3 * R0)):
+        with plan.alternative(plan.suits_turning(N * C, I0, O0 + I0, longest=0.3 * R0)):
             y_tile = plan.tile(y, O0, LANES)
             x_tile = plan.tile(x, I0, LANES)
             _work = (11 * (N * C) * O0 * R0 + 12 * (N * C) * O0) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 avg_pool1d_y_nchw_turned, *_tiles, x, x_tile, count, y_tile, y, I0, O0, plan.small(R0),
-                plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(x, LANES), plan.real,
+                plan.small(dilation0), low0, plan.small(stride0), plan.turn_in(x, LANES), plan.real,
                 plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -205,19 +205,20 @@ def schedule_nchw(plan, *, O0, R0, dilation0, stride0, I0, low0, start0, stop0, 
                 _work = (11 * (N * C) * O0 * R0 + 412 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    avg_pool1d_y_nchw_wide, *_tiles, x, count, y, plan.small(R0), plan.small(stride0),
-                    plan.small(dilation0), low0, I0, O0, plan.real, plan.fixed(LANES), work=_work,
+                    avg_pool1d_y_nchw_wide, *_tiles, x, count, y, I0, O0, plan.small(R0),
+                    plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.fixed(LANES),
+                    work=_work,
                 )
             with plan.otherwise():
                 _work = (11 * (N * C) * O0 * R0 + 12 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
                 plan.run(
-                    avg_pool1d_y_nchw, *_tiles, x, count, y, plan.small(stride0), low0, I0, plan.small(R0),
-                    plan.small(dilation0), O0, plan.real, plan.fixed(LANES), work=_work,
+                    avg_pool1d_y_nchw, *_tiles, x, count, y, I0, O0, plan.small(R0), plan.small(dilation0),
+                    low0, plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
-def schedule_nhwc(plan, *, O0, R0, dilation0, stride0, I0, low0, start0, stop0, C, N, x, y, **_):
+def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, stride0, x, y, **_):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0)
     with plan.alternative(
@@ -227,28 +228,28 @@ def schedule_nhwc(plan, *, O0, R0, dilation0, stride0, I0, low0, start0, stop0, 
         _work = 12 * O0 * R0 / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_count_one_window, *_tiles, count, R0, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
+            avg_pool1d_count_one_window, *_tiles, count, R0, plan.small(dilation0), low0, start0, stop0,
+            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (4 * C * I0 * N * O0 + 12 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            avg_pool1d_y_nhwc_one_window, *_tiles, x, count, y, I0, C, O0, plan.real, plan.fixed(LANES),
+            avg_pool1d_y_nhwc_one_window, *_tiles, x, count, y, C, I0, O0, plan.real, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
         _work = 12 * O0 * R0 / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_count, *_tiles, count, R0, start0, plan.small(stride0), plan.small(dilation0), low0,
-            stop0, plan.real, plan.fixed(LANES), work=_work, derives=[count],
+            avg_pool1d_count, *_tiles, count, R0, plan.small(dilation0), low0, start0, stop0,
+            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (11 * C * N * O0 * R0 + 12 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            avg_pool1d_y_nhwc, *_tiles, x, count, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), C, O0, plan.real, plan.fixed(LANES), work=_work,
+            avg_pool1d_y_nhwc, *_tiles, x, count, y, C, I0, O0, plan.small(R0), plan.small(dilation0), low0,
+            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "avg_pool1d", "9174ce6b1192"
+__edition__ = "avg_pool1d", "4adb26b7904f"

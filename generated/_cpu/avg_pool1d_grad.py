@@ -8,7 +8,7 @@ from .._runtime.cpu import simd
 
 
 def avg_pool1d_grad_dx_factor(
-    o0_start, o0_stop, dx_factor, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES,
+    o0_start, o0_stop, dx_factor, R0, dilation0, low0, start0, stop0, stride0, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop, LANES):
         whole = simd.fork(o0 + LANES <= o0_stop)
@@ -26,7 +26,7 @@ def avg_pool1d_grad_dx_factor(
 
 
 def avg_pool1d_grad_dx_nchw_one_window(
-    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, O0, I0, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, I0, O0, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for nc in range(nc_start, nc_stop):
@@ -41,7 +41,7 @@ def avg_pool1d_grad_dx_nchw_one_window(
 
 
 def avg_pool1d_grad_dx_factor_nchw_by_taps(
-    o0_start, o0_stop, dx_factor, R0, start0, stride0, dilation0, low0, stop0, TERM, LANES,
+    o0_start, o0_stop, dx_factor, R0, dilation0, low0, start0, stop0, stride0, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop, LANES):
         whole = simd.fork(o0 + LANES <= o0_stop)
@@ -59,7 +59,7 @@ def avg_pool1d_grad_dx_factor_nchw_by_taps(
 
 
 def avg_pool1d_grad_dx_nchw_by_taps(
-    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, O0, I0, R0, stride0, dilation0, low0, turn_dy_in,
+    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, I0, O0, R0, dilation0, low0, stride0, turn_dy_in,
     turn_dx_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
@@ -77,35 +77,8 @@ def avg_pool1d_grad_dx_nchw_by_taps(
         simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0, I0, I0, lanes)
 
 
-def avg_pool1d_grad_dx_nchw_by_phase_turned(
-    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, I0, R0, stride0, low0, turn_dy_in, r0_steps,
-    TERM, turn_dx_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0, O0, O0, lanes)
-        for i0 in range(I0):
-            # dx_sum[n, c, i0] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step] * dx_factor[(i0 + low0) //
-            #     stride0 - r0_step], where=R0 == stride0 or 0 <= (i0 + low0) % stride0 + r0_step * stride0 <
-            #     R0)
-            dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps)
-            remainder = (i0 + low0) % stride0
-            total = i0 + low0
-            quotient = total // stride0
-            for r0_step in range(r0_steps):
-                if (R0 == stride0) | simd.inside(remainder + r0_step * stride0, R0) and simd.inside(i0 + low0 - r0_step * stride0, O0 * stride0):
-                    o0 = quotient - r0_step
-                    dy_value = simd.peek(dy_tile, o0 * LANES, LANES)
-                    dx_factor_value = simd.peek(dx_factor, o0)
-                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
-            dx_sum = simd.per_lane(dx_sum_so_far)
-            # dx[n, c, i0] = dx_sum[n, c, i0]
-            simd.store(dx_tile, i0 * LANES, dx_sum, LANES)
-        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0, I0, I0, lanes)
-
-
 def avg_pool1d_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, low0, O0, stride0, R0, I0, r0_steps, TERM, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, I0, O0, R0, low0, stride0, r0_steps, TERM, LANES,
 ):
     product = ((R0 + stride0 - 1) // stride0 - 1) * -stride0
     for nc in range(nc_start, nc_stop):
@@ -130,31 +103,8 @@ def avg_pool1d_grad_dx_nchw_by_phase(
             simd.store(dx, nc * I0 + i0, dx_sum, lanes)
 
 
-def avg_pool1d_grad_dx_nchw_turned(
-    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, I0, R0, dilation0, low0, stride0, turn_dy_in,
-    TERM, turn_dx_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0, O0, O0, lanes)
-        for i0 in range(I0):
-            # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0] * dx_factor[(i0 - r0 *
-            #     dilation0 + low0) / stride0])
-            dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
-            for r0 in range(R0):
-                o0 = (i0 - r0 * dilation0 + low0) // stride0
-                if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
-                    dy_value = simd.load(dy_tile, o0 * LANES, LANES)
-                    dx_factor_value = simd.load(dx_factor, o0)
-                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
-            dx_sum = simd.per_lane(dx_sum_so_far)
-            # dx[n, c, i0] = dx_sum[n, c, i0]
-            simd.store(dx_tile, i0 * LANES, dx_sum, LANES)
-        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0, I0, I0, lanes)
-
-
 def avg_pool1d_grad_dx_nchw(
-    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, low0, O0, stride0, R0, dilation0, I0, TERM,
+    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx, I0, O0, R0, dilation0, low0, stride0, TERM,
     LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -177,7 +127,7 @@ def avg_pool1d_grad_dx_nchw(
 
 
 def avg_pool1d_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, O0, C, I0, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, C, I0, O0, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for n in range(n_start, n_stop):
@@ -193,7 +143,7 @@ def avg_pool1d_grad_dx_nhwc_one_window(
 
 
 def avg_pool1d_grad_dx_nhwc_by_phase(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, low0, stride0, R0, O0, C, I0,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, C, I0, O0, R0, low0, stride0,
     r0_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -218,8 +168,8 @@ def avg_pool1d_grad_dx_nhwc_by_phase(
 
 
 def avg_pool1d_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, low0, O0, stride0, R0, dilation0,
-    C, I0, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, dy, dx_factor, dx, C, I0, O0, R0, dilation0, low0,
+    stride0, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -241,7 +191,7 @@ def avg_pool1d_grad_dx_nhwc(
                 simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
-def schedule_nchw(plan, *, wants_dx, O0, R0, dilation0, stride0, I0, low0, start0, stop0, N, C, dy, dx, **_):
+def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, start0, stop0, stride0, wants_dx, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -253,13 +203,13 @@ def schedule_nchw(plan, *, wants_dx, O0, R0, dilation0, stride0, I0, low0, start
         _work = (12 * O0 * R0 + 11 * O0) / 16
         _tiles = plan.tiles([O0], _work, [LANES])
         plan.run(
-            avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+            avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, plan.small(dilation0), low0, start0, stop0,
+            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
         )
         _work = 7 * I0 * (N * C) / 16
         _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
         plan.run(
-            avg_pool1d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, I0, plan.fixed(LANES),
+            avg_pool1d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, I0, O0, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
@@ -270,8 +220,8 @@ def schedule_nchw(plan, *, wants_dx, O0, R0, dilation0, stride0, I0, low0, start
             _work = (12 * O0 * R0 + 11 * O0) / 16
             _tiles = plan.tiles([O0], _work, [LANES])
             plan.run(
-                avg_pool1d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work,
+                avg_pool1d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, R0, plan.small(dilation0), low0,
+                start0, stop0, plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
                 derives=[dx_factor],
             )
             dx_tile = plan.tile(dx, I0, LANES)
@@ -279,60 +229,36 @@ def schedule_nchw(plan, *, wants_dx, O0, R0, dilation0, stride0, I0, low0, start
             _work = 19 * (N * C) * O0 * R0 / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                avg_pool1d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, O0, I0,
-                plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(dy, LANES),
+                avg_pool1d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, I0, O0,
+                plan.small(R0), plan.small(dilation0), low0, plan.small(stride0), plan.turn_in(dy, LANES),
                 plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
             _work = (12 * O0 * R0 + 11 * O0) / 16
             _tiles = plan.tiles([O0], _work, [LANES])
             plan.run(
-                avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, plan.real, plan.fixed(LANES), work=_work,
-                derives=[dx_factor],
+                avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, plan.small(dilation0), low0, start0, stop0,
+                plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
             )
             if dilation0 == 1 and stride0 > 0 and R0 <= stride0:
-                with plan.alternative(plan.suits_turning(N * C, I0, I0 + O0, longest=0.3 * (R0 + stride0 - 1) // stride0)):
-                    dx_tile = plan.tile(dx, I0, LANES)
-                    dy_tile = plan.tile(dy, O0, LANES)
-                    _work = (26 * ((R0 + stride0 - 1) // stride0) * I0 * (N * C) + 3 * I0 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [LANES])
-                    plan.run(
-                        avg_pool1d_grad_dx_nchw_by_phase_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx,
-                        O0, I0, R0, plan.small(stride0), low0, plan.turn_in(dy, LANES),
-                        plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.turn_out(dx, LANES),
-                        plan.fixed(LANES), work=_work,
-                    )
-                with plan.otherwise():
-                    _work = (26 * ((R0 + stride0 - 1) // stride0) * I0 * (N * C) + 3 * I0 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
-                    plan.run(
-                        avg_pool1d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, low0, O0,
-                        plan.small(stride0), R0, I0, plan.small((R0 + stride0 - 1) // stride0), plan.real,
-                        plan.fixed(LANES), work=_work,
-                    )
+                _work = (26 * ((R0 + stride0 - 1) // stride0) * I0 * (N * C) + 3 * I0 * (N * C)) / 16
+                _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
+                plan.run(
+                    avg_pool1d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, I0, O0, plan.small(R0),
+                    low0, plan.small(stride0), plan.small((R0 + stride0 - 1) // stride0), plan.real,
+                    plan.fixed(LANES), work=_work,
+                )
             else:
-                with plan.alternative(plan.suits_turning(N * C, I0, I0 + O0, longest=0.3 * R0)):
-                    dx_tile = plan.tile(dx, I0, LANES)
-                    dy_tile = plan.tile(dy, O0, LANES)
-                    _work = (33 * I0 * (N * C) * R0 + 3 * I0 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [LANES])
-                    plan.run(
-                        avg_pool1d_grad_dx_nchw_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx, O0, I0,
-                        plan.small(R0), plan.small(dilation0), low0, plan.small(stride0),
-                        plan.turn_in(dy, LANES), plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES),
-                        work=_work,
-                    )
-                with plan.otherwise():
-                    _work = (33 * I0 * (N * C) * R0 + 3 * I0 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
-                    plan.run(
-                        avg_pool1d_grad_dx_nchw, *_tiles, dy, dx_factor, dx, low0, O0, plan.small(stride0),
-                        plan.small(R0), plan.small(dilation0), I0, plan.real, plan.fixed(LANES), work=_work,
-                    )
+                _work = (33 * I0 * (N * C) * R0 + 3 * I0 * (N * C)) / 16
+                _tiles = plan.tiles([N * C, I0], _work, [1, LANES])
+                plan.run(
+                    avg_pool1d_grad_dx_nchw, *_tiles, dy, dx_factor, dx, I0, O0, plan.small(R0),
+                    plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.fixed(LANES),
+                    work=_work,
+                )
 
 
-def schedule_nhwc(plan, *, wants_dx, O0, R0, start0, stride0, dilation0, low0, stop0, I0, C, N, dy, dx, **_):
+def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, start0, stop0, stride0, wants_dx, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -340,8 +266,8 @@ def schedule_nhwc(plan, *, wants_dx, O0, R0, start0, stride0, dilation0, low0, s
     _work = (12 * O0 * R0 + 11 * O0) / 16
     _tiles = plan.tiles([O0], _work, [LANES])
     plan.run(
-        avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, start0, plan.small(stride0), plan.small(dilation0),
-        low0, stop0, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+        avg_pool1d_grad_dx_factor, *_tiles, dx_factor, R0, plan.small(dilation0), low0, start0, stop0,
+        plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
     )
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -350,7 +276,7 @@ def schedule_nhwc(plan, *, wants_dx, O0, R0, start0, stride0, dilation0, low0, s
         _work = 7 * C * I0 * N / 16
         _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
         plan.run(
-            avg_pool1d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, C, I0, plan.fixed(LANES),
+            avg_pool1d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, C, I0, O0, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
@@ -358,17 +284,17 @@ def schedule_nhwc(plan, *, wants_dx, O0, R0, start0, stride0, dilation0, low0, s
             _work = (35 * ((R0 + stride0 - 1) // stride0) * C * I0 * N + 3 * C * I0 * N) / 16
             _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
             plan.run(
-                avg_pool1d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0,
-                O0, C, I0, plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.fixed(LANES),
+                avg_pool1d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, C, I0, O0, plan.small(R0), low0,
+                plan.small(stride0), plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.fixed(LANES),
                 work=_work,
             )
         else:
             _work = (33 * C * I0 * N * R0 + 3 * C * I0 * N) / 16
             _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
             plan.run(
-                avg_pool1d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, low0, O0, plan.small(stride0),
-                plan.small(R0), plan.small(dilation0), C, I0, plan.real, plan.fixed(LANES), work=_work,
+                avg_pool1d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, C, I0, O0, plan.small(R0),
+                plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
             )
 
 
-__edition__ = "avg_pool1d", "9174ce6b1192"
+__edition__ = "avg_pool1d", "4adb26b7904f"

@@ -8,8 +8,8 @@ from .._runtime.cpu import simd
 
 
 def avg_pool2d_count_one_window(
-    o0_start, o0_stop, o1_start, o1_stop, count, R0, R1, start0, stride0, dilation0, low0, stop0, start1,
-    stride1, dilation1, low1, stop1, O1, TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, count, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1,
+    stop0, stop1, stride0, stride1, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop, LANES):
@@ -52,8 +52,8 @@ def avg_pool2d_y_nchw_one_window(
 
 
 def avg_pool2d_count(
-    o0_start, o0_stop, o1_start, o1_stop, count, R0, R1, start0, stride0, dilation0, low0, stop0, start1,
-    stride1, dilation1, low1, stop1, O1, TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, count, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1,
+    stop0, stop1, stride0, stride1, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop, LANES):
@@ -74,8 +74,8 @@ def avg_pool2d_count(
 
 
 def avg_pool2d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, I1, O0, O1, R0, R1, stride0, dilation0, low0, stride1,
-    dilation1, low1, turn_x_in, TERM, turn_y_out, LANES,
+    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, I1, O0, O1, R0, R1, dilation0, dilation1, low0, low1,
+    stride0, stride1, turn_x_in, TERM, turn_y_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -101,9 +101,10 @@ def avg_pool2d_y_nchw_turned(
 
 
 def avg_pool2d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, x, y_sum_rows, count, y, I1, stride0, low0, I0, R0, dilation0, O1,
-    R1, stride1, dilation1, low1, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, y_sum_rows, count, y, I0, I1, O0, O1, R0, R1, dilation0,
+    dilation1, low0, low1, stride0, stride1, TERM, LANES,
 ):
+    chosen = simd.where(stride0 * I1 <= 16384, simd.maximum(stride0 * I1, 512), 0)
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for i1 in range(0, I1, LANES):
@@ -115,6 +116,7 @@ def avg_pool2d_y_nchw_wide(
                 for r0 in range(R0):
                     i0 = o0 * stride0 + r0 * dilation0 - low0
                     if whole or simd.inside(i0, I0):
+                        simd.fetch_ahead(x, (nc * I0 + i0) * I1 + i1 + chosen, LANES)
                         x_value = simd.load(x, (nc * I0 + i0) * I1 + i1, lanes)
                         y_sum_rows_so_far = simd.accumulate(y_sum_rows_so_far, x_value)
                 y_sum_rows_new = simd.per_lane(y_sum_rows_so_far)
@@ -139,9 +141,10 @@ def avg_pool2d_y_nchw_wide(
 
 
 def avg_pool2d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, x, y_sum_rows, count, y, I1, stride0, low0, I0, R0, dilation0, O1,
-    stride1, low1, R1, dilation1, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, y_sum_rows, count, y, I0, I1, O0, O1, R0, R1, dilation0,
+    dilation1, low0, low1, stride0, stride1, TERM, LANES,
 ):
+    chosen = simd.where(stride0 * I1 <= 16384, simd.maximum(stride0 * I1, 512), 0)
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for i1 in range(0, I1, LANES):
@@ -153,6 +156,7 @@ def avg_pool2d_y_nchw(
                 for r0 in range(R0):
                     i0 = o0 * stride0 + r0 * dilation0 - low0
                     if whole or simd.inside(i0, I0):
+                        simd.fetch_ahead(x, (nc * I0 + i0) * I1 + i1 + chosen, LANES)
                         x_value = simd.load(x, (nc * I0 + i0) * I1 + i1, lanes)
                         y_sum_rows_so_far = simd.accumulate(y_sum_rows_so_far, x_value)
                 y_sum_rows_new = simd.per_lane(y_sum_rows_so_far)
@@ -176,7 +180,7 @@ def avg_pool2d_y_nchw(
 
 
 def avg_pool2d_y_nhwc_one_window(
-    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, count, y, I0, I1, C, O0, O1, TERM, LANES,
+    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, count, y, C, I0, I1, O0, O1, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0o1 in range(o0o1_start, o0o1_stop):
@@ -196,8 +200,8 @@ def avg_pool2d_y_nhwc_one_window(
 
 
 def avg_pool2d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, count, y, stride0, low0, I0,
-    R0, dilation0, stride1, low1, I1, R1, dilation1, C, O1, O0, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, count, y, C, I0, I1, O0, O1,
+    R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -225,8 +229,8 @@ def avg_pool2d_y_nhwc(
 
 
 def schedule_nchw(
-    plan, *, O0, O1, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, I1, low1, start0, stop0,
-    start1, stop1, N, C, x, y, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1,
+    stride0, stride1, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0 * O1)
@@ -237,9 +241,9 @@ def schedule_nchw(
         _work = 22 * O0 * O1 * R0 * R1 / 16
         _tiles = plan.tiles([O0, O1], _work, [1, LANES])
         plan.run(
-            avg_pool2d_count_one_window, *_tiles, count, R0, R1, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
-            stop1, O1, plan.real, plan.fixed(LANES), work=_work, derives=[count],
+            avg_pool2d_count_one_window, *_tiles, count, O1, R0, R1, plan.small(dilation0),
+            plan.small(dilation1), low0, low1, start0, start1, stop0, stop1, plan.small(stride0),
+            plan.small(stride1), plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (4 * (I0 * I1) * (N * C) * (O0 * O1) + 412 * (N * C) * (O0 * O1)) / 16
         _tiles = plan.tiles([N * C, O0 * O1], _work, [1, 1])
@@ -251,19 +255,19 @@ def schedule_nchw(
         _work = 22 * O0 * O1 * R0 * R1 / 16
         _tiles = plan.tiles([O0, O1], _work, [1, LANES])
         plan.run(
-            avg_pool2d_count, *_tiles, count, R0, R1, start0, plan.small(stride0), plan.small(dilation0),
-            low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1, O1, plan.real,
+            avg_pool2d_count, *_tiles, count, O1, R0, R1, plan.small(dilation0), plan.small(dilation1), low0,
+            low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real,
             plan.fixed(LANES), work=_work, derives=[count],
         )
-        with plan.alternative(plan.suits_turning(N * C, O1, O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
+        with plan.alternative(plan.suits_turning(N * C, I1, O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
             y_tile = plan.tile(y, O0 * O1, LANES)
             x_tile = plan.tile(x, I0 * I1, LANES)
             _work = (19 * (N * C) * O0 * O1 * R0 * R1 + 12 * (N * C) * O0 * O1) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 avg_pool2d_y_nchw_turned, *_tiles, x, x_tile, count, y_tile, y, I0, I1, O0, O1,
-                plan.small(R0), plan.small(R1), plan.small(stride0), plan.small(dilation0), low0,
-                plan.small(stride1), plan.small(dilation1), low1, plan.turn_in(x, LANES), plan.real,
+                plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                plan.small(stride0), plan.small(stride1), plan.turn_in(x, LANES), plan.real,
                 plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -272,24 +276,24 @@ def schedule_nchw(
                 _work = (11 * I1 * (N * C) * O0 * R0 + 400 * I1 * (N * C) * O0 + 11 * (N * C) * O0 * O1 * R1 + 412 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    avg_pool2d_y_nchw_wide, *_tiles, x, y_sum_rows, count, y, I1, plan.small(stride0), low0,
-                    I0, plan.small(R0), plan.small(dilation0), O1, plan.small(R1), plan.small(stride1),
-                    plan.small(dilation1), low1, O0, plan.real, plan.fixed(LANES), work=_work,
+                    avg_pool2d_y_nchw_wide, *_tiles, x, y_sum_rows, count, y, I0, I1, O0, O1, plan.small(R0),
+                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 y_sum_rows = plan.scratch(plan.real, I1 + LANES)
                 _work = (11 * I1 * (N * C) * O0 * R0 + 400 * I1 * (N * C) * O0 + 11 * (N * C) * O0 * O1 * R1 + 412 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    avg_pool2d_y_nchw, *_tiles, x, y_sum_rows, count, y, I1, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), O1, plan.small(stride1), low1, plan.small(R1),
-                    plan.small(dilation1), O0, plan.real, plan.fixed(LANES), work=_work,
+                    avg_pool2d_y_nchw, *_tiles, x, y_sum_rows, count, y, I0, I1, O0, O1, plan.small(R0),
+                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc(
-    plan, *, O0, O1, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, I1, low1, start0, stop0,
-    start1, stop1, C, N, x, y, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1,
+    stride0, stride1, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0 * O1)
@@ -300,31 +304,31 @@ def schedule_nhwc(
         _work = 22 * O0 * O1 * R0 * R1 / 16
         _tiles = plan.tiles([O0, O1], _work, [1, LANES])
         plan.run(
-            avg_pool2d_count_one_window, *_tiles, count, R0, R1, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
-            stop1, O1, plan.real, plan.fixed(LANES), work=_work, derives=[count],
+            avg_pool2d_count_one_window, *_tiles, count, O1, R0, R1, plan.small(dilation0),
+            plan.small(dilation1), low0, low1, start0, start1, stop0, stop1, plan.small(stride0),
+            plan.small(stride1), plan.real, plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (4 * C * (I0 * I1) * N * (O0 * O1) + 12 * C * N * (O0 * O1)) / 16
         _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
         plan.run(
-            avg_pool2d_y_nhwc_one_window, *_tiles, x, count, y, I0, I1, C, O0, O1, plan.real,
+            avg_pool2d_y_nhwc_one_window, *_tiles, x, count, y, C, I0, I1, O0, O1, plan.real,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = 22 * O0 * O1 * R0 * R1 / 16
         _tiles = plan.tiles([O0, O1], _work, [1, LANES])
         plan.run(
-            avg_pool2d_count, *_tiles, count, R0, R1, start0, plan.small(stride0), plan.small(dilation0),
-            low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1, O1, plan.real,
+            avg_pool2d_count, *_tiles, count, O1, R0, R1, plan.small(dilation0), plan.small(dilation1), low0,
+            low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real,
             plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (19 * C * N * O0 * O1 * R0 * R1 + 12 * C * N * O0 * O1) / 16
         _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
         plan.run(
-            avg_pool2d_y_nhwc, *_tiles, x, count, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1), C,
-            O1, O0, plan.real, plan.fixed(LANES), work=_work,
+            avg_pool2d_y_nhwc, *_tiles, x, count, y, C, I0, I1, O0, O1, plan.small(R0), plan.small(R1),
+            plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+            plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "avg_pool2d", "09a2f5a18899"
+__edition__ = "avg_pool2d", "e1ac4689de75"

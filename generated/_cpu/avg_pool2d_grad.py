@@ -8,8 +8,8 @@ from .._runtime.cpu import simd
 
 
 def avg_pool2d_grad_dx_factor(
-    o0_start, o0_stop, o1_start, o1_stop, dx_factor, R0, R1, start0, stride0, dilation0, low0, stop0, start1,
-    stride1, dilation1, low1, stop1, O1, TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, dx_factor, O1, R0, R1, dilation0, dilation1, low0, low1, start0,
+    start1, stop0, stop1, stride0, stride1, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop, LANES):
@@ -33,7 +33,7 @@ def avg_pool2d_grad_dx_factor(
 
 
 def avg_pool2d_grad_dx_nchw_one_window(
-    nc_start, nc_stop, i0i1_start, i0i1_stop, dy, dx_factor, dx, O0, O1, I0, I1, LANES,
+    nc_start, nc_stop, i0i1_start, i0i1_stop, dy, dx_factor, dx, I0, I1, O0, O1, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for nc in range(nc_start, nc_stop):
@@ -48,8 +48,8 @@ def avg_pool2d_grad_dx_nchw_one_window(
 
 
 def avg_pool2d_grad_dx_factor_nchw_by_taps(
-    o0_start, o0_stop, o1_start, o1_stop, dx_factor, R0, R1, start0, stride0, dilation0, low0, stop0, start1,
-    stride1, dilation1, low1, stop1, O1, TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, dx_factor, O1, R0, R1, dilation0, dilation1, low0, low1, start0,
+    start1, stop0, stop1, stride0, stride1, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop, LANES):
@@ -72,8 +72,8 @@ def avg_pool2d_grad_dx_factor_nchw_by_taps(
 
 
 def avg_pool2d_grad_dx_nchw_by_taps(
-    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, O0, O1, I0, I1, R0, R1, stride0, dilation0, low0,
-    stride1, dilation1, low1, turn_dy_in, turn_dx_out, LANES,
+    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, I0, I1, O0, O1, R0, R1, dilation0, dilation1,
+    low0, low1, stride0, stride1, turn_dy_in, turn_dx_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -94,44 +94,9 @@ def avg_pool2d_grad_dx_nchw_by_taps(
         simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
 
 
-def avg_pool2d_grad_dx_nchw_by_phase_turned(
-    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1, I0, I1, low0, stride0, R0, R1, stride1,
-    low1, turn_dy_in, r0_steps, r1_steps, TERM, turn_dx_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
-        for i0 in range(I0):
-            remainder = (i0 + low0) % stride0
-            quotient = (i0 + low0) // stride0
-            for i1 in range(I1):
-                # dx_sum[n, c, i0, i1] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1
-                #     - r1_step] * dx_factor[(i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1 -
-                #     r1_step], where=R1 == stride1 or 0 <= (i1 + low1) % stride1 + r1_step * stride1 < R1)
-                dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps)
-                remainder_2 = (i1 + low1) % stride1
-                total = i1 + low1
-                quotient_2 = total // stride1
-                for r0_step in range(r0_steps):
-                    o0 = quotient - r0_step
-                    if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0, O0):
-                        product = o0 * O1
-                        for r1_step in range(r1_steps):
-                            holds = (R1 == stride1) | simd.inside(remainder_2 + r1_step * stride1, R1)
-                            if holds and simd.inside(i1 + low1 - r1_step * stride1, O1 * stride1):
-                                o1 = quotient_2 - r1_step
-                                dy_value = simd.peek(dy_tile, (product + o1) * LANES, LANES)
-                                dx_factor_value = simd.peek(dx_factor, product + o1)
-                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
-                dx_sum = simd.per_lane(dx_sum_so_far)
-                # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
-                simd.store(dx_tile, (i0 * I1 + i1) * LANES, dx_sum, LANES)
-        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
-
-
 def avg_pool2d_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, dy, dx_factor, dx, low1, O1, stride1, R1, low0,
-    stride0, R0, O0, I0, I1, r0_steps, r1_steps, TERM, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, dy, dx_factor, dx, I0, I1, O0, O1, R0, R1, low0,
+    low1, stride0, stride1, r0_steps, r1_steps, TERM, LANES,
 ):
     product = ((R1 + stride1 - 1) // stride1 - 1) * -stride1
     for nc in range(nc_start, nc_stop):
@@ -168,38 +133,9 @@ def avg_pool2d_grad_dx_nchw_by_phase(
                 simd.store(dx, (nc * I0 + i0) * I1 + i1, dx_sum, lanes)
 
 
-def avg_pool2d_grad_dx_nchw_turned(
-    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1, I0, I1, R0, R1, dilation0, low0, stride0,
-    dilation1, low1, stride1, turn_dy_in, TERM, turn_dx_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
-        for i0 in range(I0):
-            for i1 in range(I1):
-                # dx_sum[n, c, i0, i1] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
-                #     dilation1 + low1) / stride1] * dx_factor[(i0 - r0 * dilation0 + low0) / stride0, (i1 -
-                #     r1 * dilation1 + low1) / stride1])
-                dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
-                for r0 in range(R0):
-                    o0 = (i0 - r0 * dilation0 + low0) // stride0
-                    if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
-                        product = o0 * O1
-                        for r1 in range(R1):
-                            o1 = (i1 - r1 * dilation1 + low1) // stride1
-                            if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and simd.inside(o1, O1):
-                                dy_value = simd.load(dy_tile, (product + o1) * LANES, LANES)
-                                dx_factor_value = simd.load(dx_factor, product + o1)
-                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value * dx_factor_value)
-                dx_sum = simd.per_lane(dx_sum_so_far)
-                # dx[n, c, i0, i1] = dx_sum[n, c, i0, i1]
-                simd.store(dx_tile, (i0 * I1 + i1) * LANES, dx_sum, LANES)
-        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
-
-
 def avg_pool2d_grad_dx_nchw(
-    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx_sum_rows, dx, O1, low0, O0, stride0, R0,
-    dilation0, I1, low1, stride1, R1, dilation1, I0, TERM, LANES,
+    nc_start, nc_stop, i0_start, i0_stop, dy, dx_factor, dx_sum_rows, dx, I0, I1, O0, O1, R0, R1, dilation0,
+    dilation1, low0, low1, stride0, stride1, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for i0 in range(i0_start, i0_stop):
@@ -213,6 +149,11 @@ def avg_pool2d_grad_dx_nchw(
                 for r0 in range(R0):
                     o0 = (i0 - r0 * dilation0 + low0) // stride0
                     if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
+                        simd.fetch_ahead(
+                            dy,
+                            (nc * O0 + o0) * O1 + o1 + simd.where(512 <= 16384, simd.maximum(512, 512), 0),
+                            LANES,
+                        )
                         dy_value = simd.load(dy, (nc * O0 + o0) * O1 + o1, lanes)
                         dx_factor_value = simd.load(dx_factor, o0 * O1 + o1, lanes)
                         dx_sum_rows_so_far = simd.accumulate(dx_sum_rows_so_far, dy_value * dx_factor_value)
@@ -239,7 +180,7 @@ def avg_pool2d_grad_dx_nchw(
 
 
 def avg_pool2d_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0i1_start, i0i1_stop, c_start, c_stop, dy, dx_factor, dx, O0, O1, C, I0, I1, LANES,
+    n_start, n_stop, i0i1_start, i0i1_stop, c_start, c_stop, dy, dx_factor, dx, C, I0, I1, O0, O1, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for n in range(n_start, n_stop):
@@ -255,8 +196,8 @@ def avg_pool2d_grad_dx_nhwc_one_window(
 
 
 def avg_pool2d_grad_dx_nhwc_by_phase(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, dy, dx_factor, dx, low0, stride0,
-    R0, O0, low1, stride1, R1, O1, C, I0, I1, r0_steps, r1_steps, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, dy, dx_factor, dx, C, I0, I1, O0,
+    O1, R0, R1, low0, low1, stride0, stride1, r0_steps, r1_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -289,8 +230,8 @@ def avg_pool2d_grad_dx_nhwc_by_phase(
 
 
 def avg_pool2d_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, dy, dx_factor, dx, low0, O0,
-    stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, C, I0, I1, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, dy, dx_factor, dx, C, I0, I1, O0,
+    O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -321,8 +262,8 @@ def avg_pool2d_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, O0, O1, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, I1, low1, start0,
-    stop0, start1, stop1, N, C, dy, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, start0, start1, stop0,
+    stop1, stride0, stride1, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -335,14 +276,14 @@ def schedule_nchw(
         _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
         _tiles = plan.tiles([O0, O1], _work, [1, LANES])
         plan.run(
-            avg_pool2d_grad_dx_factor, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
-            stop1, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+            avg_pool2d_grad_dx_factor, *_tiles, dx_factor, O1, R0, R1, plan.small(dilation0),
+            plan.small(dilation1), low0, low1, start0, start1, stop0, stop1, plan.small(stride0),
+            plan.small(stride1), plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
         )
         _work = 7 * (I0 * I1) * (N * C) / 16
         _tiles = plan.tiles([N * C, I0 * I1], _work, [1, LANES])
         plan.run(
-            avg_pool2d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, O1, I0, I1, plan.fixed(LANES),
+            avg_pool2d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, I0, I1, O0, O1, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
@@ -353,79 +294,51 @@ def schedule_nchw(
             _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
             _tiles = plan.tiles([O0, O1], _work, [1, LANES])
             plan.run(
-                avg_pool2d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, R0, R1, start0,
-                plan.small(stride0), plan.small(dilation0), low0, stop0, start1, plan.small(stride1),
-                plan.small(dilation1), low1, stop1, O1, plan.real, plan.fixed(LANES), work=_work,
-                derives=[dx_factor],
+                avg_pool2d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, O1, R0, R1, plan.small(dilation0),
+                plan.small(dilation1), low0, low1, start0, start1, stop0, stop1, plan.small(stride0),
+                plan.small(stride1), plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
             )
             dx_tile = plan.tile(dx, I0 * I1, LANES)
             dy_tile = plan.tile(dy, O0 * O1, LANES)
             _work = 33 * (N * C) * O0 * O1 * R0 * R1 / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                avg_pool2d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, O0, O1, I0, I1,
-                plan.small(R0), plan.small(R1), plan.small(stride0), plan.small(dilation0), low0,
-                plan.small(stride1), plan.small(dilation1), low1, plan.turn_in(dy, LANES),
-                plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                avg_pool2d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, I0, I1, O0, O1,
+                plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                plan.small(stride0), plan.small(stride1), plan.turn_in(dy, LANES), plan.turn_out(dx, LANES),
+                plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
             _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
             _tiles = plan.tiles([O0, O1], _work, [1, LANES])
             plan.run(
-                avg_pool2d_grad_dx_factor, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
-                stop1, O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+                avg_pool2d_grad_dx_factor, *_tiles, dx_factor, O1, R0, R1, plan.small(dilation0),
+                plan.small(dilation1), low0, low1, start0, start1, stop0, stop1, plan.small(stride0),
+                plan.small(stride1), plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
             )
             if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and R1 <= stride1:
-                with plan.alternative(plan.suits_turning(N * C, I1, I0 * I1 + O0 * O1, longest=0.3 * (R0 + stride0 - 1) // stride0 * ((R1 + stride1 - 1) // stride1))):
-                    dx_tile = plan.tile(dx, I0 * I1, LANES)
-                    dy_tile = plan.tile(dy, O0 * O1, LANES)
-                    _work = (56 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * I0 * I1 * (N * C) + 3 * I0 * I1 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [LANES])
-                    plan.run(
-                        avg_pool2d_grad_dx_nchw_by_phase_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx,
-                        O0, O1, I0, I1, low0, plan.small(stride0), R0, R1, plan.small(stride1), low1,
-                        plan.turn_in(dy, LANES), plan.small((R0 + stride0 - 1) // stride0),
-                        plan.small((R1 + stride1 - 1) // stride1), plan.real, plan.turn_out(dx, LANES),
-                        plan.fixed(LANES), work=_work,
-                    )
-                with plan.otherwise():
-                    _work = (56 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * I0 * I1 * (N * C) + 3 * I0 * I1 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C, I0, I1], _work, [1, 1, LANES])
-                    plan.run(
-                        avg_pool2d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, low1, O1,
-                        plan.small(stride1), R1, low0, plan.small(stride0), R0, O0, I0, I1,
-                        plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                        plan.real, plan.fixed(LANES), work=_work,
-                    )
+                _work = (56 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * I0 * I1 * (N * C) + 3 * I0 * I1 * (N * C)) / 16
+                _tiles = plan.tiles([N * C, I0, I1], _work, [1, 1, LANES])
+                plan.run(
+                    avg_pool2d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, I0, I1, O0, O1,
+                    plan.small(R0), plan.small(R1), low0, low1, plan.small(stride0), plan.small(stride1),
+                    plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
+                    plan.real, plan.fixed(LANES), work=_work,
+                )
             else:
-                with plan.alternative(plan.suits_turning(N * C, I1, I0 * I1 + O0 * O1, longest=0.3 * R0 * R1)):
-                    dx_tile = plan.tile(dx, I0 * I1, LANES)
-                    dy_tile = plan.tile(dy, O0 * O1, LANES)
-                    _work = (61 * I0 * I1 * (N * C) * R0 * R1 + 3 * I0 * I1 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [LANES])
-                    plan.run(
-                        avg_pool2d_grad_dx_nchw_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1,
-                        I0, I1, plan.small(R0), plan.small(R1), plan.small(dilation0), low0,
-                        plan.small(stride0), plan.small(dilation1), low1, plan.small(stride1),
-                        plan.turn_in(dy, LANES), plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES),
-                        work=_work,
-                    )
-                with plan.otherwise():
-                    dx_sum_rows = plan.scratch(plan.real, O1 + LANES)
-                    _work = (33 * I0 * (N * C) * O1 * R0 + 400 * I0 * (N * C) * O1 + 31 * I0 * I1 * (N * C) * R1 + 403 * I0 * I1 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C, I0], _work, [1, 1])
-                    plan.run(
-                        avg_pool2d_grad_dx_nchw, *_tiles, dy, dx_factor, dx_sum_rows, dx, O1, low0, O0,
-                        plan.small(stride0), plan.small(R0), plan.small(dilation0), I1, low1,
-                        plan.small(stride1), plan.small(R1), plan.small(dilation1), I0, plan.real,
-                        plan.fixed(LANES), work=_work,
-                    )
+                dx_sum_rows = plan.scratch(plan.real, O1 + LANES)
+                _work = (33 * I0 * (N * C) * O1 * R0 + 400 * I0 * (N * C) * O1 + 31 * I0 * I1 * (N * C) * R1 + 403 * I0 * I1 * (N * C)) / 16
+                _tiles = plan.tiles([N * C, I0], _work, [1, 1])
+                plan.run(
+                    avg_pool2d_grad_dx_nchw, *_tiles, dy, dx_factor, dx_sum_rows, dx, I0, I1, O0, O1,
+                    plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
+                )
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, O0, O1, R0, R1, start0, stride0, dilation0, low0, stop0, start1, stride1, dilation1,
-    low1, stop1, I0, I1, C, N, dy, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, start0, start1, stop0,
+    stop1, stride0, stride1, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -434,9 +347,9 @@ def schedule_nhwc(
     _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
     _tiles = plan.tiles([O0, O1], _work, [1, LANES])
     plan.run(
-        avg_pool2d_grad_dx_factor, *_tiles, dx_factor, R0, R1, start0, plan.small(stride0),
-        plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-        O1, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+        avg_pool2d_grad_dx_factor, *_tiles, dx_factor, O1, R0, R1, plan.small(dilation0),
+        plan.small(dilation1), low0, low1, start0, start1, stop0, stop1, plan.small(stride0),
+        plan.small(stride1), plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
     )
     with plan.alternative(
         R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
@@ -445,7 +358,7 @@ def schedule_nhwc(
         _work = 7 * C * (I0 * I1) * N / 16
         _tiles = plan.tiles([N, I0 * I1, C], _work, [1, 1, LANES])
         plan.run(
-            avg_pool2d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, O1, C, I0, I1,
+            avg_pool2d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, C, I0, I1, O0, O1,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
@@ -453,18 +366,19 @@ def schedule_nhwc(
             _work = (65 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * C * I0 * I1 * N + 3 * C * I0 * I1 * N) / 16
             _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
             plan.run(
-                avg_pool2d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0,
-                O0, low1, plan.small(stride1), R1, O1, C, I0, I1, plan.small((R0 + stride0 - 1) // stride0),
-                plan.small((R1 + stride1 - 1) // stride1), plan.real, plan.fixed(LANES), work=_work,
+                avg_pool2d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, C, I0, I1, O0, O1,
+                plan.small(R0), plan.small(R1), low0, low1, plan.small(stride0), plan.small(stride1),
+                plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
+                plan.real, plan.fixed(LANES), work=_work,
             )
         else:
             _work = (61 * C * I0 * I1 * N * R0 * R1 + 3 * C * I0 * I1 * N) / 16
             _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
             plan.run(
-                avg_pool2d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, low0, O0, plan.small(stride0),
-                plan.small(R0), plan.small(dilation0), low1, O1, plan.small(stride1), plan.small(R1),
-                plan.small(dilation1), C, I0, I1, plan.real, plan.fixed(LANES), work=_work,
+                avg_pool2d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, C, I0, I1, O0, O1, plan.small(R0),
+                plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+                plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
             )
 
 
-__edition__ = "avg_pool2d", "09a2f5a18899"
+__edition__ = "avg_pool2d", "e1ac4689de75"

@@ -8,9 +8,9 @@ from .._runtime.cpu import simd
 
 
 def avg_pool3d_count_one_window(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, count, R0, R1, R2, start0, stride0, dilation0,
-    low0, stop0, start1, stride1, dilation1, low1, stop1, start2, stride2, dilation2, low2, stop2, O1, O2,
-    TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, count, O1, O2, R0, R1, R2, dilation0, dilation1,
+    dilation2, low0, low1, low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, TERM,
+    LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop):
@@ -57,9 +57,9 @@ def avg_pool3d_y_nchw_one_window(
 
 
 def avg_pool3d_count(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, count, R0, R1, R2, start0, stride0, dilation0,
-    low0, stop0, start1, stride1, dilation1, low1, stop1, start2, stride2, dilation2, low2, stop2, O1, O2,
-    TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, count, O1, O2, R0, R1, R2, dilation0, dilation1,
+    dilation2, low0, low1, low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, TERM,
+    LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop):
@@ -87,8 +87,8 @@ def avg_pool3d_count(
 
 
 def avg_pool3d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, I1, I2, O0, O1, O2, R0, R1, R2, stride0, dilation0,
-    low0, stride1, dilation1, low1, stride2, dilation2, low2, turn_x_in, TERM, turn_y_out, LANES,
+    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1,
+    dilation2, low0, low1, low2, stride0, stride1, stride2, turn_x_in, TERM, turn_y_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -120,9 +120,10 @@ def avg_pool3d_y_nchw_turned(
 
 
 def avg_pool3d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_sum_rows, count, y, I2, stride0, low0, I0,
-    R0, dilation0, stride1, low1, I1, R1, dilation1, O2, R2, stride2, dilation2, low2, O1, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_sum_rows, count, y, I0, I1, I2, O0, O1, O2,
+    R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM, LANES,
 ):
+    chosen = simd.where(stride1 * I2 <= 16384, simd.maximum(stride1 * I2, 512), 0)
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for o1 in range(o1_start, o1_stop):
@@ -140,6 +141,7 @@ def avg_pool3d_y_nchw_wide(
                             for r1 in range(R1):
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if whole or simd.inside(i1, I1):
+                                    simd.fetch_ahead(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2 + chosen, LANES)
                                     x_value = simd.load(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes)
                                     y_sum_rows_so_far = simd.accumulate(y_sum_rows_so_far, x_value)
                     y_sum_rows_new = simd.per_lane(y_sum_rows_so_far)
@@ -167,9 +169,10 @@ def avg_pool3d_y_nchw_wide(
 
 
 def avg_pool3d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_sum_rows, count, y, I2, stride0, low0, I0,
-    R0, dilation0, stride1, low1, I1, R1, dilation1, O2, stride2, low2, R2, dilation2, O1, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_sum_rows, count, y, I0, I1, I2, O0, O1, O2,
+    R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM, LANES,
 ):
+    chosen = simd.where(stride1 * I2 <= 16384, simd.maximum(stride1 * I2, 512), 0)
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for o1 in range(o1_start, o1_stop):
@@ -187,6 +190,7 @@ def avg_pool3d_y_nchw(
                             for r1 in range(R1):
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if whole or simd.inside(i1, I1):
+                                    simd.fetch_ahead(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2 + chosen, LANES)
                                     x_value = simd.load(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes)
                                     y_sum_rows_so_far = simd.accumulate(y_sum_rows_so_far, x_value)
                     y_sum_rows_new = simd.per_lane(y_sum_rows_so_far)
@@ -213,7 +217,7 @@ def avg_pool3d_y_nchw(
 
 
 def avg_pool3d_y_nhwc_one_window(
-    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, count, y, I0, I1, I2, C, O0, O1, O2, TERM,
+    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, count, y, C, I0, I1, I2, O0, O1, O2, TERM,
     LANES,
 ):
     for n in range(n_start, n_stop):
@@ -234,9 +238,9 @@ def avg_pool3d_y_nhwc_one_window(
 
 
 def avg_pool3d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x, count, y,
-    stride0, low0, I0, R0, dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, C,
-    O1, O2, O0, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x, count, y, C,
+    I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1,
+    stride2, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -273,8 +277,8 @@ def avg_pool3d_y_nhwc(
 
 
 def schedule_nchw(
-    plan, *, O0, O1, O2, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, R1, I1,
-    low1, I2, low2, start0, stop0, start1, stop1, start2, stop2, N, C, x, y, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0 * O1 * O2)
@@ -285,9 +289,9 @@ def schedule_nchw(
         _work = 32 * O0 * O1 * O2 * R0 * R1 * R2 / 16
         _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
         plan.run(
-            avg_pool3d_count_one_window, *_tiles, count, R0, R1, R2, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
-            stop1, start2, plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real,
+            avg_pool3d_count_one_window, *_tiles, count, O1, O2, R0, R1, R2, plan.small(dilation0),
+            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
+            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
             plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (4 * (I0 * I1 * I2) * (N * C) * (O0 * O1 * O2) + 412 * (N * C) * (O0 * O1 * O2)) / 16
@@ -300,21 +304,21 @@ def schedule_nchw(
         _work = 32 * O0 * O1 * O2 * R0 * R1 * R2 / 16
         _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
         plan.run(
-            avg_pool3d_count, *_tiles, count, R0, R1, R2, start0, plan.small(stride0), plan.small(dilation0),
-            low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1, start2,
-            plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real, plan.fixed(LANES),
-            work=_work, derives=[count],
+            avg_pool3d_count, *_tiles, count, O1, O2, R0, R1, R2, plan.small(dilation0),
+            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
+            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
+            plan.fixed(LANES), work=_work, derives=[count],
         )
-        with plan.alternative(plan.suits_turning(N * C, O2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
+        with plan.alternative(plan.suits_turning(N * C, I2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
             y_tile = plan.tile(y, O0 * O1 * O2, LANES)
             x_tile = plan.tile(x, I0 * I1 * I2, LANES)
             _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 12 * (N * C) * O0 * O1 * O2) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 avg_pool3d_y_nchw_turned, *_tiles, x, x_tile, count, y_tile, y, I0, I1, I2, O0, O1, O2,
-                plan.small(R0), plan.small(R1), plan.small(R2), plan.small(stride0), plan.small(dilation0),
-                low0, plan.small(stride1), plan.small(dilation1), low1, plan.small(stride2),
-                plan.small(dilation2), low2, plan.turn_in(x, LANES), plan.real, plan.turn_out(y, LANES),
+                plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                plan.small(stride2), plan.turn_in(x, LANES), plan.real, plan.turn_out(y, LANES),
                 plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -323,26 +327,26 @@ def schedule_nchw(
                 _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 412 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
                 plan.run(
-                    avg_pool3d_y_nchw_wide, *_tiles, x, y_sum_rows, count, y, I2, plan.small(stride0), low0,
-                    I0, plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), O2, plan.small(R2), plan.small(stride2), plan.small(dilation2),
-                    low2, O1, O0, plan.real, plan.fixed(LANES), work=_work,
+                    avg_pool3d_y_nchw_wide, *_tiles, x, y_sum_rows, count, y, I0, I1, I2, O0, O1, O2,
+                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 y_sum_rows = plan.scratch(plan.real, I2 + LANES)
                 _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 412 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
                 plan.run(
-                    avg_pool3d_y_nchw, *_tiles, x, y_sum_rows, count, y, I2, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), O2, plan.small(stride2), low2, plan.small(R2),
-                    plan.small(dilation2), O1, O0, plan.real, plan.fixed(LANES), work=_work,
+                    avg_pool3d_y_nchw, *_tiles, x, y_sum_rows, count, y, I0, I1, I2, O0, O1, O2,
+                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc(
-    plan, *, O0, O1, O2, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, R1, I1,
-    low1, I2, low2, start0, stop0, start1, stop1, start2, stop2, C, N, x, y, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0 * O1 * O2)
@@ -353,34 +357,34 @@ def schedule_nhwc(
         _work = 32 * O0 * O1 * O2 * R0 * R1 * R2 / 16
         _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
         plan.run(
-            avg_pool3d_count_one_window, *_tiles, count, R0, R1, R2, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
-            stop1, start2, plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real,
+            avg_pool3d_count_one_window, *_tiles, count, O1, O2, R0, R1, R2, plan.small(dilation0),
+            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
+            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
             plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) + 12 * C * N * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
         plan.run(
-            avg_pool3d_y_nhwc_one_window, *_tiles, x, count, y, I0, I1, I2, C, O0, O1, O2, plan.real,
+            avg_pool3d_y_nhwc_one_window, *_tiles, x, count, y, C, I0, I1, I2, O0, O1, O2, plan.real,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = 32 * O0 * O1 * O2 * R0 * R1 * R2 / 16
         _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
         plan.run(
-            avg_pool3d_count, *_tiles, count, R0, R1, R2, start0, plan.small(stride0), plan.small(dilation0),
-            low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1, start2,
-            plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real, plan.fixed(LANES),
-            work=_work, derives=[count],
+            avg_pool3d_count, *_tiles, count, O1, O2, R0, R1, R2, plan.small(dilation0),
+            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
+            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
+            plan.fixed(LANES), work=_work, derives=[count],
         )
         _work = (27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 12 * C * N * O0 * O1 * O2) / 16
         _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
         plan.run(
-            avg_pool3d_y_nhwc, *_tiles, x, count, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
-            plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, O1, O2, O0, plan.real,
-            plan.fixed(LANES), work=_work,
+            avg_pool3d_y_nhwc, *_tiles, x, count, y, C, I0, I1, I2, O0, O1, O2, plan.small(R0),
+            plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+            plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+            plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "avg_pool3d", "98dd7d1fd3fa"
+__edition__ = "avg_pool3d", "1670d1212764"

@@ -8,9 +8,9 @@ from .._runtime.cpu import simd
 
 
 def avg_pool3d_grad_dx_factor(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, dx_factor, R0, R1, R2, start0, stride0,
-    dilation0, low0, stop0, start1, stride1, dilation1, low1, stop1, start2, stride2, dilation2, low2, stop2,
-    O1, O2, TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, dx_factor, O1, O2, R0, R1, R2, dilation0,
+    dilation1, dilation2, low0, low1, low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1,
+    stride2, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop):
@@ -38,7 +38,7 @@ def avg_pool3d_grad_dx_factor(
 
 
 def avg_pool3d_grad_dx_nchw_one_window(
-    nc_start, nc_stop, i0i1i2_start, i0i1i2_stop, dy, dx_factor, dx, O0, O1, O2, I0, I1, I2, LANES,
+    nc_start, nc_stop, i0i1i2_start, i0i1i2_stop, dy, dx_factor, dx, I0, I1, I2, O0, O1, O2, LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
     for nc in range(nc_start, nc_stop):
@@ -53,9 +53,9 @@ def avg_pool3d_grad_dx_nchw_one_window(
 
 
 def avg_pool3d_grad_dx_factor_nchw_by_taps(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, dx_factor, R0, R1, R2, start0, stride0,
-    dilation0, low0, stop0, start1, stride1, dilation1, low1, stop1, start2, stride2, dilation2, low2, stop2,
-    O1, O2, TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, dx_factor, O1, O2, R0, R1, R2, dilation0,
+    dilation1, dilation2, low0, low1, low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1,
+    stride2, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop):
@@ -85,8 +85,8 @@ def avg_pool3d_grad_dx_factor_nchw_by_taps(
 
 
 def avg_pool3d_grad_dx_nchw_by_taps(
-    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, O0, O1, O2, I0, I1, I2, R0, R1, R2, stride0,
-    dilation0, low0, stride1, dilation1, low1, stride2, dilation2, low2, turn_dy_in, turn_dx_out, LANES,
+    nc_start, nc_stop, dy, dy_tile, dx_tile, dx_factor, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
+    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, turn_dy_in, turn_dx_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -114,55 +114,9 @@ def avg_pool3d_grad_dx_nchw_by_taps(
         simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
 
 
-def avg_pool3d_grad_dx_nchw_by_phase_turned(
-    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1, O2, I0, I1, I2, low0, stride0, R0, low1,
-    stride1, R1, R2, stride2, low2, turn_dy_in, r0_steps, r1_steps, r2_steps, TERM, turn_dx_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
-        for i0 in range(I0):
-            remainder = (i0 + low0) % stride0
-            quotient = (i0 + low0) // stride0
-            for i1 in range(I1):
-                remainder_2 = (i1 + low1) % stride1
-                quotient_2 = (i1 + low1) // stride1
-                for i2 in range(I2):
-                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
-                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step] * dx_factor[(i0 + low0) //
-                    #     stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2) // stride2 -
-                    #     r2_step], where=R2 == stride2 or 0 <= (i2 + low2) % stride2 + r2_step * stride2 <
-                    #     R2)
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
-                    remainder_3 = (i2 + low2) % stride2
-                    total = i2 + low2
-                    quotient_3 = total // stride2
-                    for r0_step in range(r0_steps):
-                        o0 = quotient - r0_step
-                        if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0, O0):
-                            product = o0 * O1
-                            for r1_step in range(r1_steps):
-                                o1 = quotient_2 - r1_step
-                                if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1, O1):
-                                    product_2 = (product + o1) * O2
-                                    for r2_step in range(r2_steps):
-                                        holds = (R2 == stride2) | simd.inside(remainder_3 + r2_step * stride2, R2)
-                                        if holds and simd.inside(i2 + low2 - r2_step * stride2, O2 * stride2):
-                                            o2 = quotient_3 - r2_step
-                                            dy_value = simd.peek(dy_tile, (product_2 + o2) * LANES, LANES)
-                                            dx_factor_value = simd.peek(dx_factor, product_2 + o2)
-                                            dx_sum_so_far = simd.accumulate(
-                                                dx_sum_so_far, dy_value * dx_factor_value,
-                                            )
-                    dx_sum = simd.per_lane(dx_sum_so_far)
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, dx_sum, LANES)
-        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
-
-
 def avg_pool3d_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, dy, dx_factor, dx, low2, O2,
-    stride2, R2, low0, stride0, R0, O0, low1, stride1, R1, O1, I0, I1, I2, r0_steps, r1_steps, r2_steps, TERM,
+    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, dy, dx_factor, dx, I0, I1, I2,
+    O0, O1, O2, R0, R1, R2, low0, low1, low2, stride0, stride1, stride2, r0_steps, r1_steps, r2_steps, TERM,
     LANES,
 ):
     product = ((R2 + stride2 - 1) // stride2 - 1) * -stride2
@@ -215,46 +169,9 @@ def avg_pool3d_grad_dx_nchw_by_phase(
                     simd.store(dx, ((nc * I0 + i0) * I1 + i1) * I2 + i2, dx_sum, lanes)
 
 
-def avg_pool3d_grad_dx_nchw_turned(
-    nc_start, nc_stop, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1, O2, I0, I1, I2, R0, R1, R2, dilation0,
-    low0, stride0, dilation1, low1, stride1, dilation2, low2, stride2, turn_dy_in, TERM, turn_dx_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
-        for i0 in range(I0):
-            for i1 in range(I1):
-                for i2 in range(I2):
-                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
-                    #     * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2] *
-                    #     dx_factor[(i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) /
-                    #     stride1, (i2 - r2 * dilation2 + low2) / stride2])
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
-                    for r0 in range(R0):
-                        o0 = (i0 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and simd.inside(o0, O0):
-                            product = o0 * O1
-                            for r1 in range(R1):
-                                o1 = (i1 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and simd.inside(o1, O1):
-                                    product_2 = (product + o1) * O2
-                                    for r2 in range(R2):
-                                        o2 = (i2 - r2 * dilation2 + low2) // stride2
-                                        if simd.divisible(i2 - r2 * dilation2 + low2, stride2) and simd.inside(o2, O2):
-                                            dy_value = simd.load(dy_tile, (product_2 + o2) * LANES, LANES)
-                                            dx_factor_value = simd.load(dx_factor, product_2 + o2)
-                                            dx_sum_so_far = simd.accumulate(
-                                                dx_sum_so_far, dy_value * dx_factor_value,
-                                            )
-                    dx_sum = simd.per_lane(dx_sum_so_far)
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, dx_sum, LANES)
-        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
-
-
 def avg_pool3d_grad_dx_nchw(
-    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, dy, dx_factor, dx_sum_rows, dx, O2, low0, O0,
-    stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, I2, low2, stride2, R2, dilation2, I0, I1, TERM,
+    nc_start, nc_stop, i0_start, i0_stop, i1_start, i1_stop, dy, dx_factor, dx_sum_rows, dx, I0, I1, I2, O0,
+    O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM,
     LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -277,6 +194,13 @@ def avg_pool3d_grad_dx_nchw(
                             for r1 in range(R1):
                                 o1 = (i1 - r1 * dilation1 + low1) // stride1
                                 if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
+                                    simd.fetch_ahead(
+                                        dy,
+                                        (product + o1) * O2 + o2 + simd.where(
+                                            512 <= 16384, simd.maximum(512, 512), 0,
+                                        ),
+                                        LANES,
+                                    )
                                     dy_value = simd.load(dy, (product + o1) * O2 + o2, lanes)
                                     dx_factor_value = simd.load(dx_factor, (product_2 + o1) * O2 + o2, lanes)
                                     dx_sum_rows_so_far = simd.accumulate(
@@ -306,7 +230,7 @@ def avg_pool3d_grad_dx_nchw(
 
 
 def avg_pool3d_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0i1i2_start, i0i1i2_stop, c_start, c_stop, dy, dx_factor, dx, O0, O1, O2, C, I0, I1, I2,
+    n_start, n_stop, i0i1i2_start, i0i1i2_stop, c_start, c_stop, dy, dx_factor, dx, C, I0, I1, I2, O0, O1, O2,
     LANES,
 ):
     dx_factor_value = simd.peek(dx_factor, 0)
@@ -324,7 +248,7 @@ def avg_pool3d_grad_dx_nhwc_one_window(
 
 def avg_pool3d_grad_dx_nhwc_by_phase(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, dy, dx_factor,
-    dx, low0, stride0, R0, O0, low1, stride1, R1, O1, low2, stride2, R2, O2, C, I0, I1, I2, r0_steps,
+    dx, C, I0, I1, I2, O0, O1, O2, R0, R1, R2, low0, low1, low2, stride0, stride1, stride2, r0_steps,
     r1_steps, r2_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -370,8 +294,8 @@ def avg_pool3d_grad_dx_nhwc_by_phase(
 
 def avg_pool3d_grad_dx_nhwc(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, dy, dx_factor,
-    dx, low0, O0, stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, low2, O2, stride2, R2, dilation2,
-    C, I0, I1, I2, TERM, LANES,
+    dx, C, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0,
+    stride1, stride2, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -418,8 +342,8 @@ def avg_pool3d_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, O0, O1, O2, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0,
-    low0, R1, I1, low1, I2, low2, start0, stop0, start1, stop1, start2, stop2, N, C, dy, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, dx, dy, low0, low1,
+    low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -432,15 +356,15 @@ def schedule_nchw(
         _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
         _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
         plan.run(
-            avg_pool3d_grad_dx_factor, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-            plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
-            stop1, start2, plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real,
+            avg_pool3d_grad_dx_factor, *_tiles, dx_factor, O1, O2, R0, R1, R2, plan.small(dilation0),
+            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
+            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
             plan.fixed(LANES), work=_work, derives=[dx_factor],
         )
         _work = 7 * (I0 * I1 * I2) * (N * C) / 16
         _tiles = plan.tiles([N * C, I0 * I1 * I2], _work, [1, LANES])
         plan.run(
-            avg_pool3d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, O0, O1, O2, I0, I1, I2,
+            avg_pool3d_grad_dx_nchw_one_window, *_tiles, dy, dx_factor, dx, I0, I1, I2, O0, O1, O2,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
@@ -451,84 +375,56 @@ def schedule_nchw(
             _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
             _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
             plan.run(
-                avg_pool3d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, R0, R1, R2, start0,
-                plan.small(stride0), plan.small(dilation0), low0, stop0, start1, plan.small(stride1),
-                plan.small(dilation1), low1, stop1, start2, plan.small(stride2), plan.small(dilation2), low2,
-                stop2, O1, O2, plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
+                avg_pool3d_grad_dx_factor_nchw_by_taps, *_tiles, dx_factor, O1, O2, R0, R1, R2,
+                plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0,
+                start1, start2, stop0, stop1, stop2, plan.small(stride0), plan.small(stride1),
+                plan.small(stride2), plan.real, plan.fixed(LANES), work=_work, derives=[dx_factor],
             )
             dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
             dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
             _work = 47 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
-                avg_pool3d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, O0, O1, O2, I0,
-                I1, I2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(stride0),
-                plan.small(dilation0), low0, plan.small(stride1), plan.small(dilation1), low1,
-                plan.small(stride2), plan.small(dilation2), low2, plan.turn_in(dy, LANES),
-                plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                avg_pool3d_grad_dx_nchw_by_taps, *_tiles, dy, dy_tile, dx_tile, dx_factor, dx, I0, I1, I2, O0,
+                O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                plan.small(stride1), plan.small(stride2), plan.turn_in(dy, LANES), plan.turn_out(dx, LANES),
+                plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
             _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
             _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
             plan.run(
-                avg_pool3d_grad_dx_factor, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-                plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1,
-                stop1, start2, plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real,
+                avg_pool3d_grad_dx_factor, *_tiles, dx_factor, O1, O2, R0, R1, R2, plan.small(dilation0),
+                plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
+                stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
                 plan.fixed(LANES), work=_work, derives=[dx_factor],
             )
             if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0 and R2 <= stride2:
-                with plan.alternative(plan.suits_turning(N * C, I2, I0 * I1 * I2 + O0 * O1 * O2, longest=0.3 * (R0 + stride0 - 1) // stride0 * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2))):
-                    dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
-                    dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
-                    _work = (86 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 3 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [LANES])
-                    plan.run(
-                        avg_pool3d_grad_dx_nchw_by_phase_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx,
-                        O0, O1, O2, I0, I1, I2, low0, plan.small(stride0), R0, low1, plan.small(stride1), R1,
-                        R2, plan.small(stride2), low2, plan.turn_in(dy, LANES),
-                        plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                        plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.turn_out(dx, LANES),
-                        plan.fixed(LANES), work=_work,
-                    )
-                with plan.otherwise():
-                    _work = (86 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 3 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C, I0, I1, I2], _work, [1, 1, 1, LANES])
-                    plan.run(
-                        avg_pool3d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, low2, O2,
-                        plan.small(stride2), R2, low0, plan.small(stride0), R0, O0, low1, plan.small(stride1),
-                        R1, O1, I0, I1, I2, plan.small((R0 + stride0 - 1) // stride0),
-                        plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
-                        plan.real, plan.fixed(LANES), work=_work,
-                    )
+                _work = (86 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 3 * I0 * I1 * I2 * (N * C)) / 16
+                _tiles = plan.tiles([N * C, I0, I1, I2], _work, [1, 1, 1, LANES])
+                plan.run(
+                    avg_pool3d_grad_dx_nchw_by_phase, *_tiles, dy, dx_factor, dx, I0, I1, I2, O0, O1, O2,
+                    plan.small(R0), plan.small(R1), plan.small(R2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), plan.small((R0 + stride0 - 1) // stride0),
+                    plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
+                    plan.real, plan.fixed(LANES), work=_work,
+                )
             else:
-                with plan.alternative(plan.suits_turning(N * C, I2, I0 * I1 * I2 + O0 * O1 * O2, longest=0.3 * R0 * R1 * R2)):
-                    dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
-                    dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
-                    _work = (89 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 3 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [LANES])
-                    plan.run(
-                        avg_pool3d_grad_dx_nchw_turned, *_tiles, dy, dy_tile, dx_factor, dx_tile, dx, O0, O1,
-                        O2, I0, I1, I2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
-                        low0, plan.small(stride0), plan.small(dilation1), low1, plan.small(stride1),
-                        plan.small(dilation2), low2, plan.small(stride2), plan.turn_in(dy, LANES), plan.real,
-                        plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
-                    )
-                with plan.otherwise():
-                    dx_sum_rows = plan.scratch(plan.real, O2 + LANES)
-                    _work = (61 * I0 * I1 * (N * C) * O2 * R0 * R1 + 400 * I0 * I1 * (N * C) * O2 + 31 * I0 * I1 * I2 * (N * C) * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C, I0, I1], _work, [1, 1, 1])
-                    plan.run(
-                        avg_pool3d_grad_dx_nchw, *_tiles, dy, dx_factor, dx_sum_rows, dx, O2, low0, O0,
-                        plan.small(stride0), plan.small(R0), plan.small(dilation0), low1, O1,
-                        plan.small(stride1), plan.small(R1), plan.small(dilation1), I2, low2,
-                        plan.small(stride2), plan.small(R2), plan.small(dilation2), I0, I1, plan.real,
-                        plan.fixed(LANES), work=_work,
-                    )
+                dx_sum_rows = plan.scratch(plan.real, O2 + LANES)
+                _work = (61 * I0 * I1 * (N * C) * O2 * R0 * R1 + 400 * I0 * I1 * (N * C) * O2 + 31 * I0 * I1 * I2 * (N * C) * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
+                _tiles = plan.tiles([N * C, I0, I1], _work, [1, 1, 1])
+                plan.run(
+                    avg_pool3d_grad_dx_nchw, *_tiles, dy, dx_factor, dx_sum_rows, dx, I0, I1, I2, O0, O1, O2,
+                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
+                )
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, O0, O1, O2, R0, R1, R2, start0, stride0, dilation0, low0, stop0, start1, stride1,
-    dilation1, low1, stop1, start2, stride2, dilation2, low2, stop2, I0, I1, I2, C, N, dy, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, dx, dy, low0, low1,
+    low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -537,9 +433,9 @@ def schedule_nhwc(
     _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
     _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
     plan.run(
-        avg_pool3d_grad_dx_factor, *_tiles, dx_factor, R0, R1, R2, start0, plan.small(stride0),
-        plan.small(dilation0), low0, stop0, start1, plan.small(stride1), plan.small(dilation1), low1, stop1,
-        start2, plan.small(stride2), plan.small(dilation2), low2, stop2, O1, O2, plan.real, plan.fixed(LANES),
+        avg_pool3d_grad_dx_factor, *_tiles, dx_factor, O1, O2, R0, R1, R2, plan.small(dilation0),
+        plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0, stop1,
+        stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, plan.fixed(LANES),
         work=_work, derives=[dx_factor],
     )
     with plan.alternative(
@@ -549,7 +445,7 @@ def schedule_nhwc(
         _work = 7 * C * (I0 * I1 * I2) * N / 16
         _tiles = plan.tiles([N, I0 * I1 * I2, C], _work, [1, 1, LANES])
         plan.run(
-            avg_pool3d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, O0, O1, O2, C, I0, I1, I2,
+            avg_pool3d_grad_dx_nhwc_one_window, *_tiles, dy, dx_factor, dx, C, I0, I1, I2, O0, O1, O2,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
@@ -557,20 +453,21 @@ def schedule_nhwc(
             _work = (95 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * C * I0 * I1 * I2 * N + 3 * C * I0 * I1 * I2 * N) / 16
             _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
             plan.run(
-                avg_pool3d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, low0, plan.small(stride0), R0,
-                O0, low1, plan.small(stride1), R1, O1, low2, plan.small(stride2), R2, O2, C, I0, I1, I2,
-                plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.fixed(LANES), work=_work,
+                avg_pool3d_grad_dx_nhwc_by_phase, *_tiles, dy, dx_factor, dx, C, I0, I1, I2, O0, O1, O2,
+                plan.small(R0), plan.small(R1), plan.small(R2), low0, low1, low2, plan.small(stride0),
+                plan.small(stride1), plan.small(stride2), plan.small((R0 + stride0 - 1) // stride0),
+                plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
+                plan.real, plan.fixed(LANES), work=_work,
             )
         else:
             _work = (89 * C * I0 * I1 * I2 * N * R0 * R1 * R2 + 3 * C * I0 * I1 * I2 * N) / 16
             _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
             plan.run(
-                avg_pool3d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, low0, O0, plan.small(stride0),
-                plan.small(R0), plan.small(dilation0), low1, O1, plan.small(stride1), plan.small(R1),
-                plan.small(dilation1), low2, O2, plan.small(stride2), plan.small(R2), plan.small(dilation2),
-                C, I0, I1, I2, plan.real, plan.fixed(LANES), work=_work,
+                avg_pool3d_grad_dx_nhwc, *_tiles, dy, dx_factor, dx, C, I0, I1, I2, O0, O1, O2,
+                plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
             )
 
 
-__edition__ = "avg_pool3d", "98dd7d1fd3fa"
+__edition__ = "avg_pool3d", "1670d1212764"

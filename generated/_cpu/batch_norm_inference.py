@@ -54,7 +54,7 @@ def batch_norm_inference_y_no_b(a_start, a_stop, c_start, c_stop, x, mean, y_fac
 
 
 def batch_norm_inference_y_turned(
-    a_start, a_stop, c_start, c_stop, b_start, b_stop, x, x_tile, mean, y_factor, offset, y_tile, y, C, B,
+    a_start, a_stop, c_start, c_stop, b_start, b_stop, x, x_tile, mean, y_factor, offset, y_tile, y, B, C,
     turn_x_in, turn_y_out, LANES,
 ):
     for a in range(a_start, a_stop):
@@ -74,7 +74,7 @@ def batch_norm_inference_y_turned(
 
 
 def batch_norm_inference_y(
-    a_start, a_stop, c_start, c_stop, b_start, b_stop, x, mean, y_factor, offset, y, C, B, LANES,
+    a_start, a_stop, c_start, c_stop, b_start, b_stop, x, mean, y_factor, offset, y, B, C, LANES,
 ):
     for a in range(a_start, a_stop):
         for c in range(c_start, c_stop):
@@ -90,7 +90,7 @@ def batch_norm_inference_y(
                 simd.store(y, (a * C + c) * B + b, (x_acb - mean_c) * y_factor_c + offset_c, lanes)
 
 
-def schedule(plan, *, B, C, variance, scale, epsilon, A, y, x, mean, offset, **_):
+def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
         y_factor = plan.temporary(plan.real, C)
@@ -131,17 +131,17 @@ def schedule(plan, *, B, C, variance, scale, epsilon, A, y, x, mean, offset, **_
                 _work = 9 * A * B * C / 16
                 _tiles = plan.tiles([A, C, B], _work, [1, LANES, LANES])
                 plan.run(
-                    batch_norm_inference_y_turned, *_tiles, x, x_tile, mean, y_factor, offset, y_tile, y, C,
-                    B, plan.turn_in(x, LANES), plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+                    batch_norm_inference_y_turned, *_tiles, x, x_tile, mean, y_factor, offset, y_tile, y, B,
+                    C, plan.turn_in(x, LANES), plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = 9 * A * B * C / 16
                 _tiles = plan.tiles([A, C, B], _work, [1, 1, LANES])
                 plan.run(
-                    batch_norm_inference_y, *_tiles, x, mean, y_factor, offset, y, C, B, plan.fixed(LANES),
+                    batch_norm_inference_y, *_tiles, x, mean, y_factor, offset, y, B, C, plan.fixed(LANES),
                     work=_work,
                 )
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_inference", "d80265a95aa9"
+__edition__ = "batch_norm_inference", "4255d04c1b06"

@@ -8,7 +8,7 @@ from .._runtime.cpu import simd
 
 
 def batch_norm_inference_grad_dx_factor_no_b(
-    c_start, c_stop, variance, scale, dx_rsqrt, dx_factor, wants_dx, epsilon, LANES,
+    c_start, c_stop, variance, scale, dx_rsqrt, dx_factor, epsilon, wants_dx, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
@@ -29,7 +29,7 @@ def batch_norm_inference_grad_dx_factor_no_b(
 
 def batch_norm_inference_grad_doffset_no_b_part(
     a_start, a_stop, c_start, c_stop, _dy_x_sum_parts, _doffset_sum_parts, dy, x, mean, C, ahead,
-    ahead_by_row, ahead_by_column, wants_dscale, wants_doffset, part_rows, block_rows, TERM, part_size, LANES,
+    ahead_by_column, ahead_by_row, wants_doffset, wants_dscale, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -66,8 +66,8 @@ def batch_norm_inference_grad_doffset_no_b_part(
 
 
 def batch_norm_inference_grad_doffset_no_b_merge(
-    c_start, c_stop, _dy_x_sum_parts, _doffset_sum_parts, dx_rsqrt, dscale, doffset, A, wants_dscale,
-    wants_doffset, TERM, part_count, part_size, LANES,
+    c_start, c_stop, _dy_x_sum_parts, _doffset_sum_parts, dx_rsqrt, dscale, doffset, A, wants_doffset,
+    wants_dscale, TERM, part_count, part_size, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
@@ -122,7 +122,7 @@ def batch_norm_inference_grad_dx_no_b(a_start, a_stop, c_start, c_stop, dy, dx_f
 
 def batch_norm_inference_grad_dx_turned(
     c_start, c_stop, dy, dy_tile, x, x_tile, variance, scale, mean, dx_tile, dscale, doffset, dx, A, B, C,
-    wants_dscale, epsilon, wants_dx, wants_doffset, turn_dy_in, turn_x_in, TERM, turn_dx_out, LANES,
+    epsilon, wants_doffset, wants_dscale, wants_dx, turn_dy_in, turn_x_in, TERM, turn_dx_out, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
         lanes = simd.lanes(LANES, c_stop - c)
@@ -167,8 +167,8 @@ def batch_norm_inference_grad_dx_turned(
 
 
 def batch_norm_inference_grad_dx(
-    c_start, c_stop, variance, scale, dy, x, mean, dx, dscale, doffset, epsilon, A, B, C, wants_dscale,
-    wants_dx, wants_doffset, TERM, LANES,
+    c_start, c_stop, variance, scale, dy, x, mean, dx, dscale, doffset, A, B, C, epsilon, wants_doffset,
+    wants_dscale, wants_dx, TERM, LANES,
 ):
     for c in range(c_start, c_stop):
         # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
@@ -215,8 +215,8 @@ def batch_norm_inference_grad_dx(
 
 
 def schedule(
-    plan, *, B, C, wants_dscale, wants_dx, variance, scale, epsilon, wants_doffset, A, dy, x, mean, dscale,
-    doffset, dx, **_,
+    plan, *, A, B, C, doffset, dscale, dx, dy, epsilon, mean, scale, variance, wants_doffset, wants_dscale,
+    wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
@@ -227,7 +227,7 @@ def schedule(
             _tiles = plan.tiles([C], _work, [LANES])
             plan.run(
                 batch_norm_inference_grad_dx_factor_no_b, *_tiles, variance, scale, dx_rsqrt, dx_factor,
-                wants_dx, epsilon, plan.fixed(LANES), work=_work, derives=[dx_rsqrt, dx_factor],
+                epsilon, wants_dx, plan.fixed(LANES), work=_work, derives=[dx_rsqrt, dx_factor],
             )
         if wants_dscale or wants_doffset:
             _work = 12 * A * C / 16
@@ -236,13 +236,13 @@ def schedule(
             _doffset_sum_parts = plan.states("sum", _parts)
             plan.run(
                 batch_norm_inference_grad_doffset_no_b_part, _parts.rows, *_parts.columns, _dy_x_sum_parts,
-                _doffset_sum_parts, dy, x, mean, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-                wants_dscale, wants_doffset, _parts.rows.size, _parts.block_rows, plan.real, _parts.size,
+                _doffset_sum_parts, dy, x, mean, C, _parts.ahead, _parts.ahead_by_column, _parts.ahead_by_row,
+                wants_doffset, wants_dscale, _parts.rows.size, _parts.block_rows, plan.real, _parts.size,
                 plan.fixed(LANES), work=_work,
             )
             plan.run(
                 batch_norm_inference_grad_doffset_no_b_merge, *_parts.merged_columns, _dy_x_sum_parts,
-                _doffset_sum_parts, dx_rsqrt, dscale, doffset, A, wants_dscale, wants_doffset, plan.real,
+                _doffset_sum_parts, dx_rsqrt, dscale, doffset, A, wants_doffset, wants_dscale, plan.real,
                 _parts.rows.count, _parts.size, plan.fixed(LANES), work=_parts.merge_work,
             )
         if wants_dx:
@@ -272,8 +272,8 @@ def schedule(
                 _tiles = plan.tiles([C], _work, [LANES])
                 plan.run(
                     batch_norm_inference_grad_dx_turned, *_tiles, dy, dy_tile, x, x_tile, variance, scale,
-                    mean, dx_tile, dscale, doffset, dx, A, B, C, wants_dscale, epsilon, wants_dx,
-                    wants_doffset, plan.turn_in(dy, LANES), plan.turn_in(x, LANES), plan.real,
+                    mean, dx_tile, dscale, doffset, dx, A, B, C, epsilon, wants_doffset, wants_dscale,
+                    wants_dx, plan.turn_in(dy, LANES), plan.turn_in(x, LANES), plan.real,
                     plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
@@ -281,7 +281,7 @@ def schedule(
                 _tiles = plan.tiles([C], _work, [1])
                 plan.run(
                     batch_norm_inference_grad_dx, *_tiles, variance, scale, dy, x, mean, dx, dscale, doffset,
-                    epsilon, A, B, C, wants_dscale, wants_dx, wants_doffset, plan.real, plan.fixed(LANES),
+                    A, B, C, epsilon, wants_doffset, wants_dscale, wants_dx, plan.real, plan.fixed(LANES),
                     work=_work,
                 )
     plan.allow_in_place(dx, dy, x)
@@ -289,4 +289,4 @@ def schedule(
     plan.allow_in_place(doffset, mean, variance, scale)
 
 
-__edition__ = "batch_norm_inference", "d80265a95aa9"
+__edition__ = "batch_norm_inference", "4255d04c1b06"

@@ -8,8 +8,8 @@ from .._runtime.cpu import simd
 
 
 def batch_norm_training_variance_no_b_part(
-    a_start, a_stop, c_start, c_stop, _mean_sum_parts, _variance_sum_parts, x, C, ahead, ahead_by_row,
-    ahead_by_column, part_rows, block_rows, TERM, REAL, part_size, LANES,
+    a_start, a_stop, c_start, c_stop, _mean_sum_parts, _variance_sum_parts, x, C, ahead, ahead_by_column,
+    ahead_by_row, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -211,7 +211,7 @@ def batch_norm_training_y(
                 simd.store(y, (a * C + c) * B + b, (x_acb - mean_value) * y_factor + offset_c, lanes)
 
 
-def schedule(plan, *, B, C, A, x, mean, scale, variance, epsilon, y, offset, **_):
+def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
         mean_value = plan.temporary(plan.real, C)
@@ -222,7 +222,7 @@ def schedule(plan, *, B, C, A, x, mean, scale, variance, epsilon, y, offset, **_
         _variance_sum_parts = plan.states("squares", _parts)
         plan.run(
             batch_norm_training_variance_no_b_part, _parts.rows, *_parts.columns, _mean_sum_parts,
-            _variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+            _variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_column, _parts.ahead_by_row,
             _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
             work=_work,
         )
@@ -271,4 +271,4 @@ def schedule(plan, *, B, C, A, x, mean, scale, variance, epsilon, y, offset, **_
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "bc3aefd5ae10"
+__edition__ = "batch_norm_training", "fe2bc808e1a4"

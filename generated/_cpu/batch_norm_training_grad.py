@@ -9,8 +9,8 @@ from .._runtime.cpu import simd
 
 def batch_norm_training_grad_doffset_no_b_part(
     a_start, a_stop, c_start, c_stop, _mean_sum_parts, _dy_x_sum_parts, _variance_sum_parts,
-    _doffset_sum_parts, x, mean, dy, C, has_mean, wants_dscale, wants_dx, ahead, ahead_by_row,
-    ahead_by_column, has_variance, wants_doffset, part_rows, block_rows, TERM, REAL, part_size, LANES,
+    _doffset_sum_parts, x, mean, dy, C, ahead, ahead_by_column, ahead_by_row, has_mean, has_variance,
+    wants_doffset, wants_dscale, wants_dx, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -73,7 +73,7 @@ def batch_norm_training_grad_doffset_no_b_part(
 def batch_norm_training_grad_doffset_no_b_merge(
     c_start, c_stop, _mean_sum_parts, _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts,
     mean_value_computed, mean, dy, x, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset, A,
-    has_mean, wants_dx, wants_dscale, C, has_variance, epsilon, wants_doffset, TERM, part_count, part_size,
+    C, epsilon, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx, TERM, part_count, part_size,
     REAL, LANES,
 ):
     number = simd.cast(A, REAL)
@@ -201,9 +201,9 @@ def batch_norm_training_grad_dx_no_b(
 
 
 def batch_norm_training_grad_dx_turned(
-    c_start, c_stop, x, x_tile, dy, dy_tile, mean, variance, scale, dscale, doffset, dx_tile, dx,
-    wants_dscale, wants_dx, A, B, C, has_mean, has_variance, epsilon, wants_doffset, turn_x_in, turn_dy_in,
-    TERM, REAL, turn_dx_out, LANES,
+    c_start, c_stop, x, x_tile, dy, dy_tile, mean, variance, scale, dscale, doffset, dx_tile, dx, A, B, C,
+    epsilon, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx, turn_x_in, turn_dy_in, TERM, REAL,
+    turn_dx_out, LANES,
 ):
     number = simd.cast(A * B, REAL)
     ratio = -1 / number
@@ -278,8 +278,8 @@ def batch_norm_training_grad_dx_turned(
 
 
 def batch_norm_training_grad_dx(
-    c_start, c_stop, x, dy, mean, variance, scale, dscale, doffset, dx, A, B, C, wants_dscale, wants_dx,
-    has_mean, has_variance, epsilon, wants_doffset, TERM, REAL, LANES,
+    c_start, c_stop, x, dy, mean, variance, scale, dscale, doffset, dx, A, B, C, epsilon, has_mean,
+    has_variance, wants_doffset, wants_dscale, wants_dx, TERM, REAL, LANES,
 ):
     number = simd.cast(A * B, REAL)
     ratio = -1 / number
@@ -360,8 +360,8 @@ def batch_norm_training_grad_dx(
 
 
 def schedule(
-    plan, *, B, C, has_mean, wants_dx, wants_dscale, wants_doffset, A, x, mean, dy, has_variance, variance,
-    scale, dscale, doffset, epsilon, dx, **_,
+    plan, *, A, B, C, doffset, dscale, dx, dy, epsilon, has_mean, has_variance, mean, scale, variance,
+    wants_doffset, wants_dscale, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
@@ -380,16 +380,16 @@ def schedule(
             _doffset_sum_parts = plan.states("sum", _parts)
             plan.run(
                 batch_norm_training_grad_doffset_no_b_part, _parts.rows, *_parts.columns, _mean_sum_parts,
-                _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts, x, mean, dy, C, has_mean,
-                wants_dscale, wants_dx, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-                has_variance, wants_doffset, _parts.rows.size, _parts.block_rows, plan.real, plan.real,
+                _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts, x, mean, dy, C, _parts.ahead,
+                _parts.ahead_by_column, _parts.ahead_by_row, has_mean, has_variance, wants_doffset,
+                wants_dscale, wants_dx, _parts.rows.size, _parts.block_rows, plan.real, plan.real,
                 _parts.size, plan.fixed(LANES), work=_work,
             )
             plan.run(
                 batch_norm_training_grad_doffset_no_b_merge, *_parts.merged_columns, _mean_sum_parts,
                 _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts, mean_value_computed, mean, dy, x,
-                variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset, A, has_mean, wants_dx,
-                wants_dscale, C, has_variance, epsilon, wants_doffset, plan.real, _parts.rows.count,
+                variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset, A, C, epsilon, has_mean,
+                has_variance, wants_doffset, wants_dscale, wants_dx, plan.real, _parts.rows.count,
                 _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
             )
         if wants_dx:
@@ -422,8 +422,8 @@ def schedule(
                 _tiles = plan.tiles([C], _work, [LANES])
                 plan.run(
                     batch_norm_training_grad_dx_turned, *_tiles, x, x_tile, dy, dy_tile, mean, variance,
-                    scale, dscale, doffset, dx_tile, dx, wants_dscale, wants_dx, A, B, C, has_mean,
-                    has_variance, epsilon, wants_doffset, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                    scale, dscale, doffset, dx_tile, dx, A, B, C, epsilon, has_mean, has_variance,
+                    wants_doffset, wants_dscale, wants_dx, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
                     plan.real, plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
@@ -431,7 +431,7 @@ def schedule(
                 _tiles = plan.tiles([C], _work, [1])
                 plan.run(
                     batch_norm_training_grad_dx, *_tiles, x, dy, mean, variance, scale, dscale, doffset, dx,
-                    A, B, C, wants_dscale, wants_dx, has_mean, has_variance, epsilon, wants_doffset,
+                    A, B, C, epsilon, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx,
                     plan.real, plan.real, plan.fixed(LANES), work=_work,
                 )
     plan.allow_in_place(dx, x, dy)
@@ -439,4 +439,4 @@ def schedule(
     plan.allow_in_place(doffset, variance, scale)
 
 
-__edition__ = "batch_norm_training", "bc3aefd5ae10"
+__edition__ = "batch_norm_training", "fe2bc808e1a4"

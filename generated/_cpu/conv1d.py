@@ -8,7 +8,7 @@ from .._runtime.cpu import contraction
 
 
 def schedule_nchw(
-    plan, *, N, G, K, O0, C, R0, y, x, I0, stride0, dilation0, low0, input_dilation0, w, bias, has_bias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, input_dilation0, low0, stride0, w, x, y, **_,
 ):
     # y_sum[n, g, k, o0] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0] * w[g, k,
     #     c, r0])
@@ -22,7 +22,7 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, O0, G, K, C, R0, y, x, I0, stride0, dilation0, low0, input_dilation0, w, bias, has_bias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, input_dilation0, low0, stride0, w, x, y, **_,
 ):
     # y_sum[n, o0, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c] * w[r0, c,
     #     g, k])
@@ -35,4 +35,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv1d", "8ba83646142e"
+__edition__ = "conv1d", "ef716571bfb7"

@@ -8,7 +8,7 @@ from .._runtime.cpu import contraction, simd
 
 
 def conv1d_grad_dy_sum_nchw_turned(
-    gk_start, gk_stop, dy, dy_tile, dy_sum, N, O0, G, K, turn_dy_in, TERM, LANES,
+    gk_start, gk_stop, dy, dy_tile, dy_sum, G, K, N, O0, turn_dy_in, TERM, LANES,
 ):
     for gk in range(gk_start, gk_stop, LANES):
         lanes = simd.lanes(LANES, gk_stop - gk)
@@ -24,7 +24,7 @@ def conv1d_grad_dy_sum_nchw_turned(
         simd.store(dy_sum, gk, dy_sum_new, lanes)
 
 
-def conv1d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, N, O0, G, K, TERM, LANES):
+def conv1d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, G, K, N, O0, TERM, LANES):
     for gk in range(gk_start, gk_stop):
         # dy_sum[g, k] = sum(dy[n, g, k, o0])
         dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0)
@@ -52,7 +52,7 @@ def conv1d_grad_dbias(gk_start, gk_stop, dy_sum, dbias, LANES):
 
 
 def conv1d_grad_dy_sum_nhwc_part(
-    no0_start, no0_stop, gk_start, gk_stop, _dy_sum_parts, dy, G, K, ahead, ahead_by_row, ahead_by_column,
+    no0_start, no0_stop, gk_start, gk_stop, _dy_sum_parts, dy, G, K, ahead, ahead_by_column, ahead_by_row,
     part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = no0_start // part_rows
@@ -92,8 +92,8 @@ def conv1d_grad_dy_sum_nhwc_merge(
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, O0, N, dy, wants_dx, C, I0, R0, dx, input_dilation0, dilation0, low0, stride0,
-    w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, input_dilation0, low0, stride0, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
@@ -103,14 +103,14 @@ def schedule_nchw(
             _work = 4 * (G * K) * N * O0 / 16
             _tiles = plan.tiles([G * K], _work, [LANES])
             plan.run(
-                conv1d_grad_dy_sum_nchw_turned, *_tiles, dy, dy_tile, dy_sum, N, O0, G, K,
+                conv1d_grad_dy_sum_nchw_turned, *_tiles, dy, dy_tile, dy_sum, G, K, N, O0,
                 plan.turn_in(dy, LANES), plan.real, plan.fixed(LANES), work=_work, derives=[dy_sum],
             )
         with plan.otherwise():
             _work = (4 * (G * K) * N * O0 + 400 * (G * K)) / 16
             _tiles = plan.tiles([G * K], _work, [1])
             plan.run(
-                conv1d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, N, O0, G, K, plan.real, plan.fixed(LANES),
+                conv1d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, G, K, N, O0, plan.real, plan.fixed(LANES),
                 work=_work, derives=[dy_sum],
             )
     if wants_dx:
@@ -143,8 +143,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, G, K, wants_dbias, N, O0, dy, wants_dx, I0, C, R0, dx, input_dilation0, dilation0, low0, stride0,
-    w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, input_dilation0, low0, stride0, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
@@ -154,7 +154,7 @@ def schedule_nhwc(
         _dy_sum_parts = plan.states("sum", _parts)
         plan.run(
             conv1d_grad_dy_sum_nhwc_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, G, K, _parts.ahead,
-            _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real,
+            _parts.ahead_by_column, _parts.ahead_by_row, _parts.rows.size, _parts.block_rows, plan.real,
             _parts.size, plan.fixed(LANES), work=_work,
         )
         plan.run(
@@ -190,4 +190,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv1d", "8ba83646142e"
+__edition__ = "conv1d", "ef716571bfb7"

@@ -8,8 +8,8 @@ from .._runtime.cpu import contraction
 
 
 def schedule_nchw(
-    plan, *, N, G, K, O0, O1, C, R0, R1, y, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, bias, has_bias, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, bias, dilation0, dilation1, has_bias, input_dilation0,
+    input_dilation1, low0, low1, stride0, stride1, w, x, y, **_,
 ):
     # y_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
     #     stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
@@ -26,8 +26,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, O0, O1, G, K, C, R0, R1, y, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, bias, has_bias, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, bias, dilation0, dilation1, has_bias, input_dilation0,
+    input_dilation1, low0, low1, stride0, stride1, w, x, y, **_,
 ):
     # y_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
     #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
@@ -43,4 +43,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv2d", "dc5da923e08d"
+__edition__ = "conv2d", "ef5709d516ca"

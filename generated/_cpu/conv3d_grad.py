@@ -8,7 +8,7 @@ from .._runtime.cpu import contraction, simd
 
 
 def conv3d_grad_dy_sum_nchw_turned(
-    gk_start, gk_stop, dy, dy_tile, dy_sum, N, O0, O1, O2, G, K, turn_dy_in, TERM, LANES,
+    gk_start, gk_stop, dy, dy_tile, dy_sum, G, K, N, O0, O1, O2, turn_dy_in, TERM, LANES,
 ):
     for gk in range(gk_start, gk_stop, LANES):
         lanes = simd.lanes(LANES, gk_stop - gk)
@@ -27,7 +27,7 @@ def conv3d_grad_dy_sum_nchw_turned(
         simd.store(dy_sum, gk, dy_sum_new, lanes)
 
 
-def conv3d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, N, O0, O1, O2, G, K, TERM, LANES):
+def conv3d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, G, K, N, O0, O1, O2, TERM, LANES):
     chosen = simd.where(O0 * O1 * O2 <= 16384, simd.maximum(O0 * O1 * O2, 512), 0)
     for gk in range(gk_start, gk_stop):
         # dy_sum[g, k] = sum(dy[n, g, k, o0, o1, o2])
@@ -53,8 +53,8 @@ def conv3d_grad_dbias(gk_start, gk_stop, dy_sum, dbias, LANES):
 
 
 def conv3d_grad_dy_sum_nhwc_part(
-    no0o1o2_start, no0o1o2_stop, gk_start, gk_stop, _dy_sum_parts, dy, G, K, ahead, ahead_by_row,
-    ahead_by_column, part_rows, block_rows, TERM, part_size, LANES,
+    no0o1o2_start, no0o1o2_stop, gk_start, gk_stop, _dy_sum_parts, dy, G, K, ahead, ahead_by_column,
+    ahead_by_row, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = no0o1o2_start // part_rows
     for block in range(no0o1o2_start, no0o1o2_stop, block_rows):
@@ -94,9 +94,9 @@ def conv3d_grad_dy_sum_nhwc_merge(
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, O0, O1, O2, N, dy, wants_dx, C, I0, I1, I2, R0, R1, R2, dx, input_dilation0,
-    dilation0, low0, stride0, input_dilation1, dilation1, low1, stride1, input_dilation2, dilation2, low2,
-    stride2, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, input_dilation0, input_dilation1, input_dilation2, low0, low1, low2, stride0, stride1, stride2, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
@@ -106,14 +106,14 @@ def schedule_nchw(
             _work = 4 * (G * K) * N * (O0 * O1 * O2) / 16
             _tiles = plan.tiles([G * K], _work, [LANES])
             plan.run(
-                conv3d_grad_dy_sum_nchw_turned, *_tiles, dy, dy_tile, dy_sum, N, O0, O1, O2, G, K,
+                conv3d_grad_dy_sum_nchw_turned, *_tiles, dy, dy_tile, dy_sum, G, K, N, O0, O1, O2,
                 plan.turn_in(dy, LANES), plan.real, plan.fixed(LANES), work=_work, derives=[dy_sum],
             )
         with plan.otherwise():
             _work = (4 * (G * K) * N * (O0 * O1 * O2) + 400 * (G * K)) / 16
             _tiles = plan.tiles([G * K], _work, [1])
             plan.run(
-                conv3d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, N, O0, O1, O2, G, K, plan.real,
+                conv3d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, G, K, N, O0, O1, O2, plan.real,
                 plan.fixed(LANES), work=_work, derives=[dy_sum],
             )
     if wants_dx:
@@ -152,9 +152,9 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, G, K, wants_dbias, N, O0, O1, O2, dy, wants_dx, I0, I1, I2, C, R0, R1, R2, dx, input_dilation0,
-    dilation0, low0, stride0, input_dilation1, dilation1, low1, stride1, input_dilation2, dilation2, low2,
-    stride2, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, input_dilation0, input_dilation1, input_dilation2, low0, low1, low2, stride0, stride1, stride2, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
@@ -164,7 +164,7 @@ def schedule_nhwc(
         _dy_sum_parts = plan.states("sum", _parts)
         plan.run(
             conv3d_grad_dy_sum_nhwc_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, G, K, _parts.ahead,
-            _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real,
+            _parts.ahead_by_column, _parts.ahead_by_row, _parts.rows.size, _parts.block_rows, plan.real,
             _parts.size, plan.fixed(LANES), work=_work,
         )
         plan.run(
@@ -206,4 +206,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv3d", "cc7a0483f241"
+__edition__ = "conv3d", "1f946a311e5e"

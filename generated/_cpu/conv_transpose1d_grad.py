@@ -8,7 +8,7 @@ from .._runtime.cpu import contraction, simd
 
 
 def conv_transpose1d_grad_dy_sum_nchw_turned(
-    gk_start, gk_stop, dy, dy_tile, dy_sum, N, O0, G, K, turn_dy_in, TERM, LANES,
+    gk_start, gk_stop, dy, dy_tile, dy_sum, G, K, N, O0, turn_dy_in, TERM, LANES,
 ):
     for gk in range(gk_start, gk_stop, LANES):
         lanes = simd.lanes(LANES, gk_stop - gk)
@@ -24,7 +24,7 @@ def conv_transpose1d_grad_dy_sum_nchw_turned(
         simd.store(dy_sum, gk, dy_sum_new, lanes)
 
 
-def conv_transpose1d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, N, O0, G, K, TERM, LANES):
+def conv_transpose1d_grad_dy_sum_nchw(gk_start, gk_stop, dy, dy_sum, G, K, N, O0, TERM, LANES):
     for gk in range(gk_start, gk_stop):
         # dy_sum[g, k] = sum(dy[n, g, k, o0])
         dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0)
@@ -75,7 +75,7 @@ def conv_transpose1d_grad_dy_sum_nhwc_part(
 
 
 def conv_transpose1d_grad_dy_sum_nhwc_merge(
-    g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy_sum, pitch, G, TERM, part_count, part_size, LANES,
+    g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy_sum, G, pitch, TERM, part_count, part_size, LANES,
 ):
     for g in range(g_start, g_stop):
         for k in range(k_start, k_stop, LANES):
@@ -119,8 +119,8 @@ def conv_transpose1d_grad_dbias_nhwc(
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, O0, N, dy, wants_dx, C, I0, R0, dx, stride0, dilation0, low0, w, wants_dw, dw,
-    x, dbias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, low0, stride0, w, wants_dbias, wants_dw,
+    wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
@@ -130,14 +130,14 @@ def schedule_nchw(
             _work = 4 * (G * K) * N * O0 / 16
             _tiles = plan.tiles([G * K], _work, [LANES])
             plan.run(
-                conv_transpose1d_grad_dy_sum_nchw_turned, *_tiles, dy, dy_tile, dy_sum, N, O0, G, K,
+                conv_transpose1d_grad_dy_sum_nchw_turned, *_tiles, dy, dy_tile, dy_sum, G, K, N, O0,
                 plan.turn_in(dy, LANES), plan.real, plan.fixed(LANES), work=_work, derives=[dy_sum],
             )
         with plan.otherwise():
             _work = (4 * (G * K) * N * O0 + 400 * (G * K)) / 16
             _tiles = plan.tiles([G * K], _work, [1])
             plan.run(
-                conv_transpose1d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, N, O0, G, K, plan.real,
+                conv_transpose1d_grad_dy_sum_nchw, *_tiles, dy, dy_sum, G, K, N, O0, plan.real,
                 plan.fixed(LANES), work=_work, derives=[dy_sum],
             )
     if wants_dx:
@@ -164,8 +164,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, K, G, wants_dbias, N, O0, dy, wants_dx, I0, C, R0, dx, stride0, dilation0, low0, w, wants_dw, dw,
-    x, dbias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, low0, stride0, w, wants_dbias, wants_dw,
+    wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, K * G if wants_dbias else 0)
@@ -179,8 +179,8 @@ def schedule_nhwc(
             plan.fixed(LANES), work=_work,
         )
         plan.run(
-            conv_transpose1d_grad_dy_sum_nhwc_merge, *_parts.merged_columns, _dy_sum_parts, dy_sum,
-            _parts.pitch, G, plan.real, _parts.rows.count, _parts.size, plan.fixed(LANES),
+            conv_transpose1d_grad_dy_sum_nhwc_merge, *_parts.merged_columns, _dy_sum_parts, dy_sum, G,
+            _parts.pitch, plan.real, _parts.rows.count, _parts.size, plan.fixed(LANES),
             work=_parts.merge_work,
         )
     if wants_dx:
@@ -219,4 +219,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose1d", "07b5980682aa"
+__edition__ = "conv_transpose1d", "dbadf0ee5573"

@@ -8,8 +8,8 @@ from .._runtime.cpu import contraction
 
 
 def schedule_nchw(
-    plan, *, N, G, K, O0, O1, O2, C, R0, R1, R2, y, x, I0, I1, I2, dilation0, low0, stride0, dilation1, low1,
-    stride1, dilation2, low2, stride2, w, bias, has_bias, **_,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, bias, dilation0, dilation1, dilation2, has_bias,
+    low0, low1, low2, stride0, stride1, stride2, w, x, y, **_,
 ):
     # y_sum[n, g, k, o0, o1, o2] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
     #     dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2] * w[g, c, k, r0, r1, r2])
@@ -26,8 +26,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, O0, O1, O2, G, K, C, R0, R1, R2, y, x, I0, I1, I2, dilation0, low0, stride0, dilation1, low1,
-    stride1, dilation2, low2, stride2, w, bias, has_bias, **_,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, bias, dilation0, dilation1, dilation2, has_bias,
+    low0, low1, low2, stride0, stride1, stride2, w, x, y, **_,
 ):
     # y_sum[n, o0, o1, o2, g, k] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
     #     dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2, g, c] * w[r0, r1, r2, k, g, c])
@@ -43,4 +43,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv_transpose3d", "d07f3abc27d1"
+__edition__ = "conv_transpose3d", "4197972faaae"

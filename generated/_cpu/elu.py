@@ -17,7 +17,7 @@ def elu_y(s_start, s_stop, x, y, alpha, LANES):
         simd.store(y, s, simd.where(x_s > 0, x_s, alpha * simd.expm1(x_s)), lanes)
 
 
-def schedule(plan, *, S, x, y, alpha, **_):
+def schedule(plan, *, S, alpha, x, y, **_):
     LANES = plan.lanes(plan.real)
     _work = 24 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -25,4 +25,4 @@ def schedule(plan, *, S, x, y, alpha, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "elu", "5e27e2a40c11"
+__edition__ = "elu", "828178f879c0"

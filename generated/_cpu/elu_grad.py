@@ -19,7 +19,7 @@ def elu_grad_dx(s_start, s_stop, x, dy, dx, alpha, LANES):
         simd.store(dx, s, simd.where(x_s > 0, dy_s, dy_s * simd.exp(x_s) * alpha), lanes)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
+def schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -29,4 +29,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "elu", "5e27e2a40c11"
+__edition__ = "elu", "828178f879c0"

@@ -9,7 +9,7 @@ import numpy as np
 from .._runtime.cpu import simd
 
 
-def from_blocked_y_no_s_turned(n_start, n_stop, x, x_tile, y_tile, y, B, L, C, turn_x_in, turn_y_out, LANES):
+def from_blocked_y_no_s_turned(n_start, n_stop, x, x_tile, y_tile, y, B, C, L, turn_x_in, turn_y_out, LANES):
     for n in range(n_start, n_stop, LANES):
         lanes = simd.lanes(LANES, n_stop - n)
         simd.turn_rows(turn_x_in, x_tile, 0, x, n * B * L, B * L, B * L, lanes)
@@ -22,7 +22,7 @@ def from_blocked_y_no_s_turned(n_start, n_stop, x, x_tile, y_tile, y, B, L, C, t
         simd.turn_rows(turn_y_out, y_tile, 0, y, n * C, C, C, lanes)
 
 
-def from_blocked_y_no_s(n_start, n_stop, c_start, c_stop, x, y, L, B, C, LANES):
+def from_blocked_y_no_s(n_start, n_stop, c_start, c_stop, x, y, B, C, L, LANES):
     for n in range(n_start, n_stop):
         for c in range(c_start, c_stop, LANES):
             stays_inside = simd.spans(c, L, LANES - 1)
@@ -35,7 +35,7 @@ def from_blocked_y_no_s(n_start, n_stop, c_start, c_stop, x, y, L, B, C, LANES):
             simd.store(y, n * C + c, x_value, lanes)
 
 
-def from_blocked_y(n_start, n_stop, c_start, c_stop, s_start, s_stop, x, y, B, L, S, C, LANES):
+def from_blocked_y(n_start, n_stop, c_start, c_stop, s_start, s_stop, x, y, B, C, L, S, LANES):
     for n in range(n_start, n_stop):
         for c in range(c_start, c_stop):
             b = c // L
@@ -50,7 +50,7 @@ def from_blocked_y(n_start, n_stop, c_start, c_stop, s_start, s_stop, x, y, B, L
 
 
 def from_blocked_subscript_check0_part(
-    c_start, c_stop, _violated_sum_parts, _subscript_max_parts, N, S, L, B, part_rows, block_rows, TERM,
+    c_start, c_stop, _violated_sum_parts, _subscript_max_parts, B, L, N, S, part_rows, block_rows, TERM,
     LANES,
 ):
     part = c_start // part_rows
@@ -96,7 +96,7 @@ def from_blocked_subscript_check0_merge(
 
 
 def from_blocked_subscript_check1_part(
-    c_start, c_stop, _violated_sum_parts, _subscript_max_parts, N, S, L, part_rows, block_rows, TERM, LANES,
+    c_start, c_stop, _violated_sum_parts, _subscript_max_parts, L, N, S, part_rows, block_rows, TERM, LANES,
 ):
     part = c_start // part_rows
     for block in range(c_start, c_stop, block_rows):
@@ -142,7 +142,7 @@ def from_blocked_subscript_check1_merge(
     simd.store(subscript, 0, subscript_max)
 
 
-def schedule(plan, *, S, N, C, B, L, y, x, **_):
+def schedule(plan, *, B, C, L, N, S, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
         with plan.alternative(plan.suits_turning(N, C, C + B * L, longest=0.5)):
@@ -151,21 +151,21 @@ def schedule(plan, *, S, N, C, B, L, y, x, **_):
             _work = 3 * C * N / 16
             _tiles = plan.tiles([N], _work, [LANES])
             plan.run(
-                from_blocked_y_no_s_turned, *_tiles, x, x_tile, y_tile, y, B, L, C, plan.turn_in(x, LANES),
+                from_blocked_y_no_s_turned, *_tiles, x, x_tile, y_tile, y, B, C, L, plan.turn_in(x, LANES),
                 plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
             _work = 3 * C * N / 16
             _tiles = plan.tiles([N, C], _work, [1, LANES])
-            plan.run(from_blocked_y_no_s, *_tiles, x, y, L, B, C, plan.fixed(LANES), work=_work)
+            plan.run(from_blocked_y_no_s, *_tiles, x, y, B, C, L, plan.fixed(LANES), work=_work)
     with plan.otherwise():
         if plan.has_axes(S):
             _work = 3 * C * N * S / 16
             _tiles = plan.tiles([N, C, S], _work, [1, 1, LANES])
-            plan.run(from_blocked_y, *_tiles, x, y, B, L, S, C, plan.fixed(LANES), work=_work)
+            plan.run(from_blocked_y, *_tiles, x, y, B, C, L, S, plan.fixed(LANES), work=_work)
 
 
-def schedule_check0(plan, *, C, N, S, L, B, violated, subscript, **_):
+def schedule_check0(plan, *, B, C, L, N, S, subscript, violated, **_):
     LANES = plan.lanes(plan.real)
     _work = 4 * C / 16
     _parts = plan.parts(C, LANES, [], LANES, _work)
@@ -173,7 +173,7 @@ def schedule_check0(plan, *, C, N, S, L, B, violated, subscript, **_):
     _subscript_max_parts = plan.states("max", _parts)
     plan.run(
         from_blocked_subscript_check0_part, _parts.rows, *_parts.columns, _violated_sum_parts,
-        _subscript_max_parts, N, S, plan.small(L), B, _parts.rows.size, _parts.block_rows, np.dtype("int64"),
+        _subscript_max_parts, B, plan.small(L), N, S, _parts.rows.size, _parts.block_rows, np.dtype("int64"),
         plan.fixed(LANES), work=_work,
     )
     plan.run(
@@ -183,7 +183,7 @@ def schedule_check0(plan, *, C, N, S, L, B, violated, subscript, **_):
     )
 
 
-def schedule_check1(plan, *, C, N, S, L, violated, subscript, **_):
+def schedule_check1(plan, *, C, L, N, S, subscript, violated, **_):
     LANES = plan.lanes(plan.real)
     _work = 4 * C / 16
     _parts = plan.parts(C, LANES, [], LANES, _work)
@@ -191,7 +191,7 @@ def schedule_check1(plan, *, C, N, S, L, violated, subscript, **_):
     _subscript_max_parts = plan.states("max", _parts)
     plan.run(
         from_blocked_subscript_check1_part, _parts.rows, *_parts.columns, _violated_sum_parts,
-        _subscript_max_parts, N, S, plan.small(L), _parts.rows.size, _parts.block_rows, np.dtype("int64"),
+        _subscript_max_parts, plan.small(L), N, S, _parts.rows.size, _parts.block_rows, np.dtype("int64"),
         plan.fixed(LANES), work=_work,
     )
     plan.run(
@@ -201,4 +201,4 @@ def schedule_check1(plan, *, C, N, S, L, violated, subscript, **_):
     )
 
 
-__edition__ = "from_blocked", "85351018365e"
+__edition__ = "from_blocked", "6a503beb2d7b"

@@ -9,7 +9,7 @@ from .._runtime.cpu import simd
 
 def fused_batch_norm_new_variance_nchw_no_s_part(
     n_start, n_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, ahead,
-    ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL, part_size, LANES,
+    ahead_by_column, ahead_by_row, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = n_start // part_rows
     for block in range(n_start, n_stop, block_rows):
@@ -47,8 +47,8 @@ def fused_batch_norm_new_variance_nchw_no_s_part(
 
 def fused_batch_norm_new_variance_nchw_no_s_merge(
     c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, running_mean, batch_mean, saved_mean,
-    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, N, training, count, momentum,
-    C, epsilon, TERM, part_count, part_size, REAL, LANES,
+    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, C, N, count, epsilon,
+    momentum, training, TERM, part_count, part_size, REAL, LANES,
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
@@ -111,7 +111,7 @@ def fused_batch_norm_new_variance_nchw_no_s_merge(
 
 def fused_batch_norm_y_nchw_no_s_turned(
     n_start, n_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, batch_mean, running_mean,
-    y_factor, offset, y_tile, y, C, has_side_input, activation_is_relu, training, turn_x_in,
+    y_factor, offset, y_tile, y, C, activation_is_relu, has_side_input, training, turn_x_in,
     turn_side_input_in, turn_y_out, LANES,
 ):
     for c_block in range(c_start, c_stop, 128):
@@ -145,7 +145,7 @@ def fused_batch_norm_y_nchw_no_s_turned(
 
 def fused_batch_norm_y_nchw_no_s(
     n_start, n_stop, c_start, c_stop, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
-    has_side_input, activation_is_relu, training, LANES,
+    activation_is_relu, has_side_input, training, LANES,
 ):
     for n in range(n_start, n_stop):
         for c in range(c_start, c_stop, LANES):
@@ -173,9 +173,9 @@ def fused_batch_norm_y_nchw_no_s(
 
 def fused_batch_norm_y_nchw_turned(
     c_start, c_stop, x, x_tile, side_input, side_input_tile, running_mean, saved_mean, new_mean,
-    running_variance, scale, saved_inv_std, new_variance, offset, y_tile, y, N, S, C, has_side_input,
-    training, count, momentum, epsilon, activation_is_relu, turn_x_in, turn_side_input_in, TERM, REAL,
-    turn_y_out, LANES,
+    running_variance, scale, saved_inv_std, new_variance, offset, y_tile, y, C, N, S, count,
+    activation_is_relu, epsilon, has_side_input, momentum, training, turn_x_in, turn_side_input_in, TERM,
+    REAL, turn_y_out, LANES,
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
@@ -254,8 +254,8 @@ def fused_batch_norm_y_nchw_turned(
 
 def fused_batch_norm_y_nchw(
     c_start, c_stop, x, running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std,
-    new_variance, side_input, offset, y, N, S, C, training, count, momentum, epsilon, has_side_input,
-    activation_is_relu, TERM, REAL, LANES,
+    new_variance, side_input, offset, y, C, N, S, count, activation_is_relu, epsilon, has_side_input,
+    momentum, training, TERM, REAL, LANES,
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop):
@@ -337,7 +337,7 @@ def fused_batch_norm_y_nchw(
 
 def fused_batch_norm_new_variance_nhwc_part(
     ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, ahead,
-    ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL, part_size, LANES,
+    ahead_by_column, ahead_by_row, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = ns_start // part_rows
     for block in range(ns_start, ns_stop, block_rows):
@@ -375,8 +375,8 @@ def fused_batch_norm_new_variance_nhwc_part(
 
 def fused_batch_norm_new_variance_nhwc_merge(
     c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, running_mean, batch_mean, saved_mean,
-    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, N, S, training, count,
-    momentum, C, epsilon, TERM, part_count, part_size, REAL, LANES,
+    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon,
+    momentum, training, TERM, part_count, part_size, REAL, LANES,
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
@@ -439,7 +439,7 @@ def fused_batch_norm_new_variance_nhwc_merge(
 
 def fused_batch_norm_y_nhwc_turned(
     ns_start, ns_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, batch_mean, running_mean,
-    y_factor, offset, y_tile, y, C, has_side_input, activation_is_relu, training, turn_x_in,
+    y_factor, offset, y_tile, y, C, activation_is_relu, has_side_input, training, turn_x_in,
     turn_side_input_in, turn_y_out, LANES,
 ):
     for c_block in range(c_start, c_stop, 128):
@@ -473,7 +473,7 @@ def fused_batch_norm_y_nhwc_turned(
 
 def fused_batch_norm_y_nhwc(
     ns_start, ns_stop, c_start, c_stop, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
-    has_side_input, activation_is_relu, training, LANES,
+    activation_is_relu, has_side_input, training, LANES,
 ):
     for ns in range(ns_start, ns_stop):
         for c in range(c_start, c_stop, LANES):
@@ -501,8 +501,8 @@ def fused_batch_norm_y_nhwc(
 
 
 def schedule_nchw(
-    plan, *, S, C, training, N, x, running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std,
-    new_variance, count, momentum, epsilon, y, side_input, offset, has_side_input, activation_is_relu, **_,
+    plan, *, C, N, S, activation_is_relu, count, epsilon, has_side_input, momentum, new_mean, new_variance,
+    offset, running_mean, running_variance, saved_inv_std, saved_mean, scale, side_input, training, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
@@ -515,14 +515,14 @@ def schedule_nchw(
         if training:
             plan.run(
                 fused_batch_norm_new_variance_nchw_no_s_part, _parts.rows, *_parts.columns,
-                _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_row,
-                _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real, plan.real,
-                _parts.size, plan.fixed(LANES), work=_work,
+                _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_column,
+                _parts.ahead_by_row, _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size,
+                plan.fixed(LANES), work=_work,
             )
         plan.run(
             fused_batch_norm_new_variance_nchw_no_s_merge, *_parts.merged_columns, _batch_mean_sum_parts,
             _batch_variance_sum_parts, running_mean, batch_mean, saved_mean, new_mean, x, running_variance,
-            scale, y_factor, saved_inv_std, new_variance, N, training, count, momentum, C, epsilon, plan.real,
+            scale, y_factor, saved_inv_std, new_variance, C, N, count, epsilon, momentum, training, plan.real,
             _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
         )
         with plan.alternative(plan.suits_turning(N, C, 1, longest=0.5)):
@@ -533,7 +533,7 @@ def schedule_nchw(
             _tiles = plan.tiles([N, C], _work, [LANES, LANES])
             plan.run(
                 fused_batch_norm_y_nchw_no_s_turned, *_tiles, x, x_tile, side_input, side_input_tile,
-                batch_mean, running_mean, y_factor, offset, y_tile, y, C, has_side_input, activation_is_relu,
+                batch_mean, running_mean, y_factor, offset, y_tile, y, C, activation_is_relu, has_side_input,
                 training, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_out(y, LANES),
                 plan.fixed(LANES), work=_work,
             )
@@ -542,7 +542,7 @@ def schedule_nchw(
             _tiles = plan.tiles([N, C], _work, [1, LANES])
             plan.run(
                 fused_batch_norm_y_nchw_no_s, *_tiles, x, side_input, batch_mean, running_mean, y_factor,
-                offset, y, C, has_side_input, activation_is_relu, training, plan.fixed(LANES), work=_work,
+                offset, y, C, activation_is_relu, has_side_input, training, plan.fixed(LANES), work=_work,
             )
         plan.allow_in_place(saved_mean, running_variance, scale)
         plan.allow_in_place(new_mean, running_variance, scale)
@@ -557,17 +557,17 @@ def schedule_nchw(
                 plan.run(
                     fused_batch_norm_y_nchw_turned, *_tiles, x, x_tile, side_input, side_input_tile,
                     running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std, new_variance,
-                    offset, y_tile, y, N, S, C, has_side_input, training, count, momentum, epsilon,
-                    activation_is_relu, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.real,
-                    plan.real, plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+                    offset, y_tile, y, C, N, S, count, activation_is_relu, epsilon, has_side_input, momentum,
+                    training, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.real, plan.real,
+                    plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (24 * C * N * S + 874 * C) / 16
                 _tiles = plan.tiles([C], _work, [1])
                 plan.run(
                     fused_batch_norm_y_nchw, *_tiles, x, running_mean, saved_mean, new_mean, running_variance,
-                    scale, saved_inv_std, new_variance, side_input, offset, y, N, S, C, training, count,
-                    momentum, epsilon, has_side_input, activation_is_relu, plan.real, plan.real,
+                    scale, saved_inv_std, new_variance, side_input, offset, y, C, N, S, count,
+                    activation_is_relu, epsilon, has_side_input, momentum, training, plan.real, plan.real,
                     plan.fixed(LANES), work=_work,
                 )
     plan.allow_in_place(saved_inv_std, running_variance, scale)
@@ -576,8 +576,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, C, training, N, S, x, running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std,
-    new_variance, count, momentum, epsilon, y, side_input, offset, has_side_input, activation_is_relu, **_,
+    plan, *, C, N, S, activation_is_relu, count, epsilon, has_side_input, momentum, new_mean, new_variance,
+    offset, running_mean, running_variance, saved_inv_std, saved_mean, scale, side_input, training, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     batch_mean = plan.temporary(plan.real, C if training else 0)
@@ -589,14 +589,14 @@ def schedule_nhwc(
     if training:
         plan.run(
             fused_batch_norm_new_variance_nhwc_part, _parts.rows, *_parts.columns, _batch_mean_sum_parts,
-            _batch_variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
+            _batch_variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_column, _parts.ahead_by_row,
             _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
             work=_work,
         )
     plan.run(
         fused_batch_norm_new_variance_nhwc_merge, *_parts.merged_columns, _batch_mean_sum_parts,
         _batch_variance_sum_parts, running_mean, batch_mean, saved_mean, new_mean, x, running_variance, scale,
-        y_factor, saved_inv_std, new_variance, N, S, training, count, momentum, C, epsilon, plan.real,
+        y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon, momentum, training, plan.real,
         _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
     )
     with plan.alternative(plan.suits_turning(N * S, C, 1, longest=0.5)):
@@ -607,7 +607,7 @@ def schedule_nhwc(
         _tiles = plan.tiles([N * S, C], _work, [LANES, LANES])
         plan.run(
             fused_batch_norm_y_nhwc_turned, *_tiles, x, x_tile, side_input, side_input_tile, batch_mean,
-            running_mean, y_factor, offset, y_tile, y, C, has_side_input, activation_is_relu, training,
+            running_mean, y_factor, offset, y_tile, y, C, activation_is_relu, has_side_input, training,
             plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_out(y, LANES),
             plan.fixed(LANES), work=_work,
         )
@@ -616,7 +616,7 @@ def schedule_nhwc(
         _tiles = plan.tiles([N * S, C], _work, [1, LANES])
         plan.run(
             fused_batch_norm_y_nhwc, *_tiles, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
-            has_side_input, activation_is_relu, training, plan.fixed(LANES), work=_work,
+            activation_is_relu, has_side_input, training, plan.fixed(LANES), work=_work,
         )
     plan.allow_in_place(saved_mean, running_variance, scale)
     plan.allow_in_place(saved_inv_std, running_variance, scale)
@@ -625,4 +625,4 @@ def schedule_nhwc(
     plan.allow_in_place(new_variance, running_variance, scale)
 
 
-__edition__ = "fused_batch_norm", "d709b0e4dcaf"
+__edition__ = "fused_batch_norm", "ecd38dd2d8b3"

@@ -9,9 +9,9 @@ from .._runtime.cpu import simd
 
 def fused_batch_norm_grad_doffset_sum_early_nchw_no_s_part(
     n_start, n_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
-    _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, has_saved_mean, training, has_saved_inv_std,
-    activation_is_relu, wants_dside_input, has_side_input, wants_doffset, wants_dscale, wants_dx, ahead,
-    ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL, part_size, LANES,
+    _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, ahead, ahead_by_column, ahead_by_row,
+    activation_is_relu, has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset,
+    wants_dscale, wants_dside_input, wants_dx, part_rows, block_rows, TERM, REAL, part_size, LANES,
 ):
     part = n_start // part_rows
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
@@ -95,9 +95,9 @@ def fused_batch_norm_grad_doffset_sum_early_nchw_no_s_part(
 def fused_batch_norm_grad_doffset_sum_early_nchw_no_s_merge(
     c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
     _doffset_sum_early_parts, doffset_sum_early, batch_mean_computed, saved_mean, x, running_variance,
-    saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy, dy_x_sum_early, activation_is_relu,
-    wants_doffset, wants_dx, training, N, has_saved_mean, wants_dside_input, has_side_input, wants_dscale,
-    has_saved_inv_std, C, epsilon, TERM, part_count, part_size, REAL, LANES,
+    saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy, dy_x_sum_early, C, N,
+    activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset,
+    wants_dscale, wants_dside_input, wants_dx, TERM, part_count, part_size, REAL, LANES,
 ):
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
     holds_2 = (not has_saved_mean) & training & (holds | wants_dscale | wants_dx)
@@ -182,9 +182,9 @@ def fused_batch_norm_grad_doffset_sum_early_nchw_no_s_merge(
 
 def fused_batch_norm_grad_doffset_nchw_no_s_part(
     n_start, n_stop, c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input,
-    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, C, ahead, ahead_by_row,
-    ahead_by_column, activation_is_relu, has_side_input, wants_doffset, wants_dscale, wants_dx, training,
-    has_saved_mean, part_rows, block_rows, TERM, part_size, LANES,
+    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, C, ahead, ahead_by_column,
+    ahead_by_row, activation_is_relu, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale,
+    wants_dx, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = n_start // part_rows
     holds = activation_is_relu & has_side_input & (wants_doffset | wants_dscale | wants_dx & training)
@@ -248,8 +248,8 @@ def fused_batch_norm_grad_doffset_nchw_no_s_part(
 
 def fused_batch_norm_grad_doffset_nchw_no_s_merge(
     c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std,
-    doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, activation_is_relu,
-    has_saved_inv_std, N, wants_dx, training, wants_dscale, wants_doffset, TERM, part_count, part_size, REAL,
+    doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, N, activation_is_relu,
+    has_saved_inv_std, training, wants_doffset, wants_dscale, wants_dx, TERM, part_count, part_size, REAL,
     LANES,
 ):
     number = simd.cast(N, REAL)
@@ -311,9 +311,9 @@ def fused_batch_norm_grad_doffset_nchw_no_s_merge(
 def fused_batch_norm_grad_dside_input_nchw_no_s_turned(
     n_start, n_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, dy, dy_tile, saved_mean,
     batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset, dx_tile,
-    dside_input_tile, dx, dside_input, wants_dx, activation_is_relu, training, wants_dside_input,
-    has_side_input, C, has_saved_mean, turn_x_in, turn_side_input_in, turn_dy_in, turn_dx_out,
-    turn_dside_input_out, LANES,
+    dside_input_tile, dx, dside_input, C, activation_is_relu, has_saved_mean, has_side_input, training,
+    wants_dside_input, wants_dx, turn_x_in, turn_side_input_in, turn_dy_in, turn_dx_out, turn_dside_input_out,
+    LANES,
 ):
     holds = wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
     holds_2 = activation_is_relu & has_side_input & (wants_dx | wants_dside_input)
@@ -375,8 +375,8 @@ def fused_batch_norm_grad_dside_input_nchw_no_s_turned(
 
 def fused_batch_norm_grad_dside_input_nchw_no_s(
     n_start, n_stop, c_start, c_stop, x, side_input, dy, saved_mean, batch_mean_computed, dx_factor,
-    dx_choice, running_mean, doffset_factor, offset, dx, dside_input, wants_dx, activation_is_relu, training,
-    wants_dside_input, has_side_input, C, has_saved_mean, LANES,
+    dx_choice, running_mean, doffset_factor, offset, dx, dside_input, C, activation_is_relu, has_saved_mean,
+    has_side_input, training, wants_dside_input, wants_dx, LANES,
 ):
     holds = wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
     holds_2 = activation_is_relu & has_side_input & (wants_dx | wants_dside_input)
@@ -429,9 +429,9 @@ def fused_batch_norm_grad_dside_input_nchw_no_s(
 def fused_batch_norm_grad_dside_input_nchw_turned(
     c_start, c_stop, x, x_tile, dy, dy_tile, side_input, side_input_tile, saved_mean, running_variance,
     saved_inv_std, scale, running_mean, offset, dside_input_tile, doffset, dscale, dx_tile, dx, dside_input,
-    activation_is_relu, wants_doffset, wants_dx, wants_dside_input, has_side_input, wants_dscale, training, N,
-    S, C, has_saved_mean, epsilon, has_saved_inv_std, turn_x_in, turn_dy_in, turn_side_input_in, TERM, REAL,
-    turn_dx_out, turn_dside_input_out, LANES,
+    C, N, S, activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean, has_side_input, training,
+    wants_doffset, wants_dscale, wants_dside_input, wants_dx, turn_x_in, turn_dy_in, turn_side_input_in, TERM,
+    REAL, turn_dx_out, turn_dside_input_out, LANES,
 ):
     holds = activation_is_relu & (wants_doffset | wants_dx | wants_dside_input & has_side_input)
     holds_2 = wants_doffset | wants_dscale | wants_dx | wants_dside_input & has_side_input
@@ -570,9 +570,9 @@ def fused_batch_norm_grad_dside_input_nchw_turned(
 
 def fused_batch_norm_grad_dside_input_nchw(
     c_start, c_stop, x, saved_mean, running_variance, saved_inv_std, scale, dy, side_input, running_mean,
-    offset, dside_input, doffset, dscale, dx, N, S, C, has_saved_mean, training, epsilon, has_saved_inv_std,
-    activation_is_relu, wants_doffset, wants_dx, wants_dside_input, has_side_input, wants_dscale, TERM, REAL,
-    LANES,
+    offset, dside_input, doffset, dscale, dx, C, N, S, activation_is_relu, epsilon, has_saved_inv_std,
+    has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, TERM,
+    REAL, LANES,
 ):
     holds = activation_is_relu & (wants_doffset | wants_dx | wants_dside_input & has_side_input)
     holds_2 = wants_doffset | wants_dscale | wants_dx | wants_dside_input & has_side_input
@@ -712,9 +712,9 @@ def fused_batch_norm_grad_dside_input_nchw(
 
 def fused_batch_norm_grad_doffset_sum_early_nhwc_part(
     ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts,
-    _dy_x_sum_early_parts, _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, has_saved_mean,
-    training, has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
-    wants_dscale, wants_dx, ahead, ahead_by_row, ahead_by_column, part_rows, block_rows, TERM, REAL,
+    _dy_x_sum_early_parts, _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, ahead,
+    ahead_by_column, ahead_by_row, activation_is_relu, has_saved_inv_std, has_saved_mean, has_side_input,
+    training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, part_rows, block_rows, TERM, REAL,
     part_size, LANES,
 ):
     part = ns_start // part_rows
@@ -799,9 +799,9 @@ def fused_batch_norm_grad_doffset_sum_early_nhwc_part(
 def fused_batch_norm_grad_doffset_sum_early_nhwc_merge(
     c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
     _doffset_sum_early_parts, doffset_sum_early, batch_mean_computed, saved_mean, x, running_variance,
-    saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy, dy_x_sum_early, activation_is_relu,
-    wants_doffset, wants_dx, training, N, S, has_saved_mean, wants_dside_input, has_side_input, wants_dscale,
-    has_saved_inv_std, C, epsilon, TERM, part_count, part_size, REAL, LANES,
+    saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy, dy_x_sum_early, C, N, S,
+    activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset,
+    wants_dscale, wants_dside_input, wants_dx, TERM, part_count, part_size, REAL, LANES,
 ):
     holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
     holds_2 = (not has_saved_mean) & training & (holds | wants_dscale | wants_dx)
@@ -889,9 +889,9 @@ def fused_batch_norm_grad_doffset_sum_early_nhwc_merge(
 
 def fused_batch_norm_grad_doffset_nhwc_part(
     ns_start, ns_stop, c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input,
-    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, C, ahead, ahead_by_row,
-    ahead_by_column, activation_is_relu, has_side_input, wants_doffset, wants_dscale, wants_dx, training,
-    has_saved_mean, part_rows, block_rows, TERM, part_size, LANES,
+    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, C, ahead, ahead_by_column,
+    ahead_by_row, activation_is_relu, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale,
+    wants_dx, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = ns_start // part_rows
     holds = activation_is_relu & has_side_input & (wants_doffset | wants_dscale | wants_dx & training)
@@ -955,9 +955,9 @@ def fused_batch_norm_grad_doffset_nhwc_part(
 
 def fused_batch_norm_grad_doffset_nhwc_merge(
     c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std,
-    doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, activation_is_relu,
-    has_saved_inv_std, N, S, wants_dx, training, wants_dscale, wants_doffset, TERM, part_count, part_size,
-    REAL, LANES,
+    doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, N, S, activation_is_relu,
+    has_saved_inv_std, training, wants_doffset, wants_dscale, wants_dx, TERM, part_count, part_size, REAL,
+    LANES,
 ):
     number = simd.cast(N * S, REAL)
     ratio = -0.5 / number
@@ -1019,9 +1019,9 @@ def fused_batch_norm_grad_doffset_nhwc_merge(
 def fused_batch_norm_grad_dside_input_nhwc_turned(
     ns_start, ns_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, dy, dy_tile, saved_mean,
     batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset, dx_tile,
-    dside_input_tile, dx, dside_input, wants_dx, activation_is_relu, training, wants_dside_input,
-    has_side_input, C, has_saved_mean, turn_x_in, turn_side_input_in, turn_dy_in, turn_dx_out,
-    turn_dside_input_out, LANES,
+    dside_input_tile, dx, dside_input, C, activation_is_relu, has_saved_mean, has_side_input, training,
+    wants_dside_input, wants_dx, turn_x_in, turn_side_input_in, turn_dy_in, turn_dx_out, turn_dside_input_out,
+    LANES,
 ):
     holds = wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
     holds_2 = activation_is_relu & has_side_input & (wants_dx | wants_dside_input)
@@ -1083,8 +1083,8 @@ def fused_batch_norm_grad_dside_input_nhwc_turned(
 
 def fused_batch_norm_grad_dside_input_nhwc(
     ns_start, ns_stop, c_start, c_stop, x, side_input, dy, saved_mean, batch_mean_computed, dx_factor,
-    dx_choice, running_mean, doffset_factor, offset, dx, dside_input, wants_dx, activation_is_relu, training,
-    wants_dside_input, has_side_input, C, has_saved_mean, LANES,
+    dx_choice, running_mean, doffset_factor, offset, dx, dside_input, C, activation_is_relu, has_saved_mean,
+    has_side_input, training, wants_dside_input, wants_dx, LANES,
 ):
     holds = wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
     holds_2 = activation_is_relu & has_side_input & (wants_dx | wants_dside_input)
@@ -1135,10 +1135,9 @@ def fused_batch_norm_grad_dside_input_nhwc(
 
 
 def schedule_nchw(
-    plan, *, S, C, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input,
-    wants_doffset, wants_dscale, wants_dx, has_saved_inv_std, N, x, saved_mean, running_mean, dy,
-    running_variance, saved_inv_std, scale, epsilon, side_input, offset, dscale, doffset, dx, dside_input,
-    **_,
+    plan, *, C, N, S, activation_is_relu, doffset, dscale, dside_input, dx, dy, epsilon, has_saved_inv_std,
+    has_saved_mean, has_side_input, offset, running_mean, running_variance, saved_inv_std, saved_mean, scale,
+    side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
@@ -1171,19 +1170,19 @@ def schedule_nchw(
                 plan.run(
                     fused_batch_norm_grad_doffset_sum_early_nchw_no_s_part, _parts.rows, *_parts.columns,
                     _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
-                    _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, has_saved_mean, training,
-                    has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
-                    wants_dscale, wants_dx, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-                    _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
-                    work=_work,
+                    _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, _parts.ahead,
+                    _parts.ahead_by_column, _parts.ahead_by_row, activation_is_relu, has_saved_inv_std,
+                    has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dside_input,
+                    wants_dx, _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size,
+                    plan.fixed(LANES), work=_work,
                 )
             plan.run(
                 fused_batch_norm_grad_doffset_sum_early_nchw_no_s_merge, *_parts.merged_columns,
                 _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
                 _doffset_sum_early_parts, doffset_sum_early, batch_mean_computed, saved_mean, x,
                 running_variance, saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy,
-                dy_x_sum_early, activation_is_relu, wants_doffset, wants_dx, training, N, has_saved_mean,
-                wants_dside_input, has_side_input, wants_dscale, has_saved_inv_std, C, epsilon, plan.real,
+                dy_x_sum_early, C, N, activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean,
+                has_side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, plan.real,
                 _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
             )
         dx_factor = plan.temporary(plan.real, C if wants_dx and training else 0)
@@ -1198,16 +1197,17 @@ def schedule_nchw(
                     fused_batch_norm_grad_doffset_nchw_no_s_part, _parts.rows, *_parts.columns,
                     _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input, saved_mean,
                     batch_mean_computed, running_mean, doffset_factor, offset, C, _parts.ahead,
-                    _parts.ahead_by_row, _parts.ahead_by_column, activation_is_relu, has_side_input,
-                    wants_doffset, wants_dscale, wants_dx, training, has_saved_mean, _parts.rows.size,
+                    _parts.ahead_by_column, _parts.ahead_by_row, activation_is_relu, has_saved_mean,
+                    has_side_input, training, wants_doffset, wants_dscale, wants_dx, _parts.rows.size,
                     _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
                 )
             plan.run(
                 fused_batch_norm_grad_doffset_nchw_no_s_merge, *_parts.merged_columns,
                 _doffset_sum_late_parts, _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std,
-                doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, activation_is_relu,
-                has_saved_inv_std, N, wants_dx, training, wants_dscale, wants_doffset, plan.real,
-                _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
+                doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, N,
+                activation_is_relu, has_saved_inv_std, training, wants_doffset, wants_dscale, wants_dx,
+                plan.real, _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES),
+                work=_parts.merge_work,
             )
         if wants_dx or wants_dside_input:
             with plan.alternative(plan.suits_turning(N, C, 1, longest=0.5)):
@@ -1221,11 +1221,11 @@ def schedule_nchw(
                 plan.run(
                     fused_batch_norm_grad_dside_input_nchw_no_s_turned, *_tiles, x, x_tile, side_input,
                     side_input_tile, dy, dy_tile, saved_mean, batch_mean_computed, dx_factor, dx_choice,
-                    running_mean, doffset_factor, offset, dx_tile, dside_input_tile, dx, dside_input,
-                    wants_dx, activation_is_relu, training, wants_dside_input, has_side_input, C,
-                    has_saved_mean, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES),
-                    plan.turn_in(dy, LANES), plan.turn_out(dx, LANES), plan.turn_out(dside_input, LANES),
-                    plan.fixed(LANES), work=_work,
+                    running_mean, doffset_factor, offset, dx_tile, dside_input_tile, dx, dside_input, C,
+                    activation_is_relu, has_saved_mean, has_side_input, training, wants_dside_input, wants_dx,
+                    plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_in(dy, LANES),
+                    plan.turn_out(dx, LANES), plan.turn_out(dside_input, LANES), plan.fixed(LANES),
+                    work=_work,
                 )
             with plan.otherwise():
                 _work = 37 * C * N / 16
@@ -1233,8 +1233,8 @@ def schedule_nchw(
                 plan.run(
                     fused_batch_norm_grad_dside_input_nchw_no_s, *_tiles, x, side_input, dy, saved_mean,
                     batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset, dx,
-                    dside_input, wants_dx, activation_is_relu, training, wants_dside_input, has_side_input, C,
-                    has_saved_mean, plan.fixed(LANES), work=_work,
+                    dside_input, C, activation_is_relu, has_saved_mean, has_side_input, training,
+                    wants_dside_input, wants_dx, plan.fixed(LANES), work=_work,
                 )
         plan.allow_in_place(dside_input, x, dy, side_input)
     with plan.otherwise():
@@ -1250,9 +1250,9 @@ def schedule_nchw(
                 plan.run(
                     fused_batch_norm_grad_dside_input_nchw_turned, *_tiles, x, x_tile, dy, dy_tile,
                     side_input, side_input_tile, saved_mean, running_variance, saved_inv_std, scale,
-                    running_mean, offset, dside_input_tile, doffset, dscale, dx_tile, dx, dside_input,
-                    activation_is_relu, wants_doffset, wants_dx, wants_dside_input, has_side_input,
-                    wants_dscale, training, N, S, C, has_saved_mean, epsilon, has_saved_inv_std,
+                    running_mean, offset, dside_input_tile, doffset, dscale, dx_tile, dx, dside_input, C, N,
+                    S, activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean, has_side_input,
+                    training, wants_doffset, wants_dscale, wants_dside_input, wants_dx,
                     plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.turn_in(side_input, LANES),
                     plan.real, plan.real, plan.turn_out(dx, LANES), plan.turn_out(dside_input, LANES),
                     plan.fixed(LANES), work=_work,
@@ -1263,9 +1263,9 @@ def schedule_nchw(
                 plan.run(
                     fused_batch_norm_grad_dside_input_nchw, *_tiles, x, saved_mean, running_variance,
                     saved_inv_std, scale, dy, side_input, running_mean, offset, dside_input, doffset, dscale,
-                    dx, N, S, C, has_saved_mean, training, epsilon, has_saved_inv_std, activation_is_relu,
-                    wants_doffset, wants_dx, wants_dside_input, has_side_input, wants_dscale, plan.real,
-                    plan.real, plan.fixed(LANES), work=_work,
+                    dx, C, N, S, activation_is_relu, epsilon, has_saved_inv_std, has_saved_mean,
+                    has_side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx,
+                    plan.real, plan.real, plan.fixed(LANES), work=_work,
                 )
     plan.allow_in_place(dx, x, dy, side_input)
     plan.allow_in_place(dscale, running_variance, saved_inv_std, scale)
@@ -1273,10 +1273,9 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, C, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input,
-    wants_doffset, wants_dscale, wants_dx, has_saved_inv_std, N, S, x, saved_mean, running_mean, dy,
-    running_variance, saved_inv_std, scale, epsilon, side_input, offset, dscale, doffset, dx, dside_input,
-    **_,
+    plan, *, C, N, S, activation_is_relu, doffset, dscale, dside_input, dx, dy, epsilon, has_saved_inv_std,
+    has_saved_mean, has_side_input, offset, running_mean, running_variance, saved_inv_std, saved_mean, scale,
+    side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     batch_mean_computed = plan.temporary(
@@ -1308,19 +1307,19 @@ def schedule_nhwc(
             plan.run(
                 fused_batch_norm_grad_doffset_sum_early_nhwc_part, _parts.rows, *_parts.columns,
                 _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
-                _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, has_saved_mean, training,
-                has_saved_inv_std, activation_is_relu, wants_dside_input, has_side_input, wants_doffset,
-                wants_dscale, wants_dx, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-                _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
-                work=_work,
+                _doffset_sum_early_parts, x, saved_mean, running_mean, dy, C, _parts.ahead,
+                _parts.ahead_by_column, _parts.ahead_by_row, activation_is_relu, has_saved_inv_std,
+                has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dside_input,
+                wants_dx, _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size,
+                plan.fixed(LANES), work=_work,
             )
         plan.run(
             fused_batch_norm_grad_doffset_sum_early_nhwc_merge, *_parts.merged_columns, _batch_mean_sum_parts,
             _batch_variance_sum_parts, _dy_x_sum_early_parts, _doffset_sum_early_parts, doffset_sum_early,
             batch_mean_computed, saved_mean, x, running_variance, saved_inv_std, scale, doffset_rsqrt,
-            doffset_factor, running_mean, dy, dy_x_sum_early, activation_is_relu, wants_doffset, wants_dx,
-            training, N, S, has_saved_mean, wants_dside_input, has_side_input, wants_dscale,
-            has_saved_inv_std, C, epsilon, plan.real, _parts.rows.count, _parts.size, plan.real,
+            doffset_factor, running_mean, dy, dy_x_sum_early, C, N, S, activation_is_relu, epsilon,
+            has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset, wants_dscale,
+            wants_dside_input, wants_dx, plan.real, _parts.rows.count, _parts.size, plan.real,
             plan.fixed(LANES), work=_parts.merge_work,
         )
     dx_factor = plan.temporary(plan.real, C if wants_dx and training else 0)
@@ -1335,15 +1334,15 @@ def schedule_nhwc(
                 fused_batch_norm_grad_doffset_nhwc_part, _parts.rows, *_parts.columns,
                 _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input, saved_mean,
                 batch_mean_computed, running_mean, doffset_factor, offset, C, _parts.ahead,
-                _parts.ahead_by_row, _parts.ahead_by_column, activation_is_relu, has_side_input,
-                wants_doffset, wants_dscale, wants_dx, training, has_saved_mean, _parts.rows.size,
+                _parts.ahead_by_column, _parts.ahead_by_row, activation_is_relu, has_saved_mean,
+                has_side_input, training, wants_doffset, wants_dscale, wants_dx, _parts.rows.size,
                 _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
             )
         plan.run(
             fused_batch_norm_grad_doffset_nhwc_merge, *_parts.merged_columns, _doffset_sum_late_parts,
             _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std, doffset_rsqrt, doffset_sum_early,
-            dx_factor, dscale, dx_choice, doffset, activation_is_relu, has_saved_inv_std, N, S, wants_dx,
-            training, wants_dscale, wants_doffset, plan.real, _parts.rows.count, _parts.size, plan.real,
+            dx_factor, dscale, dx_choice, doffset, N, S, activation_is_relu, has_saved_inv_std, training,
+            wants_doffset, wants_dscale, wants_dx, plan.real, _parts.rows.count, _parts.size, plan.real,
             plan.fixed(LANES), work=_parts.merge_work,
         )
     if wants_dx or wants_dside_input:
@@ -1358,8 +1357,8 @@ def schedule_nhwc(
             plan.run(
                 fused_batch_norm_grad_dside_input_nhwc_turned, *_tiles, x, x_tile, side_input,
                 side_input_tile, dy, dy_tile, saved_mean, batch_mean_computed, dx_factor, dx_choice,
-                running_mean, doffset_factor, offset, dx_tile, dside_input_tile, dx, dside_input, wants_dx,
-                activation_is_relu, training, wants_dside_input, has_side_input, C, has_saved_mean,
+                running_mean, doffset_factor, offset, dx_tile, dside_input_tile, dx, dside_input, C,
+                activation_is_relu, has_saved_mean, has_side_input, training, wants_dside_input, wants_dx,
                 plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_in(dy, LANES),
                 plan.turn_out(dx, LANES), plan.turn_out(dside_input, LANES), plan.fixed(LANES), work=_work,
             )
@@ -1369,8 +1368,8 @@ def schedule_nhwc(
             plan.run(
                 fused_batch_norm_grad_dside_input_nhwc, *_tiles, x, side_input, dy, saved_mean,
                 batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset, dx,
-                dside_input, wants_dx, activation_is_relu, training, wants_dside_input, has_side_input, C,
-                has_saved_mean, plan.fixed(LANES), work=_work,
+                dside_input, C, activation_is_relu, has_saved_mean, has_side_input, training,
+                wants_dside_input, wants_dx, plan.fixed(LANES), work=_work,
             )
     plan.allow_in_place(dx, x, dy, side_input)
     plan.allow_in_place(dscale, running_variance, saved_inv_std, scale)
@@ -1378,4 +1377,4 @@ def schedule_nhwc(
     plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "fused_batch_norm", "d709b0e4dcaf"
+__edition__ = "fused_batch_norm", "ecd38dd2d8b3"

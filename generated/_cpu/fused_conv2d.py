@@ -32,10 +32,10 @@ def fused_conv2d_y_epilogue(
 
 
 def schedule_nchw(
-    plan, *, N, G, K, O0, O1, C, R0, R1, y, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, bias, residual, activation_is_relu, has_bias, has_residual,
-    activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dilation0, dilation1, has_bias, has_residual, input_dilation0,
+    input_dilation1, low0, low1, residual, stride0, stride1, w, x, y, **_,
 ):
     # conv_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1
     #     * stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
@@ -58,10 +58,10 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, O0, O1, G, K, C, R0, R1, y, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, bias, residual, activation_is_relu, has_bias, has_residual,
-    activation_is_relu6, activation_is_leaky_relu, alpha, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dilation0, dilation1, has_bias, has_residual, input_dilation0,
+    input_dilation1, low0, low1, residual, stride0, stride1, w, x, y, **_,
 ):
     # conv_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
     #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
@@ -83,4 +83,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "fused_conv2d", "6fd7206e6131"
+__edition__ = "fused_conv2d", "5843760985c0"

@@ -9,10 +9,10 @@ from .._runtime.cpu import contraction, simd
 
 def fused_conv2d_grad_terms_sum_nchw_turned(
     gk_start, gk_stop, y, y_tile, conv_sum, conv_sum_tile, residual, residual_tile, dy, dy_tile, bias,
-    d_conv_sum_computed_tile, terms_sum, d_conv_sum_computed, has_y, activation_is_relu6, activation_is_relu,
-    wants_dresidual, wants_dx, wants_dw, wants_dbias, N, O0, O1, G, K, activation_is_hardswish,
-    activation_is_silu, activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_residual,
-    has_bias, alpha, turn_y_in, turn_conv_sum_in, turn_residual_in, turn_dy_in, TERM,
+    d_conv_sum_computed_tile, terms_sum, d_conv_sum_computed, G, K, N, O0, O1, activation_is_elu,
+    activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu, activation_is_relu,
+    activation_is_relu6, activation_is_silu, alpha, has_bias, has_residual, has_y, wants_dbias,
+    wants_dresidual, wants_dw, wants_dx, turn_y_in, turn_conv_sum_in, turn_residual_in, turn_dy_in, TERM,
     turn_d_conv_sum_computed_out, LANES,
 ):
     holds = has_y & (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
@@ -128,10 +128,10 @@ def fused_conv2d_grad_terms_sum_nchw_turned(
 
 
 def fused_conv2d_grad_terms_sum_nchw(
-    gk_start, gk_stop, y, residual, dy, bias, conv_sum, d_conv_sum_computed, terms_sum, N, O0, O1, has_y,
-    activation_is_relu6, activation_is_relu, wants_dresidual, wants_dx, wants_dw, wants_dbias, G, K,
-    has_residual, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-    activation_is_leaky_relu, has_bias, alpha, TERM, LANES,
+    gk_start, gk_stop, y, residual, dy, bias, conv_sum, d_conv_sum_computed, terms_sum, G, K, N, O0, O1,
+    activation_is_elu, activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu,
+    activation_is_relu, activation_is_relu6, activation_is_silu, alpha, has_bias, has_residual, has_y,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, TERM, LANES,
 ):
     holds = has_y & (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
     holds_2 = (not activation_is_relu) & (not activation_is_relu6) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
@@ -244,9 +244,9 @@ def fused_conv2d_grad_dbias(gk_start, gk_stop, terms_sum, dbias, LANES):
 
 
 def fused_conv2d_grad_dresidual_nchw(
-    ngko0o1_start, ngko0o1_stop, dy, d_conv_sum_computed, dresidual, wants_dresidual, activation_is_relu,
-    activation_is_relu6, activation_is_leaky_relu, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu, LANES,
+    ngko0o1_start, ngko0o1_stop, dy, d_conv_sum_computed, dresidual, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, wants_dresidual, LANES,
 ):
     holds = wants_dresidual & (not activation_is_relu) & (not activation_is_relu6)
     holds_2 = holds & (not activation_is_leaky_relu) & (not activation_is_elu) & (not activation_is_silu)
@@ -270,11 +270,11 @@ def fused_conv2d_grad_dresidual_nchw(
 
 def fused_conv2d_grad_d_conv_sum_computed_nhwc_turned(
     no0o1_start, no0o1_stop, gk_start, gk_stop, y, y_tile, conv_sum, conv_sum_tile, residual, residual_tile,
-    dy, dy_tile, bias, d_conv_sum_computed_tile, d_conv_sum_computed, has_y, activation_is_relu6,
-    activation_is_relu, wants_dresidual, wants_dx, wants_dw, wants_dbias, G, K, activation_is_hardswish,
-    activation_is_silu, activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_residual,
-    has_bias, alpha, turn_y_in, turn_conv_sum_in, turn_residual_in, turn_dy_in, turn_d_conv_sum_computed_out,
-    LANES,
+    dy, dy_tile, bias, d_conv_sum_computed_tile, d_conv_sum_computed, G, K, activation_is_elu,
+    activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu, activation_is_relu,
+    activation_is_relu6, activation_is_silu, alpha, has_bias, has_residual, has_y, wants_dbias,
+    wants_dresidual, wants_dw, wants_dx, turn_y_in, turn_conv_sum_in, turn_residual_in, turn_dy_in,
+    turn_d_conv_sum_computed_out, LANES,
 ):
     holds = has_y & (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
     holds_2 = (not activation_is_relu) & (not activation_is_relu6) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
@@ -359,10 +359,10 @@ def fused_conv2d_grad_d_conv_sum_computed_nhwc_turned(
 
 
 def fused_conv2d_grad_d_conv_sum_computed_nhwc(
-    no0o1_start, no0o1_stop, gk_start, gk_stop, y, residual, dy, bias, conv_sum, d_conv_sum_computed, has_y,
-    activation_is_relu6, activation_is_relu, wants_dresidual, wants_dx, wants_dw, wants_dbias, G, K,
-    has_residual, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-    activation_is_leaky_relu, has_bias, alpha, LANES,
+    no0o1_start, no0o1_stop, gk_start, gk_stop, y, residual, dy, bias, conv_sum, d_conv_sum_computed, G, K,
+    activation_is_elu, activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu,
+    activation_is_relu, activation_is_relu6, activation_is_silu, alpha, has_bias, has_residual, has_y,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, LANES,
 ):
     holds = has_y & (activation_is_relu6 | activation_is_relu) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
     holds_2 = (not activation_is_relu) & (not activation_is_relu6) & (wants_dresidual | wants_dx | wants_dw | wants_dbias)
@@ -432,10 +432,10 @@ def fused_conv2d_grad_d_conv_sum_computed_nhwc(
 
 
 def fused_conv2d_grad_terms_sum_nhwc_part(
-    no0o1_start, no0o1_stop, gk_start, gk_stop, _terms_sum_parts, dy, d_conv_sum_computed, wants_dbias,
-    activation_is_relu, activation_is_relu6, activation_is_leaky_relu, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu, G, K, ahead, ahead_by_row, ahead_by_column, part_rows,
-    block_rows, TERM, part_size, LANES,
+    no0o1_start, no0o1_stop, gk_start, gk_stop, _terms_sum_parts, dy, d_conv_sum_computed, G, K, ahead,
+    ahead_by_column, ahead_by_row, activation_is_elu, activation_is_gelu, activation_is_hardswish,
+    activation_is_leaky_relu, activation_is_relu, activation_is_relu6, activation_is_silu, wants_dbias,
+    part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = no0o1_start // part_rows
     holds = wants_dbias & (not activation_is_relu) & (not activation_is_relu6)
@@ -489,9 +489,9 @@ def fused_conv2d_grad_terms_sum_nhwc_merge(
 
 
 def fused_conv2d_grad_dresidual_nhwc(
-    no0o1gk_start, no0o1gk_stop, dy, d_conv_sum_computed, dresidual, wants_dresidual, activation_is_relu,
-    activation_is_relu6, activation_is_leaky_relu, activation_is_elu, activation_is_silu,
-    activation_is_hardswish, activation_is_gelu, LANES,
+    no0o1gk_start, no0o1gk_stop, dy, d_conv_sum_computed, dresidual, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, wants_dresidual, LANES,
 ):
     holds = wants_dresidual & (not activation_is_relu) & (not activation_is_relu6)
     holds_2 = holds & (not activation_is_leaky_relu) & (not activation_is_elu) & (not activation_is_silu)
@@ -514,11 +514,11 @@ def fused_conv2d_grad_dresidual_nhwc(
 
 
 def schedule_nchw(
-    plan, *, N, G, K, O0, O1, activation_is_relu, activation_is_relu6, wants_dresidual, wants_dx, wants_dw,
-    wants_dbias, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-    activation_is_leaky_relu, has_y, C, R0, R1, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, y, residual, dy, bias, has_residual, has_bias, alpha, dx, dw, dbias,
-    dresidual, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dbias, dilation0, dilation1, dresidual, dw, dx, dy, has_bias,
+    has_residual, has_y, input_dilation0, input_dilation1, low0, low1, residual, stride0, stride1, w,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     conv_sum = plan.temporary(
@@ -554,22 +554,24 @@ def schedule_nchw(
             plan.run(
                 fused_conv2d_grad_terms_sum_nchw_turned, *_tiles, y, y_tile, conv_sum, conv_sum_tile,
                 residual, residual_tile, dy, dy_tile, bias, d_conv_sum_computed_tile, terms_sum,
-                d_conv_sum_computed, has_y, activation_is_relu6, activation_is_relu, wants_dresidual,
-                wants_dx, wants_dw, wants_dbias, N, O0, O1, G, K, activation_is_hardswish, activation_is_silu,
-                activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_residual, has_bias,
-                alpha, plan.turn_in(y, LANES), plan.turn_in(conv_sum, LANES), plan.turn_in(residual, LANES),
-                plan.turn_in(dy, LANES), plan.real, plan.turn_out(d_conv_sum_computed, LANES),
-                plan.fixed(LANES), work=_work, derives=[d_conv_sum_computed, terms_sum],
+                d_conv_sum_computed, G, K, N, O0, O1, activation_is_elu, activation_is_gelu,
+                activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+                activation_is_silu, alpha, has_bias, has_residual, has_y, wants_dbias, wants_dresidual,
+                wants_dw, wants_dx, plan.turn_in(y, LANES), plan.turn_in(conv_sum, LANES),
+                plan.turn_in(residual, LANES), plan.turn_in(dy, LANES), plan.real,
+                plan.turn_out(d_conv_sum_computed, LANES), plan.fixed(LANES), work=_work,
+                derives=[d_conv_sum_computed, terms_sum],
             )
         with plan.otherwise():
             _work = (79 * (G * K) * N * (O0 * O1) + 400 * (G * K)) / 16
             _tiles = plan.tiles([G * K], _work, [1])
             plan.run(
                 fused_conv2d_grad_terms_sum_nchw, *_tiles, y, residual, dy, bias, conv_sum,
-                d_conv_sum_computed, terms_sum, N, O0, O1, has_y, activation_is_relu6, activation_is_relu,
-                wants_dresidual, wants_dx, wants_dw, wants_dbias, G, K, has_residual, activation_is_hardswish,
-                activation_is_silu, activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_bias,
-                alpha, plan.real, plan.fixed(LANES), work=_work, derives=[d_conv_sum_computed, terms_sum],
+                d_conv_sum_computed, terms_sum, G, K, N, O0, O1, activation_is_elu, activation_is_gelu,
+                activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+                activation_is_silu, alpha, has_bias, has_residual, has_y, wants_dbias, wants_dresidual,
+                wants_dw, wants_dx, plan.real, plan.fixed(LANES), work=_work,
+                derives=[d_conv_sum_computed, terms_sum],
             )
     if wants_dx:
         # dx_sum[n, g, c, i0, i1] = sum(where(not activation_is_relu and not activation_is_relu6 and not
@@ -614,9 +616,9 @@ def schedule_nchw(
         _work = 3 * (N * G * K * O0 * O1) / 16
         _tiles = plan.tiles([N * G * K * O0 * O1], _work, [LANES])
         plan.run(
-            fused_conv2d_grad_dresidual_nchw, *_tiles, dy, d_conv_sum_computed, dresidual, wants_dresidual,
-            activation_is_relu, activation_is_relu6, activation_is_leaky_relu, activation_is_elu,
-            activation_is_silu, activation_is_hardswish, activation_is_gelu, plan.fixed(LANES), work=_work,
+            fused_conv2d_grad_dresidual_nchw, *_tiles, dy, d_conv_sum_computed, dresidual, activation_is_elu,
+            activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu, activation_is_relu,
+            activation_is_relu6, activation_is_silu, wants_dresidual, plan.fixed(LANES), work=_work,
         )
     plan.allow_in_place(dw, w)
     plan.allow_in_place(dbias, bias)
@@ -624,11 +626,11 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, O0, O1, G, K, activation_is_relu, activation_is_relu6, wants_dresidual, wants_dx, wants_dw,
-    wants_dbias, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-    activation_is_leaky_relu, has_y, C, R0, R1, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, y, residual, dy, bias, has_residual, has_bias, alpha, dx, dw, dbias,
-    dresidual, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dbias, dilation0, dilation1, dresidual, dw, dx, dy, has_bias,
+    has_residual, has_y, input_dilation0, input_dilation1, low0, low1, residual, stride0, stride1, w,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     conv_sum = plan.temporary(
@@ -663,10 +665,10 @@ def schedule_nhwc(
             plan.run(
                 fused_conv2d_grad_d_conv_sum_computed_nhwc_turned, *_tiles, y, y_tile, conv_sum,
                 conv_sum_tile, residual, residual_tile, dy, dy_tile, bias, d_conv_sum_computed_tile,
-                d_conv_sum_computed, has_y, activation_is_relu6, activation_is_relu, wants_dresidual,
-                wants_dx, wants_dw, wants_dbias, G, K, activation_is_hardswish, activation_is_silu,
-                activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_residual, has_bias,
-                alpha, plan.turn_in(y, LANES), plan.turn_in(conv_sum, LANES), plan.turn_in(residual, LANES),
+                d_conv_sum_computed, G, K, activation_is_elu, activation_is_gelu, activation_is_hardswish,
+                activation_is_leaky_relu, activation_is_relu, activation_is_relu6, activation_is_silu, alpha,
+                has_bias, has_residual, has_y, wants_dbias, wants_dresidual, wants_dw, wants_dx,
+                plan.turn_in(y, LANES), plan.turn_in(conv_sum, LANES), plan.turn_in(residual, LANES),
                 plan.turn_in(dy, LANES), plan.turn_out(d_conv_sum_computed, LANES), plan.fixed(LANES),
                 work=_work, derives=[d_conv_sum_computed],
             )
@@ -675,10 +677,10 @@ def schedule_nhwc(
             _tiles = plan.tiles([N * O0 * O1, G * K], _work, [1, LANES])
             plan.run(
                 fused_conv2d_grad_d_conv_sum_computed_nhwc, *_tiles, y, residual, dy, bias, conv_sum,
-                d_conv_sum_computed, has_y, activation_is_relu6, activation_is_relu, wants_dresidual,
-                wants_dx, wants_dw, wants_dbias, G, K, has_residual, activation_is_hardswish,
-                activation_is_silu, activation_is_gelu, activation_is_elu, activation_is_leaky_relu, has_bias,
-                alpha, plan.fixed(LANES), work=_work, derives=[d_conv_sum_computed],
+                d_conv_sum_computed, G, K, activation_is_elu, activation_is_gelu, activation_is_hardswish,
+                activation_is_leaky_relu, activation_is_relu, activation_is_relu6, activation_is_silu, alpha,
+                has_bias, has_residual, has_y, wants_dbias, wants_dresidual, wants_dw, wants_dx,
+                plan.fixed(LANES), work=_work, derives=[d_conv_sum_computed],
             )
     terms_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -687,10 +689,10 @@ def schedule_nhwc(
         _terms_sum_parts = plan.states("sum", _parts)
         plan.run(
             fused_conv2d_grad_terms_sum_nhwc_part, _parts.rows, *_parts.columns, _terms_sum_parts, dy,
-            d_conv_sum_computed, wants_dbias, activation_is_relu, activation_is_relu6,
-            activation_is_leaky_relu, activation_is_elu, activation_is_silu, activation_is_hardswish,
-            activation_is_gelu, G, K, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column,
-            _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
+            d_conv_sum_computed, G, K, _parts.ahead, _parts.ahead_by_column, _parts.ahead_by_row,
+            activation_is_elu, activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu,
+            activation_is_relu, activation_is_relu6, activation_is_silu, wants_dbias, _parts.rows.size,
+            _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES), work=_work,
         )
         plan.run(
             fused_conv2d_grad_terms_sum_nhwc_merge, *_parts.merged_columns, _terms_sum_parts, terms_sum,
@@ -739,13 +741,13 @@ def schedule_nhwc(
         _work = 3 * (N * O0 * O1 * G * K) / 16
         _tiles = plan.tiles([N * O0 * O1 * G * K], _work, [LANES])
         plan.run(
-            fused_conv2d_grad_dresidual_nhwc, *_tiles, dy, d_conv_sum_computed, dresidual, wants_dresidual,
-            activation_is_relu, activation_is_relu6, activation_is_leaky_relu, activation_is_elu,
-            activation_is_silu, activation_is_hardswish, activation_is_gelu, plan.fixed(LANES), work=_work,
+            fused_conv2d_grad_dresidual_nhwc, *_tiles, dy, d_conv_sum_computed, dresidual, activation_is_elu,
+            activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu, activation_is_relu,
+            activation_is_relu6, activation_is_silu, wants_dresidual, plan.fixed(LANES), work=_work,
         )
     plan.allow_in_place(dw, w)
     plan.allow_in_place(dbias, bias)
     plan.allow_in_place(dresidual, y, residual, dy)
 
 
-__edition__ = "fused_conv2d", "6fd7206e6131"
+__edition__ = "fused_conv2d", "5843760985c0"

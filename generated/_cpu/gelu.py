@@ -24,7 +24,7 @@ def gelu_y(s_start, s_stop, x, y, approximate_is_tanh, LANES):
         simd.store(y, s, chosen_2, lanes)
 
 
-def schedule(plan, *, S, x, y, approximate_is_tanh, **_):
+def schedule(plan, *, S, approximate_is_tanh, x, y, **_):
     LANES = plan.lanes(plan.real, registers=4)
     _work = 51 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -32,4 +32,4 @@ def schedule(plan, *, S, x, y, approximate_is_tanh, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "gelu", "d4872276b3c9"
+__edition__ = "gelu", "340d46929f09"

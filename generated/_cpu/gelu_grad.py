@@ -33,7 +33,7 @@ def gelu_grad_dx(s_start, s_stop, x, dy, dx, approximate_is_tanh, LANES):
         simd.store(dx, s, chosen_2, lanes)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, approximate_is_tanh, **_):
+def schedule(plan, *, S, approximate_is_tanh, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real, registers=4)
@@ -43,4 +43,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, approximate_is_tanh, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "gelu", "d4872276b3c9"
+__edition__ = "gelu", "340d46929f09"

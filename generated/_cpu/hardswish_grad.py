@@ -21,7 +21,7 @@ def hardswish_grad_dx(s_start, s_stop, x, dy, dx, LANES):
         simd.store(dx, s, simd.where(x_s <= -3, 0.0, chosen), lanes)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -31,4 +31,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "hardswish", "7df62804c23b"
+__edition__ = "hardswish", "604c06e0349b"

@@ -76,7 +76,7 @@ def layer_norm_y(a_start, a_stop, x, scale, offset, y, C, epsilon, TERM, REAL, L
             simd.store(y, a * C + c, (x_ac - mean) * inv_std * scale_c + offset_c, lanes)
 
 
-def schedule(plan, *, A, C, y, x, scale, offset, epsilon, **_):
+def schedule(plan, *, A, C, epsilon, offset, scale, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(plan.suits_turning(A, C, C + C, longest=5.0)):
         y_tile = plan.tile(y, C, LANES)
@@ -98,4 +98,4 @@ def schedule(plan, *, A, C, y, x, scale, offset, epsilon, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "layer_norm", "6d7cafba7927"
+__edition__ = "layer_norm", "98787602b08c"

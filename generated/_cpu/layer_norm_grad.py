@@ -8,7 +8,7 @@ from .._runtime.cpu import simd
 
 
 def layer_norm_grad_dx_turned(
-    a_start, a_stop, x, x_tile, dy, dy_tile, mean, scale, inv_std, dx_tile, dx, C, wants_dx, epsilon,
+    a_start, a_stop, x, x_tile, dy, dy_tile, mean, scale, inv_std, dx_tile, dx, C, epsilon, wants_dx,
     turn_x_in, turn_dy_in, TERM, REAL, turn_dx_out, LANES,
 ):
     number = simd.cast(C, REAL)
@@ -64,7 +64,7 @@ def layer_norm_grad_dx_turned(
 
 
 def layer_norm_grad_dx(
-    a_start, a_stop, x, mean, dy, scale, inv_std, dx, C, wants_dx, epsilon, TERM, REAL, LANES,
+    a_start, a_stop, x, mean, dy, scale, inv_std, dx, C, epsilon, wants_dx, TERM, REAL, LANES,
 ):
     number = simd.cast(C, REAL)
     ratio_2 = -1 / number
@@ -127,7 +127,7 @@ def layer_norm_grad_dx(
 
 def layer_norm_grad_doffset_part(
     a_start, a_stop, c_start, c_stop, _dscale_sum_parts, _doffset_sum_parts, dy, x, mean, inv_std, C, ahead,
-    ahead_by_row, ahead_by_column, wants_dscale, wants_doffset, part_rows, block_rows, TERM, part_size, LANES,
+    ahead_by_column, ahead_by_row, wants_doffset, wants_dscale, part_rows, block_rows, TERM, part_size, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -165,7 +165,7 @@ def layer_norm_grad_doffset_part(
 
 
 def layer_norm_grad_doffset_merge(
-    c_start, c_stop, _dscale_sum_parts, _doffset_sum_parts, dscale, doffset, wants_dscale, wants_doffset,
+    c_start, c_stop, _dscale_sum_parts, _doffset_sum_parts, dscale, doffset, wants_doffset, wants_dscale,
     TERM, part_count, part_size, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
@@ -190,7 +190,7 @@ def layer_norm_grad_doffset_merge(
 
 
 def schedule(
-    plan, *, A, wants_dx, wants_dscale, C, dx, x, dy, scale, epsilon, wants_doffset, dscale, doffset, **_,
+    plan, *, A, C, doffset, dscale, dx, dy, epsilon, scale, wants_doffset, wants_dscale, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
     mean = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
@@ -204,14 +204,14 @@ def schedule(
             _tiles = plan.tiles([A], _work, [LANES])
             plan.run(
                 layer_norm_grad_dx_turned, *_tiles, x, x_tile, dy, dy_tile, mean, scale, inv_std, dx_tile, dx,
-                C, wants_dx, epsilon, plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.real, plan.real,
+                C, epsilon, wants_dx, plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.real, plan.real,
                 plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
             _work = (42 * A * C + 1660 * A) / 16
             _tiles = plan.tiles([A], _work, [1])
             plan.run(
-                layer_norm_grad_dx, *_tiles, x, mean, dy, scale, inv_std, dx, C, wants_dx, epsilon, plan.real,
+                layer_norm_grad_dx, *_tiles, x, mean, dy, scale, inv_std, dx, C, epsilon, wants_dx, plan.real,
                 plan.real, plan.fixed(LANES), work=_work,
             )
     if wants_dscale or wants_doffset:
@@ -221,17 +221,17 @@ def schedule(
         _doffset_sum_parts = plan.states("sum", _parts)
         plan.run(
             layer_norm_grad_doffset_part, _parts.rows, *_parts.columns, _dscale_sum_parts, _doffset_sum_parts,
-            dy, x, mean, inv_std, C, _parts.ahead, _parts.ahead_by_row, _parts.ahead_by_column, wants_dscale,
-            wants_doffset, _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES),
+            dy, x, mean, inv_std, C, _parts.ahead, _parts.ahead_by_column, _parts.ahead_by_row, wants_doffset,
+            wants_dscale, _parts.rows.size, _parts.block_rows, plan.real, _parts.size, plan.fixed(LANES),
             work=_work,
         )
         plan.run(
             layer_norm_grad_doffset_merge, *_parts.merged_columns, _dscale_sum_parts, _doffset_sum_parts,
-            dscale, doffset, wants_dscale, wants_doffset, plan.real, _parts.rows.count, _parts.size,
+            dscale, doffset, wants_doffset, wants_dscale, plan.real, _parts.rows.count, _parts.size,
             plan.fixed(LANES), work=_parts.merge_work,
         )
     plan.allow_in_place(dscale, scale)
     plan.allow_in_place(doffset, scale)
 
 
-__edition__ = "layer_norm", "6d7cafba7927"
+__edition__ = "layer_norm", "98787602b08c"

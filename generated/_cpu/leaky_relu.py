@@ -17,7 +17,7 @@ def leaky_relu_y(s_start, s_stop, x, y, alpha, LANES):
         simd.store(y, s, simd.where(x_s > 0, x_s, alpha * x_s), lanes)
 
 
-def schedule(plan, *, S, x, y, alpha, **_):
+def schedule(plan, *, S, alpha, x, y, **_):
     LANES = plan.lanes(plan.real)
     _work = 6 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -25,4 +25,4 @@ def schedule(plan, *, S, x, y, alpha, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "leaky_relu", "e1dcae39067b"
+__edition__ = "leaky_relu", "6caac9b56faf"

@@ -7,7 +7,7 @@
 from .._runtime.cpu import contraction
 
 
-def schedule(plan, *, A, K, C, y, x, w, bias, has_bias, **_):
+def schedule(plan, *, A, C, K, bias, has_bias, w, x, y, **_):
     # y_sum[a, k] = sum(x[a, c] * w[k, c])
     a, k, c = contraction.indices(A, K, C)
     contraction.run(
@@ -16,4 +16,4 @@ def schedule(plan, *, A, K, C, y, x, w, bias, has_bias, **_):
     )
 
 
-__edition__ = "linear", "7a4053c99ab9"
+__edition__ = "linear", "da5cfd6bcfc4"

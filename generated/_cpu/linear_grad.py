@@ -8,7 +8,7 @@ from .._runtime.cpu import contraction, simd
 
 
 def linear_grad_dy_sum_part(
-    a_start, a_stop, k_start, k_stop, _dy_sum_parts, dy, K, ahead, ahead_by_row, ahead_by_column, part_rows,
+    a_start, a_stop, k_start, k_stop, _dy_sum_parts, dy, K, ahead, ahead_by_column, ahead_by_row, part_rows,
     block_rows, TERM, part_size, LANES,
 ):
     part = a_start // part_rows
@@ -53,7 +53,7 @@ def linear_grad_dbias(k_start, k_stop, dy_sum, dbias, LANES):
         simd.store(dbias, k, dy_sum_k, lanes)
 
 
-def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, C, dx, w, wants_dw, dw, x, dbias, **_):
+def schedule(plan, *, A, C, K, dbias, dw, dx, dy, w, wants_dbias, wants_dw, wants_dx, x, **_):
     LANES = plan.lanes(plan.real)
     dy_sum = plan.temporary(plan.real, K if wants_dbias else 0)
     if wants_dbias:
@@ -62,7 +62,7 @@ def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, C, dx, w, wants_dw, dw, x
         _dy_sum_parts = plan.states("sum", _parts)
         plan.run(
             linear_grad_dy_sum_part, _parts.rows, *_parts.columns, _dy_sum_parts, dy, K, _parts.ahead,
-            _parts.ahead_by_row, _parts.ahead_by_column, _parts.rows.size, _parts.block_rows, plan.real,
+            _parts.ahead_by_column, _parts.ahead_by_row, _parts.rows.size, _parts.block_rows, plan.real,
             _parts.size, plan.fixed(LANES), work=_work,
         )
         plan.run(
@@ -90,4 +90,4 @@ def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, C, dx, w, wants_dw, dw, x
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "linear", "7a4053c99ab9"
+__edition__ = "linear", "da5cfd6bcfc4"

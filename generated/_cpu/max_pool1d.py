@@ -24,7 +24,7 @@ def max_pool1d_y_nchw_one_window(nc_start, nc_stop, o0_start, o0_stop, x, y, I0,
 
 
 def max_pool1d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, y_tile, y, I0, O0, R0, stride0, dilation0, low0, turn_x_in, TERM,
+    nc_start, nc_stop, x, x_tile, y_tile, y, I0, O0, R0, dilation0, low0, stride0, turn_x_in, TERM,
     turn_y_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
@@ -45,7 +45,7 @@ def max_pool1d_y_nchw_turned(
 
 
 def max_pool1d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, x, y, R0, stride0, dilation0, low0, I0, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, y, I0, O0, R0, dilation0, low0, stride0, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
@@ -67,7 +67,7 @@ def max_pool1d_y_nchw_wide(
 
 
 def max_pool1d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, x, y, stride0, low0, I0, R0, dilation0, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, y, I0, O0, R0, dilation0, low0, stride0, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop, LANES):
@@ -88,7 +88,7 @@ def max_pool1d_y_nchw(
 
 
 def max_pool1d_y_nhwc_one_window(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, I0, C, O0, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, C, I0, O0, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -107,7 +107,7 @@ def max_pool1d_y_nhwc_one_window(
 
 
 def max_pool1d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, stride0, low0, I0, R0, dilation0, C, O0, TERM,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, C, I0, O0, R0, dilation0, low0, stride0, TERM,
     LANES,
 ):
     for n in range(n_start, n_stop):
@@ -128,7 +128,7 @@ def max_pool1d_y_nhwc(
                 simd.store(y, (n * O0 + o0) * C + c, y_max, lanes)
 
 
-def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, y, **_):
+def schedule_nchw_float(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -140,14 +140,14 @@ def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, 
             max_pool1d_y_nchw_one_window, *_tiles, x, y, I0, O0, plan.real, plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O0, O0 + I0, longest=0.3 * R0)):
+        with plan.alternative(plan.suits_turning(N * C, I0, O0 + I0, longest=0.3 * R0)):
             y_tile = plan.tile(y, O0, LANES)
             x_tile = plan.tile(x, I0, LANES)
             _work = (11 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool1d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, O0, plan.small(R0),
-                plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(x, LANES), plan.real,
+                plan.small(dilation0), low0, plan.small(stride0), plan.turn_in(x, LANES), plan.real,
                 plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -155,19 +155,19 @@ def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, 
                 _work = (11 * (N * C) * O0 * R0 + 403 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    max_pool1d_y_nchw_wide, *_tiles, x, y, plan.small(R0), plan.small(stride0),
-                    plan.small(dilation0), low0, I0, O0, plan.real, plan.fixed(LANES), work=_work,
+                    max_pool1d_y_nchw_wide, *_tiles, x, y, I0, O0, plan.small(R0), plan.small(dilation0),
+                    low0, plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (11 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
                 plan.run(
-                    max_pool1d_y_nchw, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-                    plan.small(dilation0), O0, plan.real, plan.fixed(LANES), work=_work,
+                    max_pool1d_y_nchw, *_tiles, x, y, I0, O0, plan.small(R0), plan.small(dilation0), low0,
+                    plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
-def schedule_nchw_int(plan, *, x, y, R0, dilation0, stride0, I0, low0, O0, N, C, **_):
+def schedule_nchw_int(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -177,14 +177,14 @@ def schedule_nchw_int(plan, *, x, y, R0, dilation0, stride0, I0, low0, O0, N, C,
         _tiles = plan.tiles([N * C, O0], _work, [1, 1])
         plan.run(max_pool1d_y_nchw_one_window, *_tiles, x, y, I0, O0, x.dtype, plan.fixed(LANES), work=_work)
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O0, O0 + I0, longest=0.3 * R0)):
+        with plan.alternative(plan.suits_turning(N * C, I0, O0 + I0, longest=0.3 * R0)):
             y_tile = plan.tile(y, O0, LANES)
             x_tile = plan.tile(x, I0, LANES)
             _work = (11 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool1d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, O0, plan.small(R0),
-                plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(x, LANES), x.dtype,
+                plan.small(dilation0), low0, plan.small(stride0), plan.turn_in(x, LANES), x.dtype,
                 plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -192,19 +192,19 @@ def schedule_nchw_int(plan, *, x, y, R0, dilation0, stride0, I0, low0, O0, N, C,
                 _work = (11 * (N * C) * O0 * R0 + 403 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    max_pool1d_y_nchw_wide, *_tiles, x, y, plan.small(R0), plan.small(stride0),
-                    plan.small(dilation0), low0, I0, O0, x.dtype, plan.fixed(LANES), work=_work,
+                    max_pool1d_y_nchw_wide, *_tiles, x, y, I0, O0, plan.small(R0), plan.small(dilation0),
+                    low0, plan.small(stride0), x.dtype, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (11 * (N * C) * O0 * R0 + 3 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
                 plan.run(
-                    max_pool1d_y_nchw, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-                    plan.small(dilation0), O0, x.dtype, plan.fixed(LANES), work=_work,
+                    max_pool1d_y_nchw, *_tiles, x, y, I0, O0, plan.small(R0), plan.small(dilation0), low0,
+                    plan.small(stride0), x.dtype, plan.fixed(LANES), work=_work,
                 )
 
 
-def schedule_nhwc_float(plan, *, R0, dilation0, stride0, I0, low0, O0, C, N, x, y, **_):
+def schedule_nhwc_float(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -213,18 +213,18 @@ def schedule_nhwc_float(plan, *, R0, dilation0, stride0, I0, low0, O0, C, N, x, 
         _work = (4 * C * I0 * N * O0 + 3 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_y_nhwc_one_window, *_tiles, x, y, I0, C, O0, plan.real, plan.fixed(LANES), work=_work,
+            max_pool1d_y_nhwc_one_window, *_tiles, x, y, C, I0, O0, plan.real, plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (11 * C * N * O0 * R0 + 3 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), C, O0, plan.real, plan.fixed(LANES), work=_work,
+            max_pool1d_y_nhwc, *_tiles, x, y, C, I0, O0, plan.small(R0), plan.small(dilation0), low0,
+            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
         )
 
 
-def schedule_nhwc_int(plan, *, x, y, R0, dilation0, stride0, I0, low0, O0, C, N, **_):
+def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -233,15 +233,15 @@ def schedule_nhwc_int(plan, *, x, y, R0, dilation0, stride0, I0, low0, O0, C, N,
         _work = (4 * C * I0 * N * O0 + 3 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_y_nhwc_one_window, *_tiles, x, y, I0, C, O0, x.dtype, plan.fixed(LANES), work=_work,
+            max_pool1d_y_nhwc_one_window, *_tiles, x, y, C, I0, O0, x.dtype, plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (11 * C * N * O0 * R0 + 3 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), C, O0, x.dtype, plan.fixed(LANES), work=_work,
+            max_pool1d_y_nhwc, *_tiles, x, y, C, I0, O0, plan.small(R0), plan.small(dilation0), low0,
+            plan.small(stride0), x.dtype, plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "max_pool1d", "0104022e94ec"
+__edition__ = "max_pool1d", "e28b8eaa8a1b"

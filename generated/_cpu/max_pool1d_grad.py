@@ -10,7 +10,7 @@ from .._runtime.cpu import simd
 
 
 def max_pool1d_grad_i0_offset_nchw(
-    o0_start, o0_stop, pick_start, pick_stop, i0_offset, stride0, dilation0, low0, I0, R0, LANES,
+    o0_start, o0_stop, pick_start, pick_stop, i0_offset, I0, R0, dilation0, low0, stride0, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for pick in range(pick_start, pick_stop, LANES):
@@ -26,7 +26,7 @@ def max_pool1d_grad_i0_offset_nchw(
 
 
 def max_pool1d_grad_dx_nchw_one_window(
-    nc_start, nc_stop, x, y_max_position, dx_sum, i0_offset, dy, dx, O0, I0, R0, POSITION, TERM, LANES,
+    nc_start, nc_stop, x, y_max_position, dx_sum, i0_offset, dy, dx, I0, O0, R0, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -61,8 +61,8 @@ def max_pool1d_grad_dx_nchw_one_window(
 
 
 def max_pool1d_grad_dx_nchw_by_taps(
-    nc_start, nc_stop, x, x_tile, dy, dy_tile, y_max_position, dx_tile, dx, I0, O0, R0, stride0, dilation0,
-    low0, turn_x_in, turn_dy_in, POSITION, TERM, turn_dx_out, LANES,
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, y_max_position, dx_tile, dx, I0, O0, R0, dilation0, low0,
+    stride0, turn_x_in, turn_dy_in, POSITION, TERM, turn_dx_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -92,7 +92,7 @@ def max_pool1d_grad_dx_nchw_by_taps(
 
 
 def max_pool1d_grad_dx_nchw_wide(
-    nc_start, nc_stop, x, y_max_position, dx_sum, i0_offset, dy, dx, O0, R0, stride0, dilation0, low0, I0,
+    nc_start, nc_stop, x, y_max_position, dx_sum, i0_offset, dy, dx, I0, O0, R0, dilation0, low0, stride0,
     POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -131,7 +131,7 @@ def max_pool1d_grad_dx_nchw_wide(
 
 
 def max_pool1d_grad_dx_nchw(
-    nc_start, nc_stop, x, y_max_position, dx_sum, i0_offset, dy, dx, O0, stride0, low0, I0, R0, dilation0,
+    nc_start, nc_stop, x, y_max_position, dx_sum, i0_offset, dy, dx, I0, O0, R0, dilation0, low0, stride0,
     POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -168,7 +168,7 @@ def max_pool1d_grad_dx_nchw(
 
 
 def max_pool1d_grad_y_max_position_nhwc_one_window(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y_max_position, I0, C, O0, POSITION, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y_max_position, C, I0, O0, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -186,7 +186,7 @@ def max_pool1d_grad_y_max_position_nhwc_one_window(
 
 
 def max_pool1d_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, y_max_position, dy, dx, O0, C, I0, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, y_max_position, dy, dx, C, I0, O0, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -202,8 +202,8 @@ def max_pool1d_grad_dx_nhwc_one_window(
 
 
 def max_pool1d_grad_y_max_position_nhwc(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y_max_position, stride0, low0, I0, R0, dilation0,
-    C, O0, POSITION, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y_max_position, C, I0, O0, R0, dilation0, low0,
+    stride0, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -223,7 +223,7 @@ def max_pool1d_grad_y_max_position_nhwc(
 
 
 def max_pool1d_grad_dx_nhwc_by_phase(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, y_max_position, dy, dx, low0, stride0, R0, O0, C, I0,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, y_max_position, dy, dx, C, I0, O0, R0, low0, stride0,
     r0_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -251,8 +251,8 @@ def max_pool1d_grad_dx_nhwc_by_phase(
 
 
 def max_pool1d_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, y_max_position, dy, dx, low0, O0, stride0, R0,
-    dilation0, C, I0, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, y_max_position, dy, dx, C, I0, O0, R0, dilation0,
+    low0, stride0, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -274,7 +274,7 @@ def max_pool1d_grad_dx_nhwc(
                 simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
-def schedule_nchw(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C, x, dy, dx, **_):
+def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -286,15 +286,15 @@ def schedule_nchw(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C,
         _work = 11 * O0 * R0 / 16
         _tiles = plan.tiles([O0, R0], _work, [1, LANES])
         plan.run(
-            max_pool1d_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0), plan.small(dilation0),
-            low0, I0, R0, plan.fixed(LANES), work=_work, derives=[i0_offset],
+            max_pool1d_grad_i0_offset_nchw, *_tiles, i0_offset, I0, R0, plan.small(dilation0), low0,
+            plan.small(stride0), plan.fixed(LANES), work=_work, derives=[i0_offset],
         )
         y_max_position = plan.scratch(plan.positions(I0), O0 + LANES)
         dx_sum = plan.scratch(plan.real, I0 + LANES)
         _work = (4 * I0 * (N * C) * O0 + 410 * (N * C) * O0 + 3 * I0 * (N * C)) / 16
         _tiles = plan.tiles([N * C], _work, [1])
         plan.run(
-            max_pool1d_grad_dx_nchw_one_window, *_tiles, x, y_max_position, dx_sum, i0_offset, dy, dx, O0, I0,
+            max_pool1d_grad_dx_nchw_one_window, *_tiles, x, y_max_position, dx_sum, i0_offset, dy, dx, I0, O0,
             R0, plan.positions(I0), plan.real, plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
@@ -310,7 +310,7 @@ def schedule_nchw(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C,
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool1d_grad_dx_nchw_by_taps, *_tiles, x, x_tile, dy, dy_tile, y_max_position, dx_tile, dx,
-                I0, O0, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
+                I0, O0, plan.small(R0), plan.small(dilation0), low0, plan.small(stride0),
                 plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.positions(R0), plan.real,
                 plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
             )
@@ -319,8 +319,8 @@ def schedule_nchw(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C,
             _work = 11 * O0 * R0 / 16
             _tiles = plan.tiles([O0, R0], _work, [1, LANES])
             plan.run(
-                max_pool1d_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
-                plan.small(dilation0), low0, I0, R0, plan.fixed(LANES), work=_work, derives=[i0_offset],
+                max_pool1d_grad_i0_offset_nchw, *_tiles, i0_offset, I0, R0, plan.small(dilation0), low0,
+                plan.small(stride0), plan.fixed(LANES), work=_work, derives=[i0_offset],
             )
             with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
                 y_max_position = plan.scratch(plan.positions(R0), O0 + LANES)
@@ -328,8 +328,8 @@ def schedule_nchw(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C,
                 _work = (11 * (N * C) * O0 * R0 + 410 * (N * C) * O0 + 3 * I0 * (N * C)) / 16
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
-                    max_pool1d_grad_dx_nchw_wide, *_tiles, x, y_max_position, dx_sum, i0_offset, dy, dx, O0,
-                    plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, I0, plan.positions(R0),
+                    max_pool1d_grad_dx_nchw_wide, *_tiles, x, y_max_position, dx_sum, i0_offset, dy, dx, I0,
+                    O0, plan.small(R0), plan.small(dilation0), low0, plan.small(stride0), plan.positions(R0),
                     plan.real, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
@@ -338,13 +338,13 @@ def schedule_nchw(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C,
                 _work = (11 * (N * C) * O0 * R0 + 410 * (N * C) * O0 + 3 * I0 * (N * C)) / 16
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
-                    max_pool1d_grad_dx_nchw, *_tiles, x, y_max_position, dx_sum, i0_offset, dy, dx, O0,
-                    plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0), plan.positions(R0),
+                    max_pool1d_grad_dx_nchw, *_tiles, x, y_max_position, dx_sum, i0_offset, dy, dx, I0, O0,
+                    plan.small(R0), plan.small(dilation0), low0, plan.small(stride0), plan.positions(R0),
                     plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
-def schedule_nhwc(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C, x, dy, dx, **_):
+def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -356,13 +356,13 @@ def schedule_nhwc(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C,
         _work = 4 * C * I0 * N * O0 / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_grad_y_max_position_nhwc_one_window, *_tiles, x, y_max_position, I0, C, O0,
+            max_pool1d_grad_y_max_position_nhwc_one_window, *_tiles, x, y_max_position, C, I0, O0,
             plan.positions(I0), plan.real, plan.fixed(LANES), work=_work, derives=[y_max_position],
         )
         _work = 10 * C * I0 * N / 16
         _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_grad_dx_nhwc_one_window, *_tiles, y_max_position, dy, dx, O0, C, I0, plan.fixed(LANES),
+            max_pool1d_grad_dx_nhwc_one_window, *_tiles, y_max_position, dy, dx, C, I0, O0, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
@@ -370,27 +370,27 @@ def schedule_nhwc(plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C,
         _work = 11 * C * N * O0 * R0 / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_grad_y_max_position_nhwc, *_tiles, x, y_max_position, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), C, O0, plan.positions(R0), plan.real, plan.fixed(LANES),
-            work=_work, derives=[y_max_position],
+            max_pool1d_grad_y_max_position_nhwc, *_tiles, x, y_max_position, C, I0, O0, plan.small(R0),
+            plan.small(dilation0), low0, plan.small(stride0), plan.positions(R0), plan.real,
+            plan.fixed(LANES), work=_work, derives=[y_max_position],
         )
         if dilation0 == 1 and stride0 > 0:
             _work = (36 * ((R0 + stride0 - 1) // stride0) * C * I0 * N + 3 * C * I0 * N) / 16
             _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool1d_grad_dx_nhwc_by_phase, *_tiles, y_max_position, dy, dx, low0, plan.small(stride0),
-                R0, O0, C, I0, plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.fixed(LANES),
-                work=_work,
+                max_pool1d_grad_dx_nhwc_by_phase, *_tiles, y_max_position, dy, dx, C, I0, O0, plan.small(R0),
+                low0, plan.small(stride0), plan.small((R0 + stride0 - 1) // stride0), plan.real,
+                plan.fixed(LANES), work=_work,
             )
         else:
             _work = (34 * C * I0 * N * R0 + 3 * C * I0 * N) / 16
             _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool1d_grad_dx_nhwc, *_tiles, y_max_position, dy, dx, low0, O0, plan.small(stride0),
-                plan.small(R0), plan.small(dilation0), C, I0, plan.real, plan.fixed(LANES), work=_work,
+                max_pool1d_grad_dx_nhwc, *_tiles, y_max_position, dy, dx, C, I0, O0, plan.small(R0),
+                plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
             )
     plan.allow_in_place(dx, x)
     plan.allow_slabs("N", y_max_position, dx, x, dy)
 
 
-__edition__ = "max_pool1d", "0104022e94ec"
+__edition__ = "max_pool1d", "e28b8eaa8a1b"

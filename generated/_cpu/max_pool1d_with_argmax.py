@@ -34,7 +34,7 @@ def max_pool1d_with_argmax_argmax_nchw_one_window(
 
 
 def max_pool1d_with_argmax_argmax_nchw_turned(
-    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, O0, R0, stride0, dilation0, low0,
+    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, O0, R0, dilation0, low0, stride0,
     turn_x_in, TERM, POSITION, turn_y_out, turn_argmax_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
@@ -62,7 +62,7 @@ def max_pool1d_with_argmax_argmax_nchw_turned(
 
 
 def max_pool1d_with_argmax_argmax_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, R0, stride0, dilation0, low0, I0, O0, TERM, POSITION,
+    nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, I0, O0, R0, dilation0, low0, stride0, TERM, POSITION,
     LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -91,7 +91,7 @@ def max_pool1d_with_argmax_argmax_nchw_wide(
 
 
 def max_pool1d_with_argmax_argmax_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, stride0, low0, I0, R0, dilation0, O0, TERM, POSITION,
+    nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, I0, O0, R0, dilation0, low0, stride0, TERM, POSITION,
     LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -118,7 +118,7 @@ def max_pool1d_with_argmax_argmax_nchw(
 
 
 def max_pool1d_with_argmax_argmax_nhwc_one_window(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, argmax, I0, C, O0, TERM, POSITION, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, argmax, C, I0, O0, TERM, POSITION, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -143,8 +143,8 @@ def max_pool1d_with_argmax_argmax_nhwc_one_window(
 
 
 def max_pool1d_with_argmax_argmax_nhwc(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, argmax, stride0, low0, I0, R0, dilation0, C,
-    O0, TERM, POSITION, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, argmax, C, I0, O0, R0, dilation0, low0,
+    stride0, TERM, POSITION, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -170,7 +170,7 @@ def max_pool1d_with_argmax_argmax_nhwc(
                 simd.store(argmax, (n * O0 + o0) * C + c, argmax_found, lanes)
 
 
-def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, y, argmax, **_):
+def schedule_nchw_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -183,7 +183,7 @@ def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, 
             plan.positions(I0), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O0, O0 + O0 + I0, longest=0.3 * R0)):
+        with plan.alternative(plan.suits_turning(N * C, I0, O0 + O0 + I0, longest=0.3 * R0)):
             y_tile = plan.tile(y, O0, LANES)
             argmax_tile = plan.tile(argmax, O0, LANES)
             x_tile = plan.tile(x, I0, LANES)
@@ -191,7 +191,7 @@ def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, 
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool1d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, O0, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
+                I0, O0, plan.small(R0), plan.small(dilation0), low0, plan.small(stride0),
                 plan.turn_in(x, LANES), plan.real, plan.positions(R0), plan.turn_out(y, LANES),
                 plan.turn_out(argmax, LANES), plan.fixed(LANES), work=_work,
             )
@@ -200,21 +200,21 @@ def schedule_nchw_float(plan, *, R0, dilation0, stride0, I0, low0, O0, N, C, x, 
                 _work = (22 * (N * C) * O0 * R0 + 806 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    max_pool1d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, plan.small(R0),
-                    plan.small(stride0), plan.small(dilation0), low0, I0, O0, plan.real, plan.positions(R0),
+                    max_pool1d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, O0, plan.small(R0),
+                    plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.positions(R0),
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
                 plan.run(
-                    max_pool1d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), O0, plan.real, plan.positions(R0),
+                    max_pool1d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, O0, plan.small(R0),
+                    plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.positions(R0),
                     plan.fixed(LANES), work=_work,
                 )
 
 
-def schedule_nchw_int(plan, *, x, y, argmax, R0, dilation0, stride0, I0, low0, O0, N, C, **_):
+def schedule_nchw_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -227,7 +227,7 @@ def schedule_nchw_int(plan, *, x, y, argmax, R0, dilation0, stride0, I0, low0, O
             plan.positions(I0), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O0, O0 + O0 + I0, longest=0.3 * R0)):
+        with plan.alternative(plan.suits_turning(N * C, I0, O0 + O0 + I0, longest=0.3 * R0)):
             y_tile = plan.tile(y, O0, LANES)
             argmax_tile = plan.tile(argmax, O0, LANES)
             x_tile = plan.tile(x, I0, LANES)
@@ -235,7 +235,7 @@ def schedule_nchw_int(plan, *, x, y, argmax, R0, dilation0, stride0, I0, low0, O
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool1d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, O0, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
+                I0, O0, plan.small(R0), plan.small(dilation0), low0, plan.small(stride0),
                 plan.turn_in(x, LANES), x.dtype, plan.positions(R0), plan.turn_out(y, LANES),
                 plan.turn_out(argmax, LANES), plan.fixed(LANES), work=_work,
             )
@@ -244,21 +244,21 @@ def schedule_nchw_int(plan, *, x, y, argmax, R0, dilation0, stride0, I0, low0, O
                 _work = (22 * (N * C) * O0 * R0 + 806 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    max_pool1d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, plan.small(R0),
-                    plan.small(stride0), plan.small(dilation0), low0, I0, O0, x.dtype, plan.positions(R0),
+                    max_pool1d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, O0, plan.small(R0),
+                    plan.small(dilation0), low0, plan.small(stride0), x.dtype, plan.positions(R0),
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
                 plan.run(
-                    max_pool1d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), O0, x.dtype, plan.positions(R0), plan.fixed(LANES),
-                    work=_work,
+                    max_pool1d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, O0, plan.small(R0),
+                    plan.small(dilation0), low0, plan.small(stride0), x.dtype, plan.positions(R0),
+                    plan.fixed(LANES), work=_work,
                 )
 
 
-def schedule_nhwc_float(plan, *, R0, dilation0, stride0, I0, low0, O0, C, N, x, y, argmax, **_):
+def schedule_nhwc_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -267,20 +267,20 @@ def schedule_nhwc_float(plan, *, R0, dilation0, stride0, I0, low0, O0, C, N, x, 
         _work = (8 * C * I0 * N * O0 + 6 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, I0, C, O0, plan.real,
+            max_pool1d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, O0, plan.real,
             plan.positions(I0), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (22 * C * N * O0 * R0 + 6 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), C, O0, plan.real, plan.positions(R0), plan.fixed(LANES),
-            work=_work,
+            max_pool1d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, O0, plan.small(R0),
+            plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.positions(R0),
+            plan.fixed(LANES), work=_work,
         )
 
 
-def schedule_nhwc_int(plan, *, x, y, argmax, R0, dilation0, stride0, I0, low0, O0, C, N, **_):
+def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
     with plan.alternative(
         R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
@@ -289,17 +289,17 @@ def schedule_nhwc_int(plan, *, x, y, argmax, R0, dilation0, stride0, I0, low0, O
         _work = (8 * C * I0 * N * O0 + 6 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, I0, C, O0, x.dtype,
+            max_pool1d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, O0, x.dtype,
             plan.positions(I0), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (22 * C * N * O0 * R0 + 6 * C * N * O0) / 16
         _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), C, O0, x.dtype, plan.positions(R0), plan.fixed(LANES),
+            max_pool1d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, O0, plan.small(R0),
+            plan.small(dilation0), low0, plan.small(stride0), x.dtype, plan.positions(R0), plan.fixed(LANES),
             work=_work,
         )
 
 
-__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"
+__edition__ = "max_pool1d_with_argmax", "20b43707b67c"

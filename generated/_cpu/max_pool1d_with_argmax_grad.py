@@ -10,7 +10,7 @@ from .._runtime.cpu import simd
 
 
 def max_pool1d_with_argmax_grad_i0_offset_nchw(
-    o0_start, o0_stop, pick_start, pick_stop, i0_offset, stride0, dilation0, low0, I0, R0, LANES,
+    o0_start, o0_stop, pick_start, pick_stop, i0_offset, I0, R0, dilation0, low0, stride0, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for pick in range(pick_start, pick_stop, LANES):
@@ -26,7 +26,7 @@ def max_pool1d_with_argmax_grad_i0_offset_nchw(
 
 
 def max_pool1d_with_argmax_grad_dx_nchw_one_window(
-    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, O0, I0, wants_dx, has_argmax, R0,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, I0, O0, R0, has_argmax, wants_dx,
     POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -69,8 +69,8 @@ def max_pool1d_with_argmax_grad_dx_nchw_one_window(
 
 
 def max_pool1d_with_argmax_grad_dx_nchw_by_taps(
-    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, wants_dx,
-    has_argmax, I0, O0, R0, stride0, dilation0, low0, turn_x_in, turn_dy_in, turn_argmax_in, POSITION, TERM,
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, I0, O0, R0,
+    dilation0, low0, stride0, has_argmax, wants_dx, turn_x_in, turn_dy_in, turn_argmax_in, POSITION, TERM,
     turn_dx_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
@@ -108,8 +108,8 @@ def max_pool1d_with_argmax_grad_dx_nchw_by_taps(
 
 
 def max_pool1d_with_argmax_grad_dx_nchw_wide(
-    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, O0, R0, stride0, dilation0, low0,
-    I0, wants_dx, has_argmax, POSITION, TERM, LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, I0, O0, R0, dilation0, low0,
+    stride0, has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -151,8 +151,8 @@ def max_pool1d_with_argmax_grad_dx_nchw_wide(
 
 
 def max_pool1d_with_argmax_grad_dx_nchw(
-    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, O0, stride0, low0, I0, R0,
-    dilation0, wants_dx, has_argmax, POSITION, TERM, LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, dy, dx, I0, O0, R0, dilation0, low0,
+    stride0, has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(0, O0, LANES):
@@ -192,7 +192,7 @@ def max_pool1d_with_argmax_grad_dx_nchw(
 
 
 def max_pool1d_with_argmax_grad_argmax_found_nhwc_one_window(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, argmax_found, I0, C, O0, POSITION, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, argmax_found, C, I0, O0, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -210,7 +210,7 @@ def max_pool1d_with_argmax_grad_argmax_found_nhwc_one_window(
 
 
 def max_pool1d_with_argmax_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, has_argmax, O0, C, I0,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, C, I0, O0, has_argmax,
     LANES,
 ):
     for n in range(n_start, n_stop):
@@ -231,8 +231,8 @@ def max_pool1d_with_argmax_grad_dx_nhwc_one_window(
 
 
 def max_pool1d_with_argmax_grad_argmax_found_nhwc(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, argmax_found, stride0, low0, I0, R0, dilation0, C,
-    O0, POSITION, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, argmax_found, C, I0, O0, R0, dilation0, low0,
+    stride0, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -252,8 +252,8 @@ def max_pool1d_with_argmax_grad_argmax_found_nhwc(
 
 
 def max_pool1d_with_argmax_grad_dx_nhwc_by_phase(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, low0, stride0, R0, O0,
-    has_argmax, C, I0, r0_steps, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, C, I0, O0, R0, low0,
+    stride0, has_argmax, r0_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -286,8 +286,8 @@ def max_pool1d_with_argmax_grad_dx_nhwc_by_phase(
 
 
 def max_pool1d_with_argmax_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, low0, O0, stride0, R0,
-    dilation0, has_argmax, C, I0, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, argmax, argmax_found, dy, dx, C, I0, O0, R0,
+    dilation0, low0, stride0, has_argmax, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -318,7 +318,7 @@ def max_pool1d_with_argmax_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, has_argmax, N, C, x, argmax, dy, dx, **_,
+    plan, *, C, I0, N, O0, R0, argmax, dilation0, dx, dy, has_argmax, low0, stride0, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -331,8 +331,8 @@ def schedule_nchw(
         _work = 11 * O0 * R0 / 16
         _tiles = plan.tiles([O0, R0], _work, [1, LANES])
         plan.run(
-            max_pool1d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
-            plan.small(dilation0), low0, I0, R0, plan.fixed(LANES), work=_work, derives=[i0_offset],
+            max_pool1d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, I0, R0, plan.small(dilation0),
+            low0, plan.small(stride0), plan.fixed(LANES), work=_work, derives=[i0_offset],
         )
         argmax_found = plan.scratch(plan.positions(I0), O0 + LANES if wants_dx and not has_argmax else 0)
         dx_sum = plan.scratch(plan.real, I0 + LANES)
@@ -340,7 +340,7 @@ def schedule_nchw(
         _tiles = plan.tiles([N * C], _work, [1])
         plan.run(
             max_pool1d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, dx_sum, argmax,
-            i0_offset, dy, dx, O0, I0, wants_dx, has_argmax, R0, plan.positions(I0), plan.real,
+            i0_offset, dy, dx, I0, O0, R0, has_argmax, wants_dx, plan.positions(I0), plan.real,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
@@ -357,18 +357,18 @@ def schedule_nchw(
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool1d_with_argmax_grad_dx_nchw_by_taps, *_tiles, x, x_tile, dy, dy_tile, argmax,
-                argmax_tile, argmax_found, dx_tile, dx, wants_dx, has_argmax, I0, O0, plan.small(R0),
-                plan.small(stride0), plan.small(dilation0), low0, plan.turn_in(x, LANES),
-                plan.turn_in(dy, LANES), plan.turn_in(argmax, LANES), plan.positions(R0), plan.real,
-                plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                argmax_tile, argmax_found, dx_tile, dx, I0, O0, plan.small(R0), plan.small(dilation0), low0,
+                plan.small(stride0), has_argmax, wants_dx, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                plan.turn_in(argmax, LANES), plan.positions(R0), plan.real, plan.turn_out(dx, LANES),
+                plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
             i0_offset = plan.temporary(np.dtype("int64"), O0 * R0)
             _work = 11 * O0 * R0 / 16
             _tiles = plan.tiles([O0, R0], _work, [1, LANES])
             plan.run(
-                max_pool1d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
-                plan.small(dilation0), low0, I0, R0, plan.fixed(LANES), work=_work, derives=[i0_offset],
+                max_pool1d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, I0, R0, plan.small(dilation0),
+                low0, plan.small(stride0), plan.fixed(LANES), work=_work, derives=[i0_offset],
             )
             with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
                 argmax_found = plan.scratch(
@@ -379,8 +379,9 @@ def schedule_nchw(
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
                     max_pool1d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, dx_sum, argmax,
-                    i0_offset, dy, dx, O0, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
-                    I0, wants_dx, has_argmax, plan.positions(R0), plan.real, plan.fixed(LANES), work=_work,
+                    i0_offset, dy, dx, I0, O0, plan.small(R0), plan.small(dilation0), low0,
+                    plan.small(stride0), has_argmax, wants_dx, plan.positions(R0), plan.real,
+                    plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 argmax_found = plan.scratch(
@@ -391,13 +392,13 @@ def schedule_nchw(
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
                     max_pool1d_with_argmax_grad_dx_nchw, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset,
-                    dy, dx, O0, plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0),
-                    wants_dx, has_argmax, plan.positions(R0), plan.real, plan.fixed(LANES), work=_work,
+                    dy, dx, I0, O0, plan.small(R0), plan.small(dilation0), low0, plan.small(stride0),
+                    has_argmax, wants_dx, plan.positions(R0), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, R0, dilation0, stride0, I0, low0, O0, N, C, has_argmax, x, argmax, dy, dx, **_,
+    plan, *, C, I0, N, O0, R0, argmax, dilation0, dx, dy, has_argmax, low0, stride0, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -411,14 +412,14 @@ def schedule_nhwc(
             _work = 4 * C * I0 * N * O0 / 16
             _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool1d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, I0, C, O0,
+                max_pool1d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, C, I0, O0,
                 plan.positions(I0), plan.real, plan.fixed(LANES), work=_work, derives=[argmax_found],
             )
         _work = 11 * C * I0 * N / 16
         _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool1d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, has_argmax,
-            O0, C, I0, plan.fixed(LANES), work=_work,
+            max_pool1d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, C, I0, O0,
+            has_argmax, plan.fixed(LANES), work=_work,
         )
         plan.allow_slabs("N", argmax_found, dx, x, argmax, dy)
     with plan.otherwise():
@@ -427,29 +428,29 @@ def schedule_nhwc(
             _work = 11 * C * N * O0 * R0 / 16
             _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool1d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, plan.small(stride0),
-                low0, I0, plan.small(R0), plan.small(dilation0), C, O0, plan.positions(R0), plan.real,
-                plan.fixed(LANES), work=_work, derives=[argmax_found],
+                max_pool1d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, C, I0, O0,
+                plan.small(R0), plan.small(dilation0), low0, plan.small(stride0), plan.positions(R0),
+                plan.real, plan.fixed(LANES), work=_work, derives=[argmax_found],
             )
         if dilation0 == 1 and stride0 > 0:
             _work = (37 * ((R0 + stride0 - 1) // stride0) * C * I0 * N + 3 * C * I0 * N) / 16
             _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool1d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, low0,
-                plan.small(stride0), R0, O0, has_argmax, C, I0, plan.small((R0 + stride0 - 1) // stride0),
-                plan.real, plan.fixed(LANES), work=_work,
+                max_pool1d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, C, I0,
+                O0, plan.small(R0), low0, plan.small(stride0), has_argmax,
+                plan.small((R0 + stride0 - 1) // stride0), plan.real, plan.fixed(LANES), work=_work,
             )
             plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
         else:
             _work = (35 * C * I0 * N * R0 + 3 * C * I0 * N) / 16
             _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool1d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, low0, O0,
-                plan.small(stride0), plan.small(R0), plan.small(dilation0), has_argmax, C, I0, plan.real,
+                max_pool1d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, C, I0, O0,
+                plan.small(R0), plan.small(dilation0), low0, plan.small(stride0), has_argmax, plan.real,
                 plan.fixed(LANES), work=_work,
             )
             plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"
+__edition__ = "max_pool1d_with_argmax", "20b43707b67c"

@@ -26,8 +26,8 @@ def max_pool2d_y_nchw_one_window(nc_start, nc_stop, o0o1_start, o0o1_stop, x, y,
 
 
 def max_pool2d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, y_tile, y, I0, I1, O0, O1, R0, stride0, dilation0, low0, R1, stride1,
-    dilation1, low1, turn_x_in, TERM, turn_y_out, LANES,
+    nc_start, nc_stop, x, x_tile, y_tile, y, I0, I1, O0, O1, R0, R1, dilation0, dilation1, low0, low1,
+    stride0, stride1, turn_x_in, TERM, turn_y_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -52,9 +52,10 @@ def max_pool2d_y_nchw_turned(
 
 
 def max_pool2d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, x, y_max_rows, y, I1, stride0, low0, I0, R0, dilation0, O1, R1,
-    stride1, dilation1, low1, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, y_max_rows, y, I0, I1, O0, O1, R0, R1, dilation0, dilation1,
+    low0, low1, stride0, stride1, TERM, LANES,
 ):
+    chosen = simd.where(stride0 * I1 <= 16384, simd.maximum(stride0 * I1, 512), 0)
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for i1 in range(0, I1, LANES):
@@ -66,6 +67,7 @@ def max_pool2d_y_nchw_wide(
                 for r0 in range(R0):
                     i0 = o0 * stride0 + r0 * dilation0 - low0
                     if whole or simd.inside(i0, I0):
+                        simd.fetch_ahead(x, (nc * I0 + i0) * I1 + i1 + chosen, LANES)
                         x_value = simd.load(x, (nc * I0 + i0) * I1 + i1, lanes)
                         y_max_rows_so_far = simd.accumulate(y_max_rows_so_far, x_value)
                 y_max_rows_new = simd.per_lane(y_max_rows_so_far)
@@ -89,9 +91,10 @@ def max_pool2d_y_nchw_wide(
 
 
 def max_pool2d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, x, y_max_rows, y, I1, stride0, low0, I0, R0, dilation0, O1, stride1,
-    low1, R1, dilation1, O0, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, x, y_max_rows, y, I0, I1, O0, O1, R0, R1, dilation0, dilation1,
+    low0, low1, stride0, stride1, TERM, LANES,
 ):
+    chosen = simd.where(stride0 * I1 <= 16384, simd.maximum(stride0 * I1, 512), 0)
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for i1 in range(0, I1, LANES):
@@ -103,6 +106,7 @@ def max_pool2d_y_nchw(
                 for r0 in range(R0):
                     i0 = o0 * stride0 + r0 * dilation0 - low0
                     if whole or simd.inside(i0, I0):
+                        simd.fetch_ahead(x, (nc * I0 + i0) * I1 + i1 + chosen, LANES)
                         x_value = simd.load(x, (nc * I0 + i0) * I1 + i1, lanes)
                         y_max_rows_so_far = simd.accumulate(y_max_rows_so_far, x_value)
                 y_max_rows_new = simd.per_lane(y_max_rows_so_far)
@@ -125,7 +129,7 @@ def max_pool2d_y_nchw(
 
 
 def max_pool2d_y_nhwc_one_window(
-    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, y, I0, I1, C, O0, O1, TERM, LANES,
+    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, y, C, I0, I1, O0, O1, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0o1 in range(o0o1_start, o0o1_stop):
@@ -144,8 +148,8 @@ def max_pool2d_y_nhwc_one_window(
 
 
 def max_pool2d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, y, stride0, low0, I0, R0,
-    dilation0, stride1, low1, I1, R1, dilation1, C, O0, O1, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, y, C, I0, I1, O0, O1, R0, R1,
+    dilation0, dilation1, low0, low1, stride0, stride1, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -172,7 +176,7 @@ def max_pool2d_y_nhwc(
 
 
 def schedule_nchw_float(
-    plan, *, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, N, C, x, y, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
@@ -186,15 +190,15 @@ def schedule_nchw_float(
             work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O1, O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
+        with plan.alternative(plan.suits_turning(N * C, I1, O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
             y_tile = plan.tile(y, O0 * O1, LANES)
             x_tile = plan.tile(x, I0 * I1, LANES)
             _work = (19 * (N * C) * O0 * O1 * R0 * R1 + 3 * (N * C) * O0 * O1) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool2d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, I1, O0, O1, plan.small(R0),
-                plan.small(stride0), plan.small(dilation0), low0, plan.small(R1), plan.small(stride1),
-                plan.small(dilation1), low1, plan.turn_in(x, LANES), plan.real, plan.turn_out(y, LANES),
+                plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+                plan.small(stride1), plan.turn_in(x, LANES), plan.real, plan.turn_out(y, LANES),
                 plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -203,23 +207,23 @@ def schedule_nchw_float(
                 _work = (11 * I1 * (N * C) * O0 * R0 + 400 * I1 * (N * C) * O0 + 11 * (N * C) * O0 * O1 * R1 + 403 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    max_pool2d_y_nchw_wide, *_tiles, x, y_max_rows, y, I1, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), O1, plan.small(R1), plan.small(stride1),
-                    plan.small(dilation1), low1, O0, plan.real, plan.fixed(LANES), work=_work,
+                    max_pool2d_y_nchw_wide, *_tiles, x, y_max_rows, y, I0, I1, O0, O1, plan.small(R0),
+                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 y_max_rows = plan.scratch(plan.real, I1 + LANES)
                 _work = (11 * I1 * (N * C) * O0 * R0 + 400 * I1 * (N * C) * O0 + 11 * (N * C) * O0 * O1 * R1 + 403 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    max_pool2d_y_nchw, *_tiles, x, y_max_rows, y, I1, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), O1, plan.small(stride1), low1, plan.small(R1),
-                    plan.small(dilation1), O0, plan.real, plan.fixed(LANES), work=_work,
+                    max_pool2d_y_nchw, *_tiles, x, y_max_rows, y, I0, I1, O0, O1, plan.small(R0),
+                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nchw_int(
-    plan, *, x, y, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, N, C, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
 ):
     LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
@@ -233,15 +237,15 @@ def schedule_nchw_int(
             work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O1, O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
+        with plan.alternative(plan.suits_turning(N * C, I1, O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
             y_tile = plan.tile(y, O0 * O1, LANES)
             x_tile = plan.tile(x, I0 * I1, LANES)
             _work = (19 * (N * C) * O0 * O1 * R0 * R1 + 3 * (N * C) * O0 * O1) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool2d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, I1, O0, O1, plan.small(R0),
-                plan.small(stride0), plan.small(dilation0), low0, plan.small(R1), plan.small(stride1),
-                plan.small(dilation1), low1, plan.turn_in(x, LANES), x.dtype, plan.turn_out(y, LANES),
+                plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+                plan.small(stride1), plan.turn_in(x, LANES), x.dtype, plan.turn_out(y, LANES),
                 plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -250,23 +254,23 @@ def schedule_nchw_int(
                 _work = (11 * I1 * (N * C) * O0 * R0 + 400 * I1 * (N * C) * O0 + 11 * (N * C) * O0 * O1 * R1 + 403 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    max_pool2d_y_nchw_wide, *_tiles, x, y_max_rows, y, I1, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), O1, plan.small(R1), plan.small(stride1),
-                    plan.small(dilation1), low1, O0, x.dtype, plan.fixed(LANES), work=_work,
+                    max_pool2d_y_nchw_wide, *_tiles, x, y_max_rows, y, I0, I1, O0, O1, plan.small(R0),
+                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), x.dtype, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 y_max_rows = plan.scratch(x.dtype, I1 + LANES)
                 _work = (11 * I1 * (N * C) * O0 * R0 + 400 * I1 * (N * C) * O0 + 11 * (N * C) * O0 * O1 * R1 + 403 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0], _work, [1, 1])
                 plan.run(
-                    max_pool2d_y_nchw, *_tiles, x, y_max_rows, y, I1, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), O1, plan.small(stride1), low1, plan.small(R1),
-                    plan.small(dilation1), O0, x.dtype, plan.fixed(LANES), work=_work,
+                    max_pool2d_y_nchw, *_tiles, x, y_max_rows, y, I0, I1, O0, O1, plan.small(R0),
+                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), x.dtype, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc_float(
-    plan, *, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, C, N, x, y, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
@@ -276,21 +280,21 @@ def schedule_nhwc_float(
         _work = (4 * C * (I0 * I1) * N * (O0 * O1) + 3 * C * N * (O0 * O1)) / 16
         _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool2d_y_nhwc_one_window, *_tiles, x, y, I0, I1, C, O0, O1, plan.real, plan.fixed(LANES),
+            max_pool2d_y_nhwc_one_window, *_tiles, x, y, C, I0, I1, O0, O1, plan.real, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
         _work = (19 * C * N * O0 * O1 * R0 * R1 + 3 * C * N * O0 * O1) / 16
         _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
         plan.run(
-            max_pool2d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1), C,
-            O0, O1, plan.real, plan.fixed(LANES), work=_work,
+            max_pool2d_y_nhwc, *_tiles, x, y, C, I0, I1, O0, O1, plan.small(R0), plan.small(R1),
+            plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+            plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
         )
 
 
 def schedule_nhwc_int(
-    plan, *, x, y, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, C, N, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
 ):
     LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
@@ -300,17 +304,17 @@ def schedule_nhwc_int(
         _work = (4 * C * (I0 * I1) * N * (O0 * O1) + 3 * C * N * (O0 * O1)) / 16
         _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool2d_y_nhwc_one_window, *_tiles, x, y, I0, I1, C, O0, O1, x.dtype, plan.fixed(LANES),
+            max_pool2d_y_nhwc_one_window, *_tiles, x, y, C, I0, I1, O0, O1, x.dtype, plan.fixed(LANES),
             work=_work,
         )
     with plan.otherwise():
         _work = (19 * C * N * O0 * O1 * R0 * R1 + 3 * C * N * O0 * O1) / 16
         _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
         plan.run(
-            max_pool2d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1), C,
-            O0, O1, x.dtype, plan.fixed(LANES), work=_work,
+            max_pool2d_y_nhwc, *_tiles, x, y, C, I0, I1, O0, O1, plan.small(R0), plan.small(R1),
+            plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+            plan.small(stride1), x.dtype, plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "max_pool2d", "494895280268"
+__edition__ = "max_pool2d", "d9e7e0e20233"

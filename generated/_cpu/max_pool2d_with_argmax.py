@@ -36,8 +36,8 @@ def max_pool2d_with_argmax_argmax_nchw_one_window(
 
 
 def max_pool2d_with_argmax_argmax_nchw_turned(
-    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, I1, O0, O1, R0, stride0, dilation0,
-    low0, R1, stride1, dilation1, low1, turn_x_in, TERM, POSITION, turn_y_out, turn_argmax_out, LANES,
+    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, I1, O0, O1, R0, R1, dilation0,
+    dilation1, low0, low1, stride0, stride1, turn_x_in, TERM, POSITION, turn_y_out, turn_argmax_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -72,8 +72,8 @@ def max_pool2d_with_argmax_argmax_nchw_turned(
 
 
 def max_pool2d_with_argmax_argmax_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y, argmax, R0, stride0, dilation0, low0, I0,
-    R1, stride1, dilation1, low1, I1, O0, O1, TERM, POSITION, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y, argmax, I0, I1, O0, O1, R0, R1, dilation0,
+    dilation1, low0, low1, stride0, stride1, TERM, POSITION, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
@@ -113,8 +113,8 @@ def max_pool2d_with_argmax_argmax_nchw_wide(
 
 
 def max_pool2d_with_argmax_argmax_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y, argmax, stride0, low0, I0, R0, dilation0,
-    stride1, low1, I1, R1, dilation1, O0, O1, TERM, POSITION, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y, argmax, I0, I1, O0, O1, R0, R1, dilation0,
+    dilation1, low0, low1, stride0, stride1, TERM, POSITION, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
@@ -151,7 +151,7 @@ def max_pool2d_with_argmax_argmax_nchw(
 
 
 def max_pool2d_with_argmax_argmax_nhwc_one_window(
-    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, y, argmax, I0, I1, C, O0, O1, TERM, POSITION,
+    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, y, argmax, C, I0, I1, O0, O1, TERM, POSITION,
     LANES,
 ):
     for n in range(n_start, n_stop):
@@ -177,8 +177,8 @@ def max_pool2d_with_argmax_argmax_nhwc_one_window(
 
 
 def max_pool2d_with_argmax_argmax_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, y, argmax, stride0, low0, I0,
-    R0, dilation0, stride1, low1, I1, R1, dilation1, C, O0, O1, TERM, POSITION, LANES,
+    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, y, argmax, C, I0, I1, O0, O1,
+    R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, TERM, POSITION, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -214,7 +214,7 @@ def max_pool2d_with_argmax_argmax_nhwc(
 
 
 def schedule_nchw_float(
-    plan, *, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, N, C, x, y, argmax,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
     LANES = plan.lanes(plan.real)
@@ -229,7 +229,7 @@ def schedule_nchw_float(
             plan.positions(I0 * I1), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O1, O0 * O1 + O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
+        with plan.alternative(plan.suits_turning(N * C, I1, O0 * O1 + O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
             y_tile = plan.tile(y, O0 * O1, LANES)
             argmax_tile = plan.tile(argmax, O0 * O1, LANES)
             x_tile = plan.tile(x, I0 * I1, LANES)
@@ -237,9 +237,9 @@ def schedule_nchw_float(
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool2d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, I1, O0, O1, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
-                plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, plan.turn_in(x, LANES),
-                plan.real, plan.positions(R0 * R1), plan.turn_out(y, LANES), plan.turn_out(argmax, LANES),
+                I0, I1, O0, O1, plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1),
+                low0, low1, plan.small(stride0), plan.small(stride1), plan.turn_in(x, LANES), plan.real,
+                plan.positions(R0 * R1), plan.turn_out(y, LANES), plan.turn_out(argmax, LANES),
                 plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -247,24 +247,24 @@ def schedule_nchw_float(
                 _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 806 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
                 plan.run(
-                    max_pool2d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, plan.small(R0),
-                    plan.small(stride0), plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
-                    plan.small(dilation1), low1, I1, O0, O1, plan.real, plan.positions(R0 * R1),
+                    max_pool2d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, I1, O0, O1,
+                    plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), plan.real, plan.positions(R0 * R1),
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 6 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, LANES])
                 plan.run(
-                    max_pool2d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), O0, O1, plan.real, plan.positions(R0 * R1), plan.fixed(LANES),
-                    work=_work,
+                    max_pool2d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, I1, O0, O1, plan.small(R0),
+                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), plan.real, plan.positions(R0 * R1),
+                    plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nchw_int(
-    plan, *, x, y, argmax, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, N, C,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
     LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
@@ -279,7 +279,7 @@ def schedule_nchw_int(
             plan.positions(I0 * I1), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O1, O0 * O1 + O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
+        with plan.alternative(plan.suits_turning(N * C, I1, O0 * O1 + O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
             y_tile = plan.tile(y, O0 * O1, LANES)
             argmax_tile = plan.tile(argmax, O0 * O1, LANES)
             x_tile = plan.tile(x, I0 * I1, LANES)
@@ -287,9 +287,9 @@ def schedule_nchw_int(
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool2d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, I1, O0, O1, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
-                plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, plan.turn_in(x, LANES),
-                x.dtype, plan.positions(R0 * R1), plan.turn_out(y, LANES), plan.turn_out(argmax, LANES),
+                I0, I1, O0, O1, plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1),
+                low0, low1, plan.small(stride0), plan.small(stride1), plan.turn_in(x, LANES), x.dtype,
+                plan.positions(R0 * R1), plan.turn_out(y, LANES), plan.turn_out(argmax, LANES),
                 plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -297,24 +297,24 @@ def schedule_nchw_int(
                 _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 806 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
                 plan.run(
-                    max_pool2d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, plan.small(R0),
-                    plan.small(stride0), plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
-                    plan.small(dilation1), low1, I1, O0, O1, x.dtype, plan.positions(R0 * R1),
+                    max_pool2d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, I1, O0, O1,
+                    plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), x.dtype, plan.positions(R0 * R1),
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 6 * (N * C) * O0 * O1) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, LANES])
                 plan.run(
-                    max_pool2d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), O0, O1, x.dtype, plan.positions(R0 * R1), plan.fixed(LANES),
-                    work=_work,
+                    max_pool2d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, I1, O0, O1, plan.small(R0),
+                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                    plan.small(stride0), plan.small(stride1), x.dtype, plan.positions(R0 * R1),
+                    plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc_float(
-    plan, *, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, C, N, x, y, argmax,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
     LANES = plan.lanes(plan.real)
@@ -325,22 +325,21 @@ def schedule_nhwc_float(
         _work = (8 * C * (I0 * I1) * N * (O0 * O1) + 6 * C * N * (O0 * O1)) / 16
         _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool2d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, I0, I1, C, O0, O1,
+            max_pool2d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, I1, O0, O1,
             plan.real, plan.positions(I0 * I1), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (38 * C * N * O0 * O1 * R0 * R1 + 6 * C * N * O0 * O1) / 16
         _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
         plan.run(
-            max_pool2d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-            plan.small(dilation1), C, O0, O1, plan.real, plan.positions(R0 * R1), plan.fixed(LANES),
-            work=_work,
+            max_pool2d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, I1, O0, O1, plan.small(R0),
+            plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+            plan.small(stride1), plan.real, plan.positions(R0 * R1), plan.fixed(LANES), work=_work,
         )
 
 
 def schedule_nhwc_int(
-    plan, *, x, y, argmax, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, C, N,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
     LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
@@ -351,17 +350,17 @@ def schedule_nhwc_int(
         _work = (8 * C * (I0 * I1) * N * (O0 * O1) + 6 * C * N * (O0 * O1)) / 16
         _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool2d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, I0, I1, C, O0, O1, x.dtype,
+            max_pool2d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, I1, O0, O1, x.dtype,
             plan.positions(I0 * I1), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (38 * C * N * O0 * O1 * R0 * R1 + 6 * C * N * O0 * O1) / 16
         _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
         plan.run(
-            max_pool2d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-            plan.small(dilation1), C, O0, O1, x.dtype, plan.positions(R0 * R1), plan.fixed(LANES), work=_work,
+            max_pool2d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, I1, O0, O1, plan.small(R0),
+            plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+            plan.small(stride1), x.dtype, plan.positions(R0 * R1), plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "max_pool2d_with_argmax", "4ed1a571458b"
+__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"

@@ -10,7 +10,7 @@ from .._runtime.cpu import simd
 
 
 def max_pool2d_with_argmax_grad_i0_offset_nchw(
-    o0_start, o0_stop, pick_start, pick_stop, i0_offset, stride0, R1, R0, dilation0, low0, I0, I1, LANES,
+    o0_start, o0_stop, pick_start, pick_stop, i0_offset, I0, I1, R0, R1, dilation0, low0, stride0, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for pick in range(pick_start, pick_stop, LANES):
@@ -27,7 +27,7 @@ def max_pool2d_with_argmax_grad_i0_offset_nchw(
 
 
 def max_pool2d_with_argmax_grad_i1_offset_nchw(
-    o1_start, o1_stop, pick_start, pick_stop, i1_offset, stride1, R1, dilation1, low1, I1, R0, LANES,
+    o1_start, o1_stop, pick_start, pick_stop, i1_offset, I1, R0, R1, dilation1, low1, stride1, LANES,
 ):
     for o1 in range(o1_start, o1_stop):
         for pick in range(pick_start, pick_stop, LANES):
@@ -43,8 +43,8 @@ def max_pool2d_with_argmax_grad_i1_offset_nchw(
 
 
 def max_pool2d_with_argmax_grad_dx_nchw_one_window(
-    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, O0, O1, I0, I1,
-    wants_dx, has_argmax, R0, R1, POSITION, TERM, LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, I0, I1, O0, O1, R0, R1,
+    has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -88,9 +88,9 @@ def max_pool2d_with_argmax_grad_dx_nchw_one_window(
 
 
 def max_pool2d_with_argmax_grad_dx_nchw_by_taps(
-    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, wants_dx,
-    has_argmax, I0, I1, O0, O1, R0, stride0, dilation0, low0, R1, stride1, dilation1, low1, turn_x_in,
-    turn_dy_in, turn_argmax_in, POSITION, TERM, turn_dx_out, LANES,
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, I0, I1, O0, O1,
+    R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, has_argmax, wants_dx, turn_x_in, turn_dy_in,
+    turn_argmax_in, POSITION, TERM, turn_dx_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -144,8 +144,8 @@ def max_pool2d_with_argmax_grad_dx_nchw_by_taps(
 
 
 def max_pool2d_with_argmax_grad_dx_nchw_wide(
-    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, O0, O1, R0, stride0,
-    dilation0, low0, I0, R1, stride1, dilation1, low1, I1, wants_dx, has_argmax, POSITION, TERM, LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, I0, I1, O0, O1, R0, R1,
+    dilation0, dilation1, low0, low1, stride0, stride1, has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -199,8 +199,8 @@ def max_pool2d_with_argmax_grad_dx_nchw_wide(
 
 
 def max_pool2d_with_argmax_grad_dx_nchw(
-    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, O0, O1, stride0, low0,
-    I0, R0, dilation0, stride1, low1, I1, R1, dilation1, wants_dx, has_argmax, POSITION, TERM, LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, I0, I1, O0, O1, R0, R1,
+    dilation0, dilation1, low0, low1, stride0, stride1, has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -252,7 +252,7 @@ def max_pool2d_with_argmax_grad_dx_nchw(
 
 
 def max_pool2d_with_argmax_grad_argmax_found_nhwc_one_window(
-    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, argmax_found, I0, I1, C, O0, O1, POSITION,
+    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, argmax_found, C, I0, I1, O0, O1, POSITION,
     TERM, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -271,8 +271,8 @@ def max_pool2d_with_argmax_grad_argmax_found_nhwc_one_window(
 
 
 def max_pool2d_with_argmax_grad_dx_nhwc_one_window(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx,
-    has_argmax, O0, O1, C, R1, I0, I1, LANES,
+    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx, C,
+    I0, I1, O0, O1, R1, has_argmax, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -296,8 +296,8 @@ def max_pool2d_with_argmax_grad_dx_nhwc_one_window(
 
 
 def max_pool2d_with_argmax_grad_argmax_found_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, argmax_found, stride0, low0,
-    I0, R0, dilation0, stride1, low1, I1, R1, dilation1, C, O0, O1, POSITION, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, argmax_found, C, I0, I1, O0,
+    O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -325,8 +325,8 @@ def max_pool2d_with_argmax_grad_argmax_found_nhwc(
 
 
 def max_pool2d_with_argmax_grad_dx_nhwc_by_phase(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx,
-    low0, stride0, R0, O0, low1, stride1, R1, O1, has_argmax, C, I0, I1, r0_steps, r1_steps, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx, C,
+    I0, I1, O0, O1, R0, R1, low0, low1, stride0, stride1, has_argmax, r0_steps, r1_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -370,8 +370,8 @@ def max_pool2d_with_argmax_grad_dx_nhwc_by_phase(
 
 
 def max_pool2d_with_argmax_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx,
-    low0, O0, stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, has_argmax, C, I0, I1, TERM, LANES,
+    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx, C,
+    I0, I1, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, has_argmax, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -410,8 +410,8 @@ def max_pool2d_with_argmax_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, has_argmax,
-    N, C, x, argmax, dy, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, dx, dy, has_argmax, low0, low1,
+    stride0, stride1, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -424,16 +424,16 @@ def schedule_nchw(
         _work = 32 * O0 * (R0 * R1) / 16
         _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
         plan.run(
-            max_pool2d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
-            plan.small(R1), plan.small(R0), plan.small(dilation0), low0, I0, plan.small(I1),
+            max_pool2d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, I0, plan.small(I1),
+            plan.small(R0), plan.small(R1), plan.small(dilation0), low0, plan.small(stride0),
             plan.fixed(LANES), work=_work, derives=[i0_offset],
         )
         i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
         _work = 21 * O1 * (R0 * R1) / 16
         _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
         plan.run(
-            max_pool2d_with_argmax_grad_i1_offset_nchw, *_tiles, i1_offset, plan.small(stride1),
-            plan.small(R1), plan.small(dilation1), low1, I1, R0, plan.fixed(LANES), work=_work,
+            max_pool2d_with_argmax_grad_i1_offset_nchw, *_tiles, i1_offset, I1, R0, plan.small(R1),
+            plan.small(dilation1), low1, plan.small(stride1), plan.fixed(LANES), work=_work,
             derives=[i1_offset],
         )
         argmax_found = plan.scratch(plan.positions(I0 * I1), O0 * O1 if wants_dx and not has_argmax else 0)
@@ -442,7 +442,7 @@ def schedule_nchw(
         _tiles = plan.tiles([N * C], _work, [1])
         plan.run(
             max_pool2d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, dx_sum, argmax,
-            i0_offset, i1_offset, dy, dx, O0, O1, I0, I1, wants_dx, has_argmax, R0, R1,
+            i0_offset, i1_offset, dy, dx, I0, I1, O0, O1, R0, R1, has_argmax, wants_dx,
             plan.positions(I0 * I1), plan.real, plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
@@ -461,9 +461,9 @@ def schedule_nchw(
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool2d_with_argmax_grad_dx_nchw_by_taps, *_tiles, x, x_tile, dy, dy_tile, argmax,
-                argmax_tile, argmax_found, dx_tile, dx, wants_dx, has_argmax, I0, I1, O0, O1, plan.small(R0),
-                plan.small(stride0), plan.small(dilation0), low0, plan.small(R1), plan.small(stride1),
-                plan.small(dilation1), low1, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                argmax_tile, argmax_found, dx_tile, dx, I0, I1, O0, O1, plan.small(R0), plan.small(R1),
+                plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+                plan.small(stride1), has_argmax, wants_dx, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
                 plan.turn_in(argmax, LANES), plan.positions(R0 * R1), plan.real, plan.turn_out(dx, LANES),
                 plan.fixed(LANES), work=_work,
             )
@@ -472,16 +472,16 @@ def schedule_nchw(
             _work = 32 * O0 * (R0 * R1) / 16
             _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, plan.small(stride0),
-                plan.small(R1), plan.small(R0), plan.small(dilation0), low0, I0, plan.small(I1),
+                max_pool2d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, I0, plan.small(I1),
+                plan.small(R0), plan.small(R1), plan.small(dilation0), low0, plan.small(stride0),
                 plan.fixed(LANES), work=_work, derives=[i0_offset],
             )
             i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
             _work = 21 * O1 * (R0 * R1) / 16
             _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_i1_offset_nchw, *_tiles, i1_offset, plan.small(stride1),
-                plan.small(R1), plan.small(dilation1), low1, I1, R0, plan.fixed(LANES), work=_work,
+                max_pool2d_with_argmax_grad_i1_offset_nchw, *_tiles, i1_offset, I1, R0, plan.small(R1),
+                plan.small(dilation1), low1, plan.small(stride1), plan.fixed(LANES), work=_work,
                 derives=[i1_offset],
             )
             with plan.alternative(R1 >= 5 and (R1 > O1 or stride1 >= 5), is_possible=R1 >= 5):
@@ -493,9 +493,9 @@ def schedule_nchw(
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
                     max_pool2d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, dx_sum, argmax,
-                    i0_offset, i1_offset, dy, dx, O0, O1, plan.small(R0), plan.small(stride0),
-                    plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
-                    plan.small(dilation1), low1, I1, wants_dx, has_argmax, plan.positions(R0 * R1), plan.real,
+                    i0_offset, i1_offset, dy, dx, I0, I1, O0, O1, plan.small(R0), plan.small(R1),
+                    plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
+                    plan.small(stride1), has_argmax, wants_dx, plan.positions(R0 * R1), plan.real,
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
@@ -507,16 +507,15 @@ def schedule_nchw(
                 _tiles = plan.tiles([N * C], _work, [1])
                 plan.run(
                     max_pool2d_with_argmax_grad_dx_nchw, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset,
-                    i1_offset, dy, dx, O0, O1, plan.small(stride0), low0, I0, plan.small(R0),
-                    plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), wants_dx, has_argmax, plan.positions(R0 * R1), plan.real,
-                    plan.fixed(LANES), work=_work,
+                    i1_offset, dy, dx, I0, I1, O0, O1, plan.small(R0), plan.small(R1), plan.small(dilation0),
+                    plan.small(dilation1), low0, low1, plan.small(stride0), plan.small(stride1), has_argmax,
+                    wants_dx, plan.positions(R0 * R1), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, R1, dilation0, dilation1, stride0, stride1, R0, I0, low0, O0, I1, low1, O1, N, C,
-    has_argmax, x, argmax, dy, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, dx, dy, has_argmax, low0, low1,
+    stride0, stride1, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -532,15 +531,15 @@ def schedule_nhwc(
             _work = 4 * C * (I0 * I1) * N * (O0 * O1) / 16
             _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, I0, I1, C,
+                max_pool2d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, C, I0, I1,
                 O0, O1, plan.positions(I0 * I1), plan.real, plan.fixed(LANES), work=_work,
                 derives=[argmax_found],
             )
         _work = 14 * C * I0 * I1 * N / 16
         _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
         plan.run(
-            max_pool2d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, has_argmax,
-            O0, O1, C, plan.small(R1), I0, I1, plan.fixed(LANES), work=_work,
+            max_pool2d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, C, I0, I1,
+            O0, O1, plan.small(R1), has_argmax, plan.fixed(LANES), work=_work,
         )
         plan.allow_slabs("N", argmax_found, dx, x, argmax, dy)
     with plan.otherwise():
@@ -551,32 +550,32 @@ def schedule_nhwc(
             _work = 19 * C * N * O0 * O1 * R0 * R1 / 16
             _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, plan.small(stride0),
-                low0, I0, plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1,
-                plan.small(R1), plan.small(dilation1), C, O0, O1, plan.positions(R0 * R1), plan.real,
+                max_pool2d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, C, I0, I1, O0, O1,
+                plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                plan.small(stride0), plan.small(stride1), plan.positions(R0 * R1), plan.real,
                 plan.fixed(LANES), work=_work, derives=[argmax_found],
             )
         if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0:
             _work = (69 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * C * I0 * I1 * N + 3 * C * I0 * I1 * N) / 16
             _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, low0,
-                plan.small(stride0), R0, O0, low1, plan.small(stride1), plan.small(R1), O1, has_argmax, C, I0,
-                I1, plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
-                plan.real, plan.fixed(LANES), work=_work,
+                max_pool2d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, C, I0,
+                I1, O0, O1, plan.small(R0), plan.small(R1), low0, low1, plan.small(stride0),
+                plan.small(stride1), has_argmax, plan.small((R0 + stride0 - 1) // stride0),
+                plan.small((R1 + stride1 - 1) // stride1), plan.real, plan.fixed(LANES), work=_work,
             )
             plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
         else:
             _work = (65 * C * I0 * I1 * N * R0 * R1 + 3 * C * I0 * I1 * N) / 16
             _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, low0, O0,
-                plan.small(stride0), plan.small(R0), plan.small(dilation0), low1, O1, plan.small(stride1),
-                plan.small(R1), plan.small(dilation1), has_argmax, C, I0, I1, plan.real, plan.fixed(LANES),
+                max_pool2d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, C, I0, I1, O0, O1,
+                plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                plan.small(stride0), plan.small(stride1), has_argmax, plan.real, plan.fixed(LANES),
                 work=_work,
             )
             plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool2d_with_argmax", "4ed1a571458b"
+__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"

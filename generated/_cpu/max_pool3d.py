@@ -28,8 +28,8 @@ def max_pool3d_y_nchw_one_window(
 
 
 def max_pool3d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, y_tile, y, I0, I1, I2, O0, O1, O2, R0, stride0, dilation0, low0, R1,
-    stride1, dilation1, low1, R2, stride2, dilation2, low2, turn_x_in, TERM, turn_y_out, LANES,
+    nc_start, nc_stop, x, x_tile, y_tile, y, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1,
+    dilation2, low0, low1, low2, stride0, stride1, stride2, turn_x_in, TERM, turn_y_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -60,9 +60,10 @@ def max_pool3d_y_nchw_turned(
 
 
 def max_pool3d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_max_rows, y, I2, stride0, low0, I0, R0,
-    dilation0, stride1, low1, I1, R1, dilation1, O2, R2, stride2, dilation2, low2, O0, O1, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_max_rows, y, I0, I1, I2, O0, O1, O2, R0, R1,
+    R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM, LANES,
 ):
+    chosen = simd.where(stride1 * I2 <= 16384, simd.maximum(stride1 * I2, 512), 0)
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for o1 in range(o1_start, o1_stop):
@@ -80,6 +81,7 @@ def max_pool3d_y_nchw_wide(
                             for r1 in range(R1):
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if whole or simd.inside(i1, I1):
+                                    simd.fetch_ahead(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2 + chosen, LANES)
                                     x_value = simd.load(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes)
                                     y_max_rows_so_far = simd.accumulate(y_max_rows_so_far, x_value)
                     y_max_rows_new = simd.per_lane(y_max_rows_so_far)
@@ -106,9 +108,10 @@ def max_pool3d_y_nchw_wide(
 
 
 def max_pool3d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_max_rows, y, I2, stride0, low0, I0, R0,
-    dilation0, stride1, low1, I1, R1, dilation1, O2, stride2, low2, R2, dilation2, O0, O1, TERM, LANES,
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_max_rows, y, I0, I1, I2, O0, O1, O2, R0, R1,
+    R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM, LANES,
 ):
+    chosen = simd.where(stride1 * I2 <= 16384, simd.maximum(stride1 * I2, 512), 0)
     for nc in range(nc_start, nc_stop):
         for o0 in range(o0_start, o0_stop):
             for o1 in range(o1_start, o1_stop):
@@ -126,6 +129,7 @@ def max_pool3d_y_nchw(
                             for r1 in range(R1):
                                 i1 = o1 * stride1 + r1 * dilation1 - low1
                                 if whole or simd.inside(i1, I1):
+                                    simd.fetch_ahead(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2 + chosen, LANES)
                                     x_value = simd.load(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes)
                                     y_max_rows_so_far = simd.accumulate(y_max_rows_so_far, x_value)
                     y_max_rows_new = simd.per_lane(y_max_rows_so_far)
@@ -151,7 +155,7 @@ def max_pool3d_y_nchw(
 
 
 def max_pool3d_y_nhwc_one_window(
-    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, y, I0, I1, I2, C, O0, O1, O2, TERM, LANES,
+    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, y, C, I0, I1, I2, O0, O1, O2, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0o1o2 in range(o0o1o2_start, o0o1o2_stop):
@@ -170,9 +174,9 @@ def max_pool3d_y_nhwc_one_window(
 
 
 def max_pool3d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x, y, stride0,
-    low0, I0, R0, dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, C, O0, O1,
-    O2, TERM, LANES,
+    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x, y, C, I0,
+    I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1,
+    stride2, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -206,8 +210,8 @@ def max_pool3d_y_nhwc(
 
 
 def schedule_nchw_float(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, N, C, x, y, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
@@ -221,16 +225,16 @@ def schedule_nchw_float(
             work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
+        with plan.alternative(plan.suits_turning(N * C, I2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
             y_tile = plan.tile(y, O0 * O1 * O2, LANES)
             x_tile = plan.tile(x, I0 * I1 * I2, LANES)
             _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 3 * (N * C) * O0 * O1 * O2) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool3d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, I1, I2, O0, O1, O2,
-                plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, plan.small(R1),
-                plan.small(stride1), plan.small(dilation1), low1, plan.small(R2), plan.small(stride2),
-                plan.small(dilation2), low2, plan.turn_in(x, LANES), plan.real, plan.turn_out(y, LANES),
+                plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                plan.small(stride2), plan.turn_in(x, LANES), plan.real, plan.turn_out(y, LANES),
                 plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -239,26 +243,26 @@ def schedule_nchw_float(
                 _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
                 plan.run(
-                    max_pool3d_y_nchw_wide, *_tiles, x, y_max_rows, y, I2, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), O2, plan.small(R2), plan.small(stride2), plan.small(dilation2),
-                    low2, O0, O1, plan.real, plan.fixed(LANES), work=_work,
+                    max_pool3d_y_nchw_wide, *_tiles, x, y_max_rows, y, I0, I1, I2, O0, O1, O2, plan.small(R0),
+                    plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                    plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                    plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 y_max_rows = plan.scratch(plan.real, I2 + LANES)
                 _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
                 plan.run(
-                    max_pool3d_y_nchw, *_tiles, x, y_max_rows, y, I2, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), O2, plan.small(stride2), low2, plan.small(R2),
-                    plan.small(dilation2), O0, O1, plan.real, plan.fixed(LANES), work=_work,
+                    max_pool3d_y_nchw, *_tiles, x, y_max_rows, y, I0, I1, I2, O0, O1, O2, plan.small(R0),
+                    plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                    plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                    plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nchw_int(
-    plan, *, x, y, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1,
-    low1, O1, I2, low2, O2, N, C, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
@@ -272,16 +276,16 @@ def schedule_nchw_int(
             work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
+        with plan.alternative(plan.suits_turning(N * C, I2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
             y_tile = plan.tile(y, O0 * O1 * O2, LANES)
             x_tile = plan.tile(x, I0 * I1 * I2, LANES)
             _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 3 * (N * C) * O0 * O1 * O2) / 16
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool3d_y_nchw_turned, *_tiles, x, x_tile, y_tile, y, I0, I1, I2, O0, O1, O2,
-                plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, plan.small(R1),
-                plan.small(stride1), plan.small(dilation1), low1, plan.small(R2), plan.small(stride2),
-                plan.small(dilation2), low2, plan.turn_in(x, LANES), x.dtype, plan.turn_out(y, LANES),
+                plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                plan.small(stride2), plan.turn_in(x, LANES), x.dtype, plan.turn_out(y, LANES),
                 plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -290,26 +294,26 @@ def schedule_nchw_int(
                 _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
                 plan.run(
-                    max_pool3d_y_nchw_wide, *_tiles, x, y_max_rows, y, I2, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), O2, plan.small(R2), plan.small(stride2), plan.small(dilation2),
-                    low2, O0, O1, x.dtype, plan.fixed(LANES), work=_work,
+                    max_pool3d_y_nchw_wide, *_tiles, x, y_max_rows, y, I0, I1, I2, O0, O1, O2, plan.small(R0),
+                    plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                    plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                    plan.small(stride2), x.dtype, plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 y_max_rows = plan.scratch(x.dtype, I2 + LANES)
                 _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 403 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
                 plan.run(
-                    max_pool3d_y_nchw, *_tiles, x, y_max_rows, y, I2, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), O2, plan.small(stride2), low2, plan.small(R2),
-                    plan.small(dilation2), O0, O1, x.dtype, plan.fixed(LANES), work=_work,
+                    max_pool3d_y_nchw, *_tiles, x, y_max_rows, y, I0, I1, I2, O0, O1, O2, plan.small(R0),
+                    plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                    plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                    plan.small(stride2), x.dtype, plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc_float(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, C, N, x, y, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
@@ -319,23 +323,23 @@ def schedule_nhwc_float(
         _work = (4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) + 3 * C * N * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool3d_y_nhwc_one_window, *_tiles, x, y, I0, I1, I2, C, O0, O1, O2, plan.real,
+            max_pool3d_y_nhwc_one_window, *_tiles, x, y, C, I0, I1, I2, O0, O1, O2, plan.real,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 3 * C * N * O0 * O1 * O2) / 16
         _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
         plan.run(
-            max_pool3d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
-            plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, O0, O1, O2, plan.real,
-            plan.fixed(LANES), work=_work,
+            max_pool3d_y_nhwc, *_tiles, x, y, C, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1),
+            plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1,
+            low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real, plan.fixed(LANES),
+            work=_work,
         )
 
 
 def schedule_nhwc_int(
-    plan, *, x, y, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1,
-    low1, O1, I2, low2, O2, C, N, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(x.dtype, y.dtype)
     with plan.alternative(
@@ -345,18 +349,18 @@ def schedule_nhwc_int(
         _work = (4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) + 3 * C * N * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool3d_y_nhwc_one_window, *_tiles, x, y, I0, I1, I2, C, O0, O1, O2, x.dtype,
+            max_pool3d_y_nhwc_one_window, *_tiles, x, y, C, I0, I1, I2, O0, O1, O2, x.dtype,
             plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 3 * C * N * O0 * O1 * O2) / 16
         _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
         plan.run(
-            max_pool3d_y_nhwc, *_tiles, x, y, plan.small(stride0), low0, I0, plan.small(R0),
-            plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
-            plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C, O0, O1, O2, x.dtype,
-            plan.fixed(LANES), work=_work,
+            max_pool3d_y_nhwc, *_tiles, x, y, C, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1),
+            plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1,
+            low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), x.dtype, plan.fixed(LANES),
+            work=_work,
         )
 
 
-__edition__ = "max_pool3d", "0fd61709c32f"
+__edition__ = "max_pool3d", "dfb0dcd822be"

@@ -36,8 +36,8 @@ def max_pool3d_with_argmax_argmax_nchw_one_window(
 
 
 def max_pool3d_with_argmax_argmax_nchw_turned(
-    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, I1, I2, O0, O1, O2, R0, stride0,
-    dilation0, low0, R1, stride1, dilation1, low1, R2, stride2, dilation2, low2, turn_x_in, TERM, POSITION,
+    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, I1, I2, O0, O1, O2, R0, R1, R2,
+    dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, turn_x_in, TERM, POSITION,
     turn_y_out, turn_argmax_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
@@ -81,8 +81,8 @@ def max_pool3d_with_argmax_argmax_nchw_turned(
 
 
 def max_pool3d_with_argmax_argmax_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, x, y, argmax, R0, stride0,
-    dilation0, low0, I0, R1, stride1, dilation1, low1, I1, R2, stride2, dilation2, low2, I2, O0, O1, O2, TERM,
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, x, y, argmax, I0, I1, I2, O0,
+    O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM,
     POSITION, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -129,8 +129,8 @@ def max_pool3d_with_argmax_argmax_nchw_wide(
 
 
 def max_pool3d_with_argmax_argmax_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, x, y, argmax, stride0, low0,
-    I0, R0, dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, O0, O1, O2, TERM,
+    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, x, y, argmax, I0, I1, I2, O0,
+    O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM,
     POSITION, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -179,7 +179,7 @@ def max_pool3d_with_argmax_argmax_nchw(
 
 
 def max_pool3d_with_argmax_argmax_nhwc_one_window(
-    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, y, argmax, I0, I1, I2, C, O0, O1, O2,
+    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, y, argmax, C, I0, I1, I2, O0, O1, O2,
     TERM, POSITION, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -206,8 +206,8 @@ def max_pool3d_with_argmax_argmax_nhwc_one_window(
 
 def max_pool3d_with_argmax_argmax_nhwc(
     n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x, y, argmax,
-    stride0, low0, I0, R0, dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, C,
-    O0, O1, O2, TERM, POSITION, LANES,
+    C, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0,
+    stride1, stride2, TERM, POSITION, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -251,8 +251,8 @@ def max_pool3d_with_argmax_argmax_nhwc(
 
 
 def schedule_nchw_float(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, N, C, x, y, argmax, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
@@ -266,7 +266,7 @@ def schedule_nchw_float(
             plan.real, plan.positions(I0 * I1 * I2), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O2, O0 * O1 * O2 + O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
+        with plan.alternative(plan.suits_turning(N * C, I2, O0 * O1 * O2 + O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
             y_tile = plan.tile(y, O0 * O1 * O2, LANES)
             argmax_tile = plan.tile(argmax, O0 * O1 * O2, LANES)
             x_tile = plan.tile(x, I0 * I1 * I2, LANES)
@@ -274,9 +274,9 @@ def schedule_nchw_float(
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool3d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
-                plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, plan.small(R2),
-                plan.small(stride2), plan.small(dilation2), low2, plan.turn_in(x, LANES), plan.real,
+                I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                plan.small(stride1), plan.small(stride2), plan.turn_in(x, LANES), plan.real,
                 plan.positions(R0 * R1 * R2), plan.turn_out(y, LANES), plan.turn_out(argmax, LANES),
                 plan.fixed(LANES), work=_work,
             )
@@ -285,27 +285,27 @@ def schedule_nchw_float(
                 _work = (54 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 806 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1, O2], _work, [1, 1, 1, 1])
                 plan.run(
-                    max_pool3d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, plan.small(R0),
-                    plan.small(stride0), plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
-                    plan.small(dilation1), low1, I1, plan.small(R2), plan.small(stride2),
-                    plan.small(dilation2), low2, I2, O0, O1, O2, plan.real, plan.positions(R0 * R1 * R2),
+                    max_pool3d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, I1, I2, O0, O1, O2,
+                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), plan.real, plan.positions(R0 * R1 * R2),
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (54 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 6 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1, O2], _work, [1, 1, 1, LANES])
                 plan.run(
-                    max_pool3d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2),
-                    plan.small(dilation2), O0, O1, O2, plan.real, plan.positions(R0 * R1 * R2),
+                    max_pool3d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, I1, I2, O0, O1, O2,
+                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), plan.real, plan.positions(R0 * R1 * R2),
                     plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nchw_int(
-    plan, *, x, y, argmax, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0,
-    R1, I1, low1, O1, I2, low2, O2, N, C, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
     with plan.alternative(
@@ -319,7 +319,7 @@ def schedule_nchw_int(
             x.dtype, plan.positions(I0 * I1 * I2), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, O2, O0 * O1 * O2 + O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
+        with plan.alternative(plan.suits_turning(N * C, I2, O0 * O1 * O2 + O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
             y_tile = plan.tile(y, O0 * O1 * O2, LANES)
             argmax_tile = plan.tile(argmax, O0 * O1 * O2, LANES)
             x_tile = plan.tile(x, I0 * I1 * I2, LANES)
@@ -327,9 +327,9 @@ def schedule_nchw_int(
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool3d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
-                plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, plan.small(R2),
-                plan.small(stride2), plan.small(dilation2), low2, plan.turn_in(x, LANES), x.dtype,
+                I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                plan.small(stride1), plan.small(stride2), plan.turn_in(x, LANES), x.dtype,
                 plan.positions(R0 * R1 * R2), plan.turn_out(y, LANES), plan.turn_out(argmax, LANES),
                 plan.fixed(LANES), work=_work,
             )
@@ -338,27 +338,27 @@ def schedule_nchw_int(
                 _work = (54 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 806 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1, O2], _work, [1, 1, 1, 1])
                 plan.run(
-                    max_pool3d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, plan.small(R0),
-                    plan.small(stride0), plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
-                    plan.small(dilation1), low1, I1, plan.small(R2), plan.small(stride2),
-                    plan.small(dilation2), low2, I2, O0, O1, O2, x.dtype, plan.positions(R0 * R1 * R2),
+                    max_pool3d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, I1, I2, O0, O1, O2,
+                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), x.dtype, plan.positions(R0 * R1 * R2),
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 _work = (54 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 6 * (N * C) * O0 * O1 * O2) / 16
                 _tiles = plan.tiles([N * C, O0, O1, O2], _work, [1, 1, 1, LANES])
                 plan.run(
-                    max_pool3d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-                    plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                    plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2),
-                    plan.small(dilation2), O0, O1, O2, x.dtype, plan.positions(R0 * R1 * R2),
+                    max_pool3d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, I1, I2, O0, O1, O2,
+                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), x.dtype, plan.positions(R0 * R1 * R2),
                     plan.fixed(LANES), work=_work,
                 )
 
 
 def schedule_nhwc_float(
-    plan, *, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1, I1, low1,
-    O1, I2, low2, O2, C, N, x, y, argmax, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
     with plan.alternative(
@@ -368,23 +368,23 @@ def schedule_nhwc_float(
         _work = (8 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) + 6 * C * N * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool3d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, I0, I1, I2, C, O0, O1, O2,
+            max_pool3d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, I1, I2, O0, O1, O2,
             plan.real, plan.positions(I0 * I1 * I2), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (54 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 6 * C * N * O0 * O1 * O2) / 16
         _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
         plan.run(
-            max_pool3d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-            plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C,
-            O0, O1, O2, plan.real, plan.positions(R0 * R1 * R2), plan.fixed(LANES), work=_work,
+            max_pool3d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, I1, I2, O0, O1, O2,
+            plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+            plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+            plan.small(stride2), plan.real, plan.positions(R0 * R1 * R2), plan.fixed(LANES), work=_work,
         )
 
 
 def schedule_nhwc_int(
-    plan, *, x, y, argmax, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0,
-    R1, I1, low1, O1, I2, low2, O2, C, N, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, x, y, **_,
 ):
     LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
     with plan.alternative(
@@ -394,18 +394,18 @@ def schedule_nhwc_int(
         _work = (8 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) + 6 * C * N * (O0 * O1 * O2)) / 16
         _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
         plan.run(
-            max_pool3d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, I0, I1, I2, C, O0, O1, O2,
+            max_pool3d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, I1, I2, O0, O1, O2,
             x.dtype, plan.positions(I0 * I1 * I2), plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
         _work = (54 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 6 * C * N * O0 * O1 * O2) / 16
         _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
         plan.run(
-            max_pool3d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, plan.small(stride0), low0, I0,
-            plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-            plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), C,
-            O0, O1, O2, x.dtype, plan.positions(R0 * R1 * R2), plan.fixed(LANES), work=_work,
+            max_pool3d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, I1, I2, O0, O1, O2,
+            plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+            plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+            plan.small(stride2), x.dtype, plan.positions(R0 * R1 * R2), plan.fixed(LANES), work=_work,
         )
 
 
-__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"
+__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"

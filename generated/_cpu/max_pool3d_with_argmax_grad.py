@@ -8,7 +8,7 @@ from .._runtime.cpu import simd
 
 
 def max_pool3d_with_argmax_grad_dx_nchw_one_window(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, O0, O1, O2, I0, I1, I2, wants_dx, has_argmax, R1, R2,
+    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R1, R2, has_argmax, wants_dx,
     POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -46,9 +46,9 @@ def max_pool3d_with_argmax_grad_dx_nchw_one_window(
 
 
 def max_pool3d_with_argmax_grad_dx_nchw_by_taps(
-    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, wants_dx,
-    has_argmax, I0, I1, I2, O0, O1, O2, R0, stride0, dilation0, low0, R1, stride1, dilation1, low1, R2,
-    stride2, dilation2, low2, turn_x_in, turn_dy_in, turn_argmax_in, POSITION, TERM, turn_dx_out, LANES,
+    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, I0, I1, I2, O0,
+    O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2,
+    has_argmax, wants_dx, turn_x_in, turn_dy_in, turn_argmax_in, POSITION, TERM, turn_dx_out, LANES,
 ):
     for nc in range(nc_start, nc_stop, LANES):
         lanes = simd.lanes(LANES, nc_stop - nc)
@@ -118,107 +118,9 @@ def max_pool3d_with_argmax_grad_dx_nchw_by_taps(
         simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
 
 
-def max_pool3d_with_argmax_grad_dx_nchw_by_phase_turned(
-    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, wants_dx,
-    has_argmax, I0, I1, I2, O0, O1, O2, R0, stride0, dilation0, low0, R1, stride1, dilation1, low1, R2,
-    stride2, dilation2, low2, turn_x_in, turn_dy_in, turn_argmax_in, POSITION, TERM, r0_steps, r1_steps,
-    r2_steps, turn_dx_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        if wants_dx & (not has_argmax):
-            simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
-        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
-        if wants_dx & has_argmax:
-            simd.turn_rows(
-                turn_argmax_in, argmax_tile, 0, argmax, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes,
-            )
-        for o0 in range(O0):
-            for o1 in range(O1):
-                for o2 in range(O2):
-                    # argmax_found[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1
-                    #     * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
-                    argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if simd.inside(i1, I1):
-                                    for r2 in range(R2):
-                                        i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        if simd.inside(i2, I2):
-                                            x_value = simd.load(
-                                                x_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, LANES,
-                                            )
-                                            argmax_found_so_far = simd.accumulate(
-                                                argmax_found_so_far, x_value, True, (r0 * R1 + r1) * R2 + r2,
-                                            )
-                    argmax_found_new = simd.per_lane(argmax_found_so_far)
-                    if wants_dx & (not has_argmax):
-                        simd.store(argmax_found, ((o0 * O1 + o1) * O2 + o2) * LANES, argmax_found_new, LANES)
-        for i0_2 in range(I0):
-            remainder = (i0_2 + low0) % stride0
-            quotient = (i0_2 + low0) // stride0
-            for i1_2 in range(I1):
-                remainder_2 = (i1_2 + low1) % stride1
-                quotient_2 = (i1_2 + low1) // stride1
-                for i2_2 in range(I2):
-                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
-                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step], where=(R2 == stride2 or 0 <=
-                    #     (i2 + low2) % stride2 + r2_step * stride2 < R2) and where(has_argmax, int(argmax[n,
-                    #     c, (i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2)
-                    #     // stride2 - r2_step]), argmax_found[n, c, (i0 + low0) // stride0 - r0_step, (i1 +
-                    #     low1) // stride1 - r1_step, (i2 + low2) // stride2 - r2_step]) == ((i0 + low0) %
-                    #     stride0 + r0_step * stride0) * R1 * R2 + ((i1 + low1) % stride1 + r1_step * stride1)
-                    #     * R2 + ((i2 + low2) % stride2 + r2_step * stride2))
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
-                    remainder_3 = (i2_2 + low2) % stride2
-                    total = i2_2 + low2
-                    quotient_3 = total // stride2
-                    for r0_step in range(r0_steps):
-                        o0_2 = quotient - r0_step
-                        if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0_2, O0):
-                            product = o0_2 * O1
-                            total_2 = remainder + r0_step * stride0
-                            product_3 = total_2 * R1 * R2
-                            for r1_step in range(r1_steps):
-                                o1_2 = quotient_2 - r1_step
-                                if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1_2, O1):
-                                    product_2 = (product + o1_2) * O2
-                                    total_3 = remainder_2 + r1_step * stride1
-                                    total_4 = product_3 + total_3 * R2
-                                    for r2_step in range(r2_steps):
-                                        holds = (R2 == stride2) | simd.inside(remainder_3 + r2_step * stride2, R2)
-                                        if holds and simd.inside(
-                                            i2_2 + low2 - r2_step * stride2, O2 * stride2,
-                                        ):
-                                            o2_2 = quotient_3 - r2_step
-                                            argmax_value = simd.peek(
-                                                argmax_tile, (product_2 + o2_2) * LANES, LANES,
-                                            )
-                                            product_4 = r2_step * stride2
-                                            total_5 = remainder_3 + product_4
-                                            holds_2 = simd.is_position(
-                                                simd.where(
-                                                    has_argmax, argmax_value,
-                                                    simd.peek(
-                                                        argmax_found, (product_2 + o2_2) * LANES, LANES,
-                                                    ),
-                                                ),
-                                                total_4 + total_5,
-                                            )
-                                            dy_value = simd.peek(dy_tile, (product_2 + o2_2) * LANES, LANES)
-                                            dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds_2)
-                    dx_sum = simd.per_lane(dx_sum_so_far)
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx_tile, ((i0_2 * I1 + i1_2) * I2 + i2_2) * LANES, dx_sum, LANES)
-        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
-
-
 def max_pool3d_with_argmax_grad_dx_nchw_by_phase_wide(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, O0, O1, O2, R0, stride0, dilation0, low0, I0, R1,
-    stride1, dilation1, low1, I1, R2, stride2, dilation2, low2, I2, wants_dx, has_argmax, POSITION, TERM,
+    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
+    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, has_argmax, wants_dx, POSITION, TERM,
     r0_steps, r1_steps, r2_steps, LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -317,9 +219,9 @@ def max_pool3d_with_argmax_grad_dx_nchw_by_phase_wide(
 
 
 def max_pool3d_with_argmax_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, O0, O1, O2, stride0, low0, I0, R0, dilation0, stride1,
-    low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, wants_dx, has_argmax, POSITION, TERM, r0_steps,
-    r1_steps, r2_steps, LANES,
+    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
+    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, has_argmax, wants_dx, POSITION, TERM,
+    r0_steps, r1_steps, r2_steps, LANES,
 ):
     product = ((R2 + stride2 - 1) // stride2 - 1) * -stride2
     for nc in range(nc_start, nc_stop):
@@ -418,89 +320,9 @@ def max_pool3d_with_argmax_grad_dx_nchw_by_phase(
                     simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum, lanes)
 
 
-def max_pool3d_with_argmax_grad_dx_nchw_turned(
-    nc_start, nc_stop, x, x_tile, dy, dy_tile, argmax, argmax_tile, argmax_found, dx_tile, dx, wants_dx,
-    has_argmax, I0, I1, I2, O0, O1, O2, R0, stride0, dilation0, low0, R1, stride1, dilation1, low1, R2,
-    stride2, dilation2, low2, turn_x_in, turn_dy_in, turn_argmax_in, POSITION, TERM, turn_dx_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        if wants_dx & (not has_argmax):
-            simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
-        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
-        if wants_dx & has_argmax:
-            simd.turn_rows(
-                turn_argmax_in, argmax_tile, 0, argmax, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes,
-            )
-        for o0 in range(O0):
-            for o1 in range(O1):
-                for o2 in range(O2):
-                    # argmax_found[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1
-                    #     * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
-                    argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if simd.inside(i1, I1):
-                                    for r2 in range(R2):
-                                        i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        if simd.inside(i2, I2):
-                                            x_value = simd.load(
-                                                x_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, LANES,
-                                            )
-                                            argmax_found_so_far = simd.accumulate(
-                                                argmax_found_so_far, x_value, True, (r0 * R1 + r1) * R2 + r2,
-                                            )
-                    argmax_found_new = simd.per_lane(argmax_found_so_far)
-                    if wants_dx & (not has_argmax):
-                        simd.store(argmax_found, ((o0 * O1 + o1) * O2 + o2) * LANES, argmax_found_new, LANES)
-        for i0_2 in range(I0):
-            for i1_2 in range(I1):
-                for i2_2 in range(I2):
-                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
-                    #     * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2],
-                    #     where=where(has_argmax, int(argmax[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1
-                    #     - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2]),
-                    #     argmax_found[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
-                    #     low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2]) == r0 * R1 * R2 + r1 * R2
-                    #     + r2)
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
-                    for r0 in range(R0):
-                        o0_2 = (i0_2 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0_2 - r0 * dilation0 + low0, stride0) and simd.inside(o0_2, O0):
-                            product = o0_2 * O1
-                            for r1 in range(R1):
-                                o1_2 = (i1_2 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1_2 - r1 * dilation1 + low1, stride1) and simd.inside(o1_2, O1):
-                                    product_2 = (product + o1_2) * O2
-                                    for r2 in range(R2):
-                                        o2_2 = (i2_2 - r2 * dilation2 + low2) // stride2
-                                        if simd.divisible(i2_2 - r2 * dilation2 + low2, stride2) and simd.inside(o2_2, O2):
-                                            argmax_value = simd.load(
-                                                argmax_tile, (product_2 + o2_2) * LANES, LANES,
-                                            )
-                                            holds = simd.is_position(
-                                                simd.where(
-                                                    has_argmax, argmax_value,
-                                                    simd.load(
-                                                        argmax_found, (product_2 + o2_2) * LANES, LANES,
-                                                    ),
-                                                ),
-                                                r0 * R1 * R2 + r1 * R2 + r2,
-                                            )
-                                            dy_value = simd.load(dy_tile, (product_2 + o2_2) * LANES, LANES)
-                                            dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
-                    dx_sum = simd.per_lane(dx_sum_so_far)
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx_tile, ((i0_2 * I1 + i1_2) * I2 + i2_2) * LANES, dx_sum, LANES)
-        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
-
-
 def max_pool3d_with_argmax_grad_dx_nchw_wide(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, O0, O1, O2, R0, stride0, dilation0, low0, I0, R1,
-    stride1, dilation1, low1, I1, R2, stride2, dilation2, low2, I2, wants_dx, has_argmax, POSITION, TERM,
+    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
+    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, has_argmax, wants_dx, POSITION, TERM,
     LANES,
 ):
     for nc in range(nc_start, nc_stop):
@@ -581,8 +403,9 @@ def max_pool3d_with_argmax_grad_dx_nchw_wide(
 
 
 def max_pool3d_with_argmax_grad_dx_nchw(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, O0, O1, O2, stride0, low0, I0, R0, dilation0, stride1,
-    low1, I1, R1, dilation1, stride2, low2, I2, R2, dilation2, wants_dx, has_argmax, POSITION, TERM, LANES,
+    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
+    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, has_argmax, wants_dx, POSITION, TERM,
+    LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -677,7 +500,7 @@ def max_pool3d_with_argmax_grad_dx_nchw(
 
 
 def max_pool3d_with_argmax_grad_argmax_found_nhwc_one_window(
-    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, argmax_found, I0, I1, I2, C, O0, O1, O2,
+    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, argmax_found, C, I0, I1, I2, O0, O1, O2,
     POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
@@ -697,7 +520,7 @@ def max_pool3d_with_argmax_grad_argmax_found_nhwc_one_window(
 
 def max_pool3d_with_argmax_grad_dx_nhwc_one_window(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, argmax,
-    argmax_found, dy, dx, has_argmax, O0, O1, O2, C, R1, R2, I0, I1, I2, LANES,
+    argmax_found, dy, dx, C, I0, I1, I2, O0, O1, O2, R1, R2, has_argmax, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -725,8 +548,8 @@ def max_pool3d_with_argmax_grad_dx_nhwc_one_window(
 
 def max_pool3d_with_argmax_grad_argmax_found_nhwc(
     n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x,
-    argmax_found, stride0, low0, I0, R0, dilation0, stride1, low1, I1, R1, dilation1, stride2, low2, I2, R2,
-    dilation2, C, O0, O1, O2, POSITION, TERM, LANES,
+    argmax_found, C, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    stride0, stride1, stride2, POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for o0 in range(o0_start, o0_stop):
@@ -766,8 +589,8 @@ def max_pool3d_with_argmax_grad_argmax_found_nhwc(
 
 def max_pool3d_with_argmax_grad_dx_nhwc_by_phase(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, argmax,
-    argmax_found, dy, dx, low0, stride0, R0, O0, low1, stride1, R1, O1, low2, stride2, R2, O2, has_argmax, C,
-    I0, I1, I2, r0_steps, r1_steps, r2_steps, TERM, LANES,
+    argmax_found, dy, dx, C, I0, I1, I2, O0, O1, O2, R0, R1, R2, low0, low1, low2, stride0, stride1, stride2,
+    has_argmax, r0_steps, r1_steps, r2_steps, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -828,8 +651,8 @@ def max_pool3d_with_argmax_grad_dx_nhwc_by_phase(
 
 def max_pool3d_with_argmax_grad_dx_nhwc(
     n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, argmax,
-    argmax_found, dy, dx, low0, O0, stride0, R0, dilation0, low1, O1, stride1, R1, dilation1, low2, O2,
-    stride2, R2, dilation2, has_argmax, C, I0, I1, I2, TERM, LANES,
+    argmax_found, dy, dx, C, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, has_argmax, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
         for i0 in range(i0_start, i0_stop):
@@ -886,8 +709,8 @@ def max_pool3d_with_argmax_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1,
-    I1, low1, O1, I2, low2, O2, has_argmax, N, C, x, argmax, dy, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, dx, dy,
+    has_argmax, low0, low1, low2, stride0, stride1, stride2, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -902,8 +725,8 @@ def schedule_nchw(
         _work = (4 * (I0 * I1 * I2) * (N * C) * O0 * O1 * O2 + 400 * (N * C) * O0 * O1 * O2 + 18 * I0 * I1 * I2 * (N * C)) / 16
         _tiles = plan.tiles([N * C], _work, [1])
         plan.run(
-            max_pool3d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, argmax, dy, dx, O0, O1,
-            O2, I0, I1, I2, wants_dx, has_argmax, plan.small(R1), plan.small(R2),
+            max_pool3d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, argmax, dy, dx, I0, I1,
+            I2, O0, O1, O2, plan.small(R1), plan.small(R2), has_argmax, wants_dx,
             plan.positions(I0 * I1 * I2), plan.real, plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
@@ -922,126 +745,77 @@ def schedule_nchw(
             _tiles = plan.tiles([N * C], _work, [LANES])
             plan.run(
                 max_pool3d_with_argmax_grad_dx_nchw_by_taps, *_tiles, x, x_tile, dy, dy_tile, argmax,
-                argmax_tile, argmax_found, dx_tile, dx, wants_dx, has_argmax, I0, I1, I2, O0, O1, O2,
-                plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, plan.small(R1),
-                plan.small(stride1), plan.small(dilation1), low1, plan.small(R2), plan.small(stride2),
-                plan.small(dilation2), low2, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
+                argmax_tile, argmax_found, dx_tile, dx, I0, I1, I2, O0, O1, O2, plan.small(R0),
+                plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                plan.small(stride2), has_argmax, wants_dx, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
                 plan.turn_in(argmax, LANES), plan.positions(R0 * R1 * R2), plan.real,
                 plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
             if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0 and R2 <= stride2:
-                with plan.alternative(plan.suits_turning(N * C, O2, I0 * I1 * I2 + I0 * I1 * I2 + O0 * O1 * O2 + O0 * O1 * O2, longest=0.3 * R0 * R1 * R2)):
-                    dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
-                    x_tile = plan.tile(x, I0 * I1 * I2, LANES)
-                    dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
-                    argmax_tile = plan.tile(argmax, O0 * O1 * O2, LANES)
+                with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
                     argmax_found = plan.scratch(
-                        plan.positions(R0 * R1 * R2),
-                        O0 * O1 * O2 * LANES if wants_dx and not has_argmax else 0,
+                        plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
                     )
-                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 93 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 3 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [LANES])
+                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 93 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [1])
                     plan.run(
-                        max_pool3d_with_argmax_grad_dx_nchw_by_phase_turned, *_tiles, x, x_tile, dy, dy_tile,
-                        argmax, argmax_tile, argmax_found, dx_tile, dx, wants_dx, has_argmax, I0, I1, I2, O0,
-                        O1, O2, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
-                        plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, plan.small(R2),
-                        plan.small(stride2), plan.small(dilation2), low2, plan.turn_in(x, LANES),
-                        plan.turn_in(dy, LANES), plan.turn_in(argmax, LANES), plan.positions(R0 * R1 * R2),
-                        plan.real, plan.small((R0 + stride0 - 1) // stride0),
+                        max_pool3d_with_argmax_grad_dx_nchw_by_phase_wide, *_tiles, x, argmax_found, argmax,
+                        dy, dx, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2),
+                        plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1, low2,
+                        plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax, wants_dx,
+                        plan.positions(R0 * R1 * R2), plan.real, plan.small((R0 + stride0 - 1) // stride0),
                         plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
-                        plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                        plan.fixed(LANES), work=_work,
                     )
                 with plan.otherwise():
-                    with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-                        argmax_found = plan.scratch(
-                            plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
-                        )
-                        _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 93 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
-                        _tiles = plan.tiles([N * C], _work, [1])
-                        plan.run(
-                            max_pool3d_with_argmax_grad_dx_nchw_by_phase_wide, *_tiles, x, argmax_found,
-                            argmax, dy, dx, O0, O1, O2, plan.small(R0), plan.small(stride0),
-                            plan.small(dilation0), low0, I0, plan.small(R1), plan.small(stride1),
-                            plan.small(dilation1), low1, I1, plan.small(R2), plan.small(stride2),
-                            plan.small(dilation2), low2, I2, wants_dx, has_argmax,
-                            plan.positions(R0 * R1 * R2), plan.real,
-                            plan.small((R0 + stride0 - 1) // stride0),
-                            plan.small((R1 + stride1 - 1) // stride1),
-                            plan.small((R2 + stride2 - 1) // stride2), plan.fixed(LANES), work=_work,
-                        )
-                    with plan.otherwise():
-                        argmax_found = plan.scratch(
-                            plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
-                        )
-                        _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 93 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
-                        _tiles = plan.tiles([N * C], _work, [1])
-                        plan.run(
-                            max_pool3d_with_argmax_grad_dx_nchw_by_phase, *_tiles, x, argmax_found, argmax,
-                            dy, dx, O0, O1, O2, plan.small(stride0), low0, I0, plan.small(R0),
-                            plan.small(dilation0), plan.small(stride1), low1, I1, plan.small(R1),
-                            plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2),
-                            plan.small(dilation2), wants_dx, has_argmax, plan.positions(R0 * R1 * R2),
-                            plan.real, plan.small((R0 + stride0 - 1) // stride0),
-                            plan.small((R1 + stride1 - 1) // stride1),
-                            plan.small((R2 + stride2 - 1) // stride2), plan.fixed(LANES), work=_work,
-                        )
-            else:
-                with plan.alternative(plan.suits_turning(N * C, O2, I0 * I1 * I2 + I0 * I1 * I2 + O0 * O1 * O2 + O0 * O1 * O2, longest=0.3 * R0 * R1 * R2)):
-                    dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
-                    x_tile = plan.tile(x, I0 * I1 * I2, LANES)
-                    dy_tile = plan.tile(dy, O0 * O1 * O2, LANES)
-                    argmax_tile = plan.tile(argmax, O0 * O1 * O2, LANES)
                     argmax_found = plan.scratch(
-                        plan.positions(R0 * R1 * R2),
-                        O0 * O1 * O2 * LANES if wants_dx and not has_argmax else 0,
+                        plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
                     )
-                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 96 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 3 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [LANES])
+                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 93 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [1])
                     plan.run(
-                        max_pool3d_with_argmax_grad_dx_nchw_turned, *_tiles, x, x_tile, dy, dy_tile, argmax,
-                        argmax_tile, argmax_found, dx_tile, dx, wants_dx, has_argmax, I0, I1, I2, O0, O1, O2,
-                        plan.small(R0), plan.small(stride0), plan.small(dilation0), low0, plan.small(R1),
-                        plan.small(stride1), plan.small(dilation1), low1, plan.small(R2), plan.small(stride2),
-                        plan.small(dilation2), low2, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
-                        plan.turn_in(argmax, LANES), plan.positions(R0 * R1 * R2), plan.real,
-                        plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
+                        max_pool3d_with_argmax_grad_dx_nchw_by_phase, *_tiles, x, argmax_found, argmax, dy,
+                        dx, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2),
+                        plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1, low2,
+                        plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax, wants_dx,
+                        plan.positions(R0 * R1 * R2), plan.real, plan.small((R0 + stride0 - 1) // stride0),
+                        plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
+                        plan.fixed(LANES), work=_work,
+                    )
+            else:
+                with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
+                    argmax_found = plan.scratch(
+                        plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
+                    )
+                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 96 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [1])
+                    plan.run(
+                        max_pool3d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, argmax, dy, dx,
+                        I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2),
+                        plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1, low2,
+                        plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax, wants_dx,
+                        plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
                     )
                 with plan.otherwise():
-                    with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-                        argmax_found = plan.scratch(
-                            plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
-                        )
-                        _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 96 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
-                        _tiles = plan.tiles([N * C], _work, [1])
-                        plan.run(
-                            max_pool3d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, argmax, dy,
-                            dx, O0, O1, O2, plan.small(R0), plan.small(stride0), plan.small(dilation0), low0,
-                            I0, plan.small(R1), plan.small(stride1), plan.small(dilation1), low1, I1,
-                            plan.small(R2), plan.small(stride2), plan.small(dilation2), low2, I2, wants_dx,
-                            has_argmax, plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES),
-                            work=_work,
-                        )
-                    with plan.otherwise():
-                        argmax_found = plan.scratch(
-                            plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
-                        )
-                        _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 96 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
-                        _tiles = plan.tiles([N * C], _work, [1])
-                        plan.run(
-                            max_pool3d_with_argmax_grad_dx_nchw, *_tiles, x, argmax_found, argmax, dy, dx, O0,
-                            O1, O2, plan.small(stride0), low0, I0, plan.small(R0), plan.small(dilation0),
-                            plan.small(stride1), low1, I1, plan.small(R1), plan.small(dilation1),
-                            plan.small(stride2), low2, I2, plan.small(R2), plan.small(dilation2), wants_dx,
-                            has_argmax, plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES),
-                            work=_work,
-                        )
+                    argmax_found = plan.scratch(
+                        plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
+                    )
+                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 96 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
+                    _tiles = plan.tiles([N * C], _work, [1])
+                    plan.run(
+                        max_pool3d_with_argmax_grad_dx_nchw, *_tiles, x, argmax_found, argmax, dy, dx, I0, I1,
+                        I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                        plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                        plan.small(stride1), plan.small(stride2), has_argmax, wants_dx,
+                        plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
+                    )
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, R2, dilation0, dilation1, dilation2, stride0, stride1, stride2, R0, I0, low0, O0, R1,
-    I1, low1, O1, I2, low2, O2, N, C, has_argmax, x, argmax, dy, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, dx, dy,
+    has_argmax, low0, low1, low2, stride0, stride1, stride2, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -1057,15 +831,15 @@ def schedule_nhwc(
             _work = 4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) / 16
             _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
             plan.run(
-                max_pool3d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, I0, I1,
-                I2, C, O0, O1, O2, plan.positions(I0 * I1 * I2), plan.real, plan.fixed(LANES), work=_work,
+                max_pool3d_with_argmax_grad_argmax_found_nhwc_one_window, *_tiles, x, argmax_found, C, I0, I1,
+                I2, O0, O1, O2, plan.positions(I0 * I1 * I2), plan.real, plan.fixed(LANES), work=_work,
                 derives=[argmax_found],
             )
         _work = 18 * C * I0 * I1 * I2 * N / 16
         _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
         plan.run(
-            max_pool3d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, has_argmax,
-            O0, O1, O2, C, plan.small(R1), plan.small(R2), I0, I1, I2, plan.fixed(LANES), work=_work,
+            max_pool3d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, C, I0, I1,
+            I2, O0, O1, O2, plan.small(R1), plan.small(R2), has_argmax, plan.fixed(LANES), work=_work,
         )
         plan.allow_slabs("N", argmax_found, dx, x, argmax, dy)
     with plan.otherwise():
@@ -1076,19 +850,19 @@ def schedule_nhwc(
             _work = 27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 / 16
             _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
             plan.run(
-                max_pool3d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, plan.small(stride0),
-                low0, I0, plan.small(R0), plan.small(dilation0), plan.small(stride1), low1, I1,
-                plan.small(R1), plan.small(dilation1), plan.small(stride2), low2, I2, plan.small(R2),
-                plan.small(dilation2), C, O0, O1, O2, plan.positions(R0 * R1 * R2), plan.real,
+                max_pool3d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, C, I0, I1, I2, O0,
+                O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                plan.small(stride1), plan.small(stride2), plan.positions(R0 * R1 * R2), plan.real,
                 plan.fixed(LANES), work=_work, derives=[argmax_found],
             )
         if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0:
             _work = (102 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * C * I0 * I1 * I2 * N + 3 * C * I0 * I1 * I2 * N) / 16
             _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
             plan.run(
-                max_pool3d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, low0,
-                plan.small(stride0), R0, O0, low1, plan.small(stride1), plan.small(R1), O1, low2,
-                plan.small(stride2), plan.small(R2), O2, has_argmax, C, I0, I1, I2,
+                max_pool3d_with_argmax_grad_dx_nhwc_by_phase, *_tiles, argmax, argmax_found, dy, dx, C, I0,
+                I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), low0, low1, low2,
+                plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax,
                 plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
                 plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.fixed(LANES), work=_work,
             )
@@ -1097,13 +871,14 @@ def schedule_nhwc(
             _work = (96 * C * I0 * I1 * I2 * N * R0 * R1 * R2 + 3 * C * I0 * I1 * I2 * N) / 16
             _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
             plan.run(
-                max_pool3d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, low0, O0,
-                plan.small(stride0), plan.small(R0), plan.small(dilation0), low1, O1, plan.small(stride1),
-                plan.small(R1), plan.small(dilation1), low2, O2, plan.small(stride2), plan.small(R2),
-                plan.small(dilation2), has_argmax, C, I0, I1, I2, plan.real, plan.fixed(LANES), work=_work,
+                max_pool3d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, C, I0, I1, I2, O0,
+                O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                plan.small(stride1), plan.small(stride2), has_argmax, plan.real, plan.fixed(LANES),
+                work=_work,
             )
             plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"
+__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"

@@ -29,7 +29,7 @@ def mish_grad_dx(s_start, s_stop, x, dy, dx, LANES):
         simd.store(dx, s, chosen, lanes)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real, registers=4)
@@ -39,4 +39,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "mish", "db886084613c"
+__edition__ = "mish", "fbb84173fc0b"

@@ -7,7 +7,7 @@
 from .._runtime.cpu import simd
 
 
-def pad_grad_dx_rank1(i0_start, i0_stop, dy, dx, step0, low0, O0, LANES):
+def pad_grad_dx_rank1(i0_start, i0_stop, dy, dx, O0, low0, step0, LANES):
     for i0 in range(i0_start, i0_stop, LANES):
         o0_inside = simd.spans(i0 * step0 + low0, O0, (LANES - 1) * step0)
         whole = simd.fork((i0 + LANES <= i0_stop) & o0_inside)
@@ -19,8 +19,19 @@ def pad_grad_dx_rank1(i0_start, i0_stop, dy, dx, step0, low0, O0, LANES):
         simd.store(dx, i0, chosen, lanes)
 
 
+def pad_grad_dx_rank2_whole_pixels(i0i1_start, i0i1_stop, dy, dx, I0, I1, O0, low0, LANES):
+    for i0i1 in range(i0i1_start, i0i1_stop, LANES):
+        stays_inside = simd.spans(i0i1 + simd.minimum(simd.maximum(low0, -I0), O0) * I1, O0 * I1, LANES - 1)
+        whole = simd.fork((i0i1 + LANES <= i0i1_stop) & stays_inside)
+        lanes = simd.lanes(LANES, i0i1_stop - i0i1, whole)
+        # dx[i0, i1] = where(0 <= i0 + low0 < O0, dy[i0 + low0, i1], 0.0)
+        holds = whole | simd.inside(i0i1 + simd.minimum(simd.maximum(low0, -I0), O0) * I1, O0 * I1, lanes)
+        dy_value = simd.peek(dy, i0i1 + simd.minimum(simd.maximum(low0, -I0), O0) * I1, lanes)
+        simd.store(dx, i0i1, simd.where(holds, dy_value, 0.0), lanes)
+
+
 def pad_grad_dx_rank2(
-    i0_start, i0_stop, i1_start, i1_stop, dy, dx, step1, low1, O1, step0, low0, O0, I1, LANES,
+    i0_start, i0_stop, i1_start, i1_stop, dy, dx, I1, O0, O1, low0, low1, step0, step1, LANES,
 ):
     for i0 in range(i0_start, i0_stop):
         o0 = i0 * step0 + low0
@@ -36,9 +47,30 @@ def pad_grad_dx_rank2(
             simd.store(dx, i0 * I1 + i1, simd.where(holds, dy_value, 0.0), lanes)
 
 
+def pad_grad_dx_rank3_whole_pixels(
+    i0_start, i0_stop, i1i2_start, i1i2_stop, dy, dx, I1, I2, O0, O1, low0, low1, step0, LANES,
+):
+    for i0 in range(i0_start, i0_stop):
+        o0 = i0 * step0 + low0
+        for i1i2 in range(i1i2_start, i1i2_stop, LANES):
+            stays_inside = simd.spans(
+                i1i2 + simd.minimum(simd.maximum(low1, -I1), O1) * I2, O1 * I2, LANES - 1,
+            )
+            whole = simd.fork((i1i2 + LANES <= i1i2_stop) & stays_inside)
+            lanes = simd.lanes(LANES, i1i2_stop - i1i2, whole)
+            # dx[i0, i1, i2] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 + low1 < O1, dy[i0 * step0 +
+            #     low0, i1 + low1, i2], 0.0)
+            holds = whole | simd.inside(i1i2 + simd.minimum(simd.maximum(low1, -I1), O1) * I2, O1 * I2, lanes)
+            total = o0 * (O1 * I2) + (i1i2 + simd.minimum(simd.maximum(low1, -I1), O1) * I2)
+            dy_value = simd.peek(dy, total, LANES)
+            simd.store(
+                dx, i0 * (I1 * I2) + i1i2, simd.where(simd.inside(o0, O0) & holds, dy_value, 0.0), lanes,
+            )
+
+
 def pad_grad_dx_rank3(
-    i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, dy, dx, step2, low2, O2, step0, low0, O0, step1,
-    low1, O1, I1, I2, LANES,
+    i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, dy, dx, I1, I2, O0, O1, O2, low0, low1, low2,
+    step0, step1, step2, LANES,
 ):
     for i0 in range(i0_start, i0_stop):
         o0 = i0 * step0 + low0
@@ -57,9 +89,34 @@ def pad_grad_dx_rank3(
                 simd.store(dx, (i0 * I1 + i1) * I2 + i2, simd.where(holds, dy_value, 0.0), lanes)
 
 
+def pad_grad_dx_rank4_whole_pixels(
+    i0_start, i0_stop, i1_start, i1_stop, i2i3_start, i2i3_stop, dy, dx, I1, I2, I3, O0, O1, O2, low0, low1,
+    low2, step0, step1, LANES,
+):
+    for i0 in range(i0_start, i0_stop):
+        o0 = i0 * step0 + low0
+        for i1 in range(i1_start, i1_stop):
+            o1 = i1 * step1 + low1
+            for i2i3 in range(i2i3_start, i2i3_stop, LANES):
+                stays_inside = simd.spans(
+                    i2i3 + simd.minimum(simd.maximum(low2, -I2), O2) * I3, O2 * I3, LANES - 1,
+                )
+                whole = simd.fork((i2i3 + LANES <= i2i3_stop) & stays_inside)
+                lanes = simd.lanes(LANES, i2i3_stop - i2i3, whole)
+                # dx[i0, i1, i2, i3] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0
+                #     <= i2 + low2 < O2, dy[i0 * step0 + low0, i1 * step1 + low1, i2 + low2, i3], 0.0)
+                holds = whole | simd.inside(
+                    i2i3 + simd.minimum(simd.maximum(low2, -I2), O2) * I3, O2 * I3, lanes,
+                )
+                total = (o0 * O1 + o1) * (O2 * I3) + (i2i3 + simd.minimum(simd.maximum(low2, -I2), O2) * I3)
+                dy_value = simd.peek(dy, total, LANES)
+                chosen = simd.where(simd.inside(o0, O0) & simd.inside(o1, O1) & holds, dy_value, 0.0)
+                simd.store(dx, (i0 * I1 + i1) * (I2 * I3) + i2i3, chosen, lanes)
+
+
 def pad_grad_dx_rank4(
-    i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i3_start, i3_stop, dy, dx, step3, low3, O3,
-    step0, low0, O0, step1, low1, O1, step2, low2, O2, I1, I2, I3, LANES,
+    i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i3_start, i3_stop, dy, dx, I1, I2, I3, O0, O1,
+    O2, O3, low0, low1, low2, low3, step0, step1, step2, step3, LANES,
 ):
     for i0 in range(i0_start, i0_stop):
         o0 = i0 * step0 + low0
@@ -82,10 +139,40 @@ def pad_grad_dx_rank4(
                     )
 
 
+def pad_grad_dx_rank5_whole_pixels(
+    i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i3i4_start, i3i4_stop, dy, dx, I1, I2, I3, I4,
+    O0, O1, O2, O3, low0, low1, low2, low3, step0, step1, step2, LANES,
+):
+    for i0 in range(i0_start, i0_stop):
+        o0 = i0 * step0 + low0
+        for i1 in range(i1_start, i1_stop):
+            o1 = i1 * step1 + low1
+            for i2 in range(i2_start, i2_stop):
+                o2 = i2 * step2 + low2
+                for i3i4 in range(i3i4_start, i3i4_stop, LANES):
+                    stays_inside = simd.spans(
+                        i3i4 + simd.minimum(simd.maximum(low3, -I3), O3) * I4, O3 * I4, LANES - 1,
+                    )
+                    whole = simd.fork((i3i4 + LANES <= i3i4_stop) & stays_inside)
+                    lanes = simd.lanes(LANES, i3i4_stop - i3i4, whole)
+                    # dx[i0, i1, i2, i3, i4] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 <
+                    #     O1 and 0 <= i2 * step2 + low2 < O2 and 0 <= i3 + low3 < O3, dy[i0 * step0 + low0, i1
+                    #     * step1 + low1, i2 * step2 + low2, i3 + low3, i4], 0.0)
+                    holds = whole | simd.inside(
+                        i3i4 + simd.minimum(simd.maximum(low3, -I3), O3) * I4, O3 * I4, lanes,
+                    )
+                    holds_2 = simd.inside(o0, O0) & simd.inside(o1, O1) & simd.inside(o2, O2) & holds
+                    total = ((o0 * O1 + o1) * O2 + o2) * (O3 * I4) + (i3i4 + simd.minimum(simd.maximum(low3, -I3), O3) * I4)
+                    dy_value = simd.peek(dy, total, LANES)
+                    simd.store(
+                        dx, ((i0 * I1 + i1) * I2 + i2) * (I3 * I4) + i3i4, simd.where(holds_2, dy_value, 0.0),
+                        lanes,
+                    )
+
+
 def pad_grad_dx_rank5(
-    i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i3_start, i3_stop, i4_start, i4_stop, dy, dx,
-    step4, low4, O4, step0, low0, O0, step1, low1, O1, step2, low2, O2, step3, low3, O3, I1, I2, I3, I4,
-    LANES,
+    i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, i3_start, i3_stop, i4_start, i4_stop, dy, dx, I1,
+    I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4, step0, step1, step2, step3, step4, LANES,
 ):
     for i0 in range(i0_start, i0_stop):
         o0 = i0 * step0 + low0
@@ -114,70 +201,110 @@ def pad_grad_dx_rank5(
                         simd.store(dx, (((i0 * I1 + i1) * I2 + i2) * I3 + i3) * I4 + i4, chosen, lanes)
 
 
-def schedule_rank1(plan, *, wants_dx, I0, dy, dx, step0, low0, O0, **_):
+def schedule_rank1(plan, *, I0, O0, dx, dy, low0, step0, wants_dx, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
     _work = 8 * I0 / 16
     _tiles = plan.tiles([I0], _work, [LANES])
-    plan.run(pad_grad_dx_rank1, *_tiles, dy, dx, plan.small(step0), low0, O0, plan.fixed(LANES), work=_work)
+    plan.run(pad_grad_dx_rank1, *_tiles, dy, dx, O0, low0, plan.small(step0), plan.fixed(LANES), work=_work)
 
 
-def schedule_rank2(plan, *, wants_dx, I0, I1, dy, dx, step1, low1, O1, step0, low0, O0, **_):
+def schedule_rank2(plan, *, I0, I1, O0, O1, dx, dy, low0, low1, step0, step1, wants_dx, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
-    _work = 13 * I0 * I1 / 16
-    _tiles = plan.tiles([I0, I1], _work, [1, LANES])
-    plan.run(
-        pad_grad_dx_rank2, *_tiles, dy, dx, plan.small(step1), low1, O1, plan.small(step0), low0, O0, I1,
-        plan.fixed(LANES), work=_work,
-    )
+    with plan.alternative(
+        step0 == 1 and step1 == 1 and low1 == 0 and O1 == I1, is_possible=step0 == 1 and step1 == 1,
+    ):
+        _work = 7 * (I0 * I1) / 16
+        _tiles = plan.tiles([I0 * I1], _work, [LANES])
+        plan.run(
+            pad_grad_dx_rank2_whole_pixels, *_tiles, dy, dx, I0, I1, O0, low0, plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        _work = 13 * I0 * I1 / 16
+        _tiles = plan.tiles([I0, I1], _work, [1, LANES])
+        plan.run(
+            pad_grad_dx_rank2, *_tiles, dy, dx, I1, O0, O1, low0, low1, plan.small(step0), plan.small(step1),
+            plan.fixed(LANES), work=_work,
+        )
 
 
 def schedule_rank3(
-    plan, *, wants_dx, I0, I1, I2, dy, dx, step2, low2, O2, step0, low0, O0, step1, low1, O1, **_,
+    plan, *, I0, I1, I2, O0, O1, O2, dx, dy, low0, low1, low2, step0, step1, step2, wants_dx, **_,
 ):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
-    _work = 18 * I0 * I1 * I2 / 16
-    _tiles = plan.tiles([I0, I1, I2], _work, [1, 1, LANES])
-    plan.run(
-        pad_grad_dx_rank3, *_tiles, dy, dx, plan.small(step2), low2, O2, plan.small(step0), low0, O0,
-        plan.small(step1), low1, O1, I1, I2, plan.fixed(LANES), work=_work,
-    )
+    with plan.alternative(
+        step1 == 1 and step2 == 1 and low2 == 0 and O2 == I2, is_possible=step1 == 1 and step2 == 1,
+    ):
+        _work = 12 * I0 * (I1 * I2) / 16
+        _tiles = plan.tiles([I0, I1 * I2], _work, [1, LANES])
+        plan.run(
+            pad_grad_dx_rank3_whole_pixels, *_tiles, dy, dx, I1, I2, O0, O1, low0, low1, plan.small(step0),
+            plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        _work = 18 * I0 * I1 * I2 / 16
+        _tiles = plan.tiles([I0, I1, I2], _work, [1, 1, LANES])
+        plan.run(
+            pad_grad_dx_rank3, *_tiles, dy, dx, I1, I2, O0, O1, O2, low0, low1, low2, plan.small(step0),
+            plan.small(step1), plan.small(step2), plan.fixed(LANES), work=_work,
+        )
 
 
 def schedule_rank4(
-    plan, *, wants_dx, I0, I1, I2, I3, dy, dx, step3, low3, O3, step0, low0, O0, step1, low1, O1, step2, low2,
-    O2, **_,
+    plan, *, I0, I1, I2, I3, O0, O1, O2, O3, dx, dy, low0, low1, low2, low3, step0, step1, step2, step3,
+    wants_dx, **_,
 ):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
-    _work = 23 * I0 * I1 * I2 * I3 / 16
-    _tiles = plan.tiles([I0, I1, I2, I3], _work, [1, 1, 1, LANES])
-    plan.run(
-        pad_grad_dx_rank4, *_tiles, dy, dx, plan.small(step3), low3, O3, plan.small(step0), low0, O0,
-        plan.small(step1), low1, O1, plan.small(step2), low2, O2, I1, I2, I3, plan.fixed(LANES), work=_work,
-    )
+    with plan.alternative(
+        step2 == 1 and step3 == 1 and low3 == 0 and O3 == I3, is_possible=step2 == 1 and step3 == 1,
+    ):
+        _work = 17 * I0 * I1 * (I2 * I3) / 16
+        _tiles = plan.tiles([I0, I1, I2 * I3], _work, [1, 1, LANES])
+        plan.run(
+            pad_grad_dx_rank4_whole_pixels, *_tiles, dy, dx, I1, I2, I3, O0, O1, O2, low0, low1, low2,
+            plan.small(step0), plan.small(step1), plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        _work = 23 * I0 * I1 * I2 * I3 / 16
+        _tiles = plan.tiles([I0, I1, I2, I3], _work, [1, 1, 1, LANES])
+        plan.run(
+            pad_grad_dx_rank4, *_tiles, dy, dx, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3,
+            plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3), plan.fixed(LANES),
+            work=_work,
+        )
 
 
 def schedule_rank5(
-    plan, *, wants_dx, I0, I1, I2, I3, I4, dy, dx, step4, low4, O4, step0, low0, O0, step1, low1, O1, step2,
-    low2, O2, step3, low3, O3, **_,
+    plan, *, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, dx, dy, low0, low1, low2, low3, low4, step0, step1,
+    step2, step3, step4, wants_dx, **_,
 ):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
-    _work = 28 * I0 * I1 * I2 * I3 * I4 / 16
-    _tiles = plan.tiles([I0, I1, I2, I3, I4], _work, [1, 1, 1, 1, LANES])
-    plan.run(
-        pad_grad_dx_rank5, *_tiles, dy, dx, plan.small(step4), low4, O4, plan.small(step0), low0, O0,
-        plan.small(step1), low1, O1, plan.small(step2), low2, O2, plan.small(step3), low3, O3, I1, I2, I3, I4,
-        plan.fixed(LANES), work=_work,
-    )
+    with plan.alternative(
+        step3 == 1 and step4 == 1 and low4 == 0 and O4 == I4, is_possible=step3 == 1 and step4 == 1,
+    ):
+        _work = 22 * I0 * I1 * I2 * (I3 * I4) / 16
+        _tiles = plan.tiles([I0, I1, I2, I3 * I4], _work, [1, 1, 1, LANES])
+        plan.run(
+            pad_grad_dx_rank5_whole_pixels, *_tiles, dy, dx, I1, I2, I3, I4, O0, O1, O2, O3, low0, low1, low2,
+            low3, plan.small(step0), plan.small(step1), plan.small(step2), plan.fixed(LANES), work=_work,
+        )
+    with plan.otherwise():
+        _work = 28 * I0 * I1 * I2 * I3 * I4 / 16
+        _tiles = plan.tiles([I0, I1, I2, I3, I4], _work, [1, 1, 1, 1, LANES])
+        plan.run(
+            pad_grad_dx_rank5, *_tiles, dy, dx, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3,
+            low4, plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3),
+            plan.small(step4), plan.fixed(LANES), work=_work,
+        )
 
 
-__edition__ = "pad", "e8f9912b4631"
+__edition__ = "pad", "d7b708e1209a"

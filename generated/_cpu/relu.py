@@ -25,7 +25,7 @@ def schedule_float(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-def schedule_int(plan, *, x, y, S, **_):
+def schedule_int(plan, *, S, x, y, **_):
     LANES = plan.lanes(x.dtype, y.dtype)
     _work = 5 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -33,4 +33,4 @@ def schedule_int(plan, *, x, y, S, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "relu", "36b4a60bf130"
+__edition__ = "relu", "afa86572f63b"

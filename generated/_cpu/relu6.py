@@ -25,7 +25,7 @@ def schedule_float(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-def schedule_int(plan, *, x, y, S, **_):
+def schedule_int(plan, *, S, x, y, **_):
     LANES = plan.lanes(x.dtype, y.dtype)
     _work = 7 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
@@ -33,4 +33,4 @@ def schedule_int(plan, *, x, y, S, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "relu6", "0e95b9448c08"
+__edition__ = "relu6", "5a8e1d2c2c2b"

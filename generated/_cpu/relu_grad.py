@@ -19,7 +19,7 @@ def relu_grad_dx(s_start, s_stop, x, dy, dx, LANES):
         simd.store(dx, s, simd.where(x_s <= 0, 0.0, dy_s), lanes)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -29,4 +29,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "relu", "36b4a60bf130"
+__edition__ = "relu", "afa86572f63b"

@@ -20,7 +20,7 @@ def selu_grad_dx(s_start, s_stop, x, dy, dx, LANES):
         simd.store(dx, s, chosen, lanes)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -30,4 +30,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "selu", "12985804f6d8"
+__edition__ = "selu", "c3c511576be1"

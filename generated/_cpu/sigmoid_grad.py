@@ -7,7 +7,7 @@
 from .._runtime.cpu import simd
 
 
-def sigmoid_grad_dx(s_start, s_stop, dy, y, x, dx, wants_dx, has_y, LANES):
+def sigmoid_grad_dx(s_start, s_stop, dy, y, x, dx, has_y, wants_dx, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -24,14 +24,14 @@ def sigmoid_grad_dx(s_start, s_stop, dy, y, x, dx, wants_dx, has_y, LANES):
         simd.store(dx, s, dy_s * chosen * (1 - chosen), lanes)
 
 
-def schedule(plan, *, wants_dx, S, dy, y, x, dx, has_y, **_):
+def schedule(plan, *, S, dx, dy, has_y, wants_dx, x, y, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
     _work = 31 * S / 16
     _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(sigmoid_grad_dx, *_tiles, dy, y, x, dx, wants_dx, has_y, plan.fixed(LANES), work=_work)
+    plan.run(sigmoid_grad_dx, *_tiles, dy, y, x, dx, has_y, wants_dx, plan.fixed(LANES), work=_work)
     plan.allow_in_place(dx, dy, y, x)
 
 
-__edition__ = "sigmoid", "3213b6a66aad"
+__edition__ = "sigmoid", "d7ff26103ffa"

@@ -25,7 +25,7 @@ def silu_grad_dx(s_start, s_stop, x, dy, dx, LANES):
         simd.store(dx, s, chosen, lanes)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real, registers=4)
@@ -35,4 +35,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "silu", "15ce2c2783f3"
+__edition__ = "silu", "1c7feac66015"

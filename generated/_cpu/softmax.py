@@ -67,7 +67,7 @@ def softmax_y_no_b(a_start, a_stop, x, e, y, C, TERM, LANES):
             simd.store(y, a * C + c, e_ac * share, lanes)
 
 
-def softmax_y_turned(a_start, a_stop, x, x_tile, e, y_tile, y, C, B, turn_x_in, TERM, turn_y_out, LANES):
+def softmax_y_turned(a_start, a_stop, x, x_tile, e, y_tile, y, B, C, turn_x_in, TERM, turn_y_out, LANES):
     for a in range(a_start, a_stop, LANES):
         lanes = simd.lanes(LANES, a_stop - a)
         simd.turn_rows(turn_x_in, x_tile, 0, x, a * C * B, C * B, C * B, lanes)
@@ -96,7 +96,7 @@ def softmax_y_turned(a_start, a_stop, x, x_tile, e, y_tile, y, C, B, turn_x_in, 
         simd.turn_rows(turn_y_out, y_tile, 0, y, a * C * B, C * B, C * B, lanes)
 
 
-def softmax_y(a_start, a_stop, b_start, b_stop, x, e, y, C, B, TERM, LANES):
+def softmax_y(a_start, a_stop, b_start, b_stop, x, e, y, B, C, TERM, LANES):
     for a in range(a_start, a_stop):
         for b in range(b_start, b_stop, LANES):
             whole = simd.fork(b + LANES <= b_stop)
@@ -125,7 +125,7 @@ def softmax_y(a_start, a_stop, b_start, b_stop, x, e, y, C, B, TERM, LANES):
                 simd.store(y, (a * C + c) * B + b, e_acb * share, lanes)
 
 
-def schedule(plan, *, B, A, C, y, x, **_):
+def schedule(plan, *, A, B, C, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
         with plan.alternative(plan.suits_turning(A, C, C + C, longest=5.0)):
@@ -152,15 +152,15 @@ def schedule(plan, *, B, A, C, y, x, **_):
                 _work = (32 * A * B * C + 11 * A * B) / 16
                 _tiles = plan.tiles([A], _work, [LANES])
                 plan.run(
-                    softmax_y_turned, *_tiles, x, x_tile, e, y_tile, y, C, B, plan.turn_in(x, LANES),
+                    softmax_y_turned, *_tiles, x, x_tile, e, y_tile, y, B, C, plan.turn_in(x, LANES),
                     plan.real, plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 e = plan.scratch(plan.real, C * LANES)
                 _work = (32 * A * B * C + 11 * A * B) / 16
                 _tiles = plan.tiles([A, B], _work, [1, LANES])
-                plan.run(softmax_y, *_tiles, x, e, y, C, B, plan.real, plan.fixed(LANES), work=_work)
+                plan.run(softmax_y, *_tiles, x, e, y, B, C, plan.real, plan.fixed(LANES), work=_work)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "softmax", "3d69cf55246f"
+__edition__ = "softmax", "7263510261f1"

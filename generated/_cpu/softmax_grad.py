@@ -8,7 +8,7 @@ from .._runtime.cpu import simd
 
 
 def softmax_grad_dx_no_b_turned(
-    a_start, a_stop, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx, wants_dx, has_y, C, turn_x_in,
+    a_start, a_stop, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx, C, has_y, wants_dx, turn_x_in,
     turn_dy_in, turn_y_in, TERM, turn_dx_out, LANES,
 ):
     for a in range(a_start, a_stop, LANES):
@@ -53,7 +53,7 @@ def softmax_grad_dx_no_b_turned(
         simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C, C, C, lanes)
 
 
-def softmax_grad_dx_no_b(a_start, a_stop, x, dy, y, e, dx, C, wants_dx, has_y, TERM, LANES):
+def softmax_grad_dx_no_b(a_start, a_stop, x, dy, y, e, dx, C, has_y, wants_dx, TERM, LANES):
     for a in range(a_start, a_stop):
         # peak_max[a] = max(x[a, c])
         peak_max_so_far = simd.reduction("max", TERM, LANES)
@@ -105,7 +105,7 @@ def softmax_grad_dx_no_b(a_start, a_stop, x, dy, y, e, dx, C, wants_dx, has_y, T
 
 
 def softmax_grad_dx_turned(
-    a_start, a_stop, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx, wants_dx, has_y, C, B, turn_x_in,
+    a_start, a_stop, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx, B, C, has_y, wants_dx, turn_x_in,
     turn_dy_in, turn_y_in, TERM, turn_dx_out, LANES,
 ):
     for a in range(a_start, a_stop, LANES):
@@ -157,7 +157,7 @@ def softmax_grad_dx_turned(
         simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C * B, C * B, C * B, lanes)
 
 
-def softmax_grad_dx(a_start, a_stop, b_start, b_stop, x, dy, y, e, dx, C, B, wants_dx, has_y, TERM, LANES):
+def softmax_grad_dx(a_start, a_stop, b_start, b_stop, x, dy, y, e, dx, B, C, has_y, wants_dx, TERM, LANES):
     for a in range(a_start, a_stop):
         for b in range(b_start, b_stop, LANES):
             whole = simd.fork(b + LANES <= b_stop)
@@ -207,7 +207,7 @@ def softmax_grad_dx(a_start, a_stop, b_start, b_stop, x, dy, y, e, dx, C, B, wan
                 )
 
 
-def schedule(plan, *, wants_dx, B, A, C, dx, x, dy, y, has_y, **_):
+def schedule(plan, *, A, B, C, dx, dy, has_y, wants_dx, x, y, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -221,8 +221,8 @@ def schedule(plan, *, wants_dx, B, A, C, dx, x, dy, y, has_y, **_):
             _work = (44 * A * C + 11 * A) / 16
             _tiles = plan.tiles([A], _work, [LANES])
             plan.run(
-                softmax_grad_dx_no_b_turned, *_tiles, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx,
-                wants_dx, has_y, C, plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.turn_in(y, LANES),
+                softmax_grad_dx_no_b_turned, *_tiles, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx, C,
+                has_y, wants_dx, plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.turn_in(y, LANES),
                 plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
@@ -230,7 +230,7 @@ def schedule(plan, *, wants_dx, B, A, C, dx, x, dy, y, has_y, **_):
             _work = (44 * A * C + 1211 * A) / 16
             _tiles = plan.tiles([A], _work, [1])
             plan.run(
-                softmax_grad_dx_no_b, *_tiles, x, dy, y, e, dx, C, wants_dx, has_y, plan.real,
+                softmax_grad_dx_no_b, *_tiles, x, dy, y, e, dx, C, has_y, wants_dx, plan.real,
                 plan.fixed(LANES), work=_work,
             )
     with plan.otherwise():
@@ -244,20 +244,19 @@ def schedule(plan, *, wants_dx, B, A, C, dx, x, dy, y, has_y, **_):
                 _work = (44 * A * B * C + 11 * A * B) / 16
                 _tiles = plan.tiles([A], _work, [LANES])
                 plan.run(
-                    softmax_grad_dx_turned, *_tiles, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx,
-                    wants_dx, has_y, C, B, plan.turn_in(x, LANES), plan.turn_in(dy, LANES),
-                    plan.turn_in(y, LANES), plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES),
-                    work=_work,
+                    softmax_grad_dx_turned, *_tiles, x, x_tile, dy, dy_tile, y, y_tile, e, dx_tile, dx, B, C,
+                    has_y, wants_dx, plan.turn_in(x, LANES), plan.turn_in(dy, LANES), plan.turn_in(y, LANES),
+                    plan.real, plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
                 e = plan.scratch(plan.real, C * LANES if wants_dx and not has_y else 0)
                 _work = (44 * A * B * C + 11 * A * B) / 16
                 _tiles = plan.tiles([A, B], _work, [1, LANES])
                 plan.run(
-                    softmax_grad_dx, *_tiles, x, dy, y, e, dx, C, B, wants_dx, has_y, plan.real,
+                    softmax_grad_dx, *_tiles, x, dy, y, e, dx, B, C, has_y, wants_dx, plan.real,
                     plan.fixed(LANES), work=_work,
                 )
     plan.allow_in_place(dx, x, dy, y)
 
 
-__edition__ = "softmax", "3d69cf55246f"
+__edition__ = "softmax", "7263510261f1"

@@ -20,7 +20,7 @@ def softplus_grad_dx(s_start, s_stop, x, dy, dx, LANES):
         simd.store(dx, s, simd.where(x_s > 40, dy_s, dy_s * exp_value / (1 + exp_value)), lanes)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     LANES = plan.lanes(plan.real)
@@ -30,4 +30,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "softplus", "5105fa1485d3"
+__edition__ = "softplus", "1cdcccb80457"

@@ -7,7 +7,7 @@
 from .._runtime.cpu import simd
 
 
-def to_blocked_y_no_s(n_start, n_stop, b_start, b_stop, l_start, l_stop, x, y, L, C, B, LANES):
+def to_blocked_y_no_s(n_start, n_stop, b_start, b_stop, l_start, l_stop, x, y, B, C, L, LANES):
     for n in range(n_start, n_stop):
         for b in range(b_start, b_stop):
             for l in range(l_start, l_stop, LANES):
@@ -23,7 +23,7 @@ def to_blocked_y_no_s(n_start, n_stop, b_start, b_stop, l_start, l_stop, x, y, L
 
 
 def to_blocked_y_turned(
-    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, y_tile, y, L, C, S, B, turn_y_out,
+    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, y_tile, y, B, C, L, S, turn_y_out,
     LANES,
 ):
     for n in range(n_start, n_stop):
@@ -46,7 +46,7 @@ def to_blocked_y_turned(
 
 
 def to_blocked_y(
-    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, x_tile, y, C, S, L, B, turn_x_in,
+    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, x_tile, y, B, C, L, S, turn_x_in,
     LANES,
 ):
     for n in range(n_start, n_stop):
@@ -68,12 +68,12 @@ def to_blocked_y(
                         )
 
 
-def schedule(plan, *, S, B, L, N, x, y, C, **_):
+def schedule(plan, *, B, C, L, N, S, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
         _work = 9 * B * L * N / 16
         _tiles = plan.tiles([N, B, L], _work, [1, 1, LANES])
-        plan.run(to_blocked_y_no_s, *_tiles, x, y, L, C, B, plan.fixed(LANES), work=_work)
+        plan.run(to_blocked_y_no_s, *_tiles, x, y, B, C, L, plan.fixed(LANES), work=_work)
     with plan.otherwise():
         if plan.has_axes(S):
             with plan.alternative(plan.suits_turning(S, L, 1, longest=0.5)):
@@ -81,7 +81,7 @@ def schedule(plan, *, S, B, L, N, x, y, C, **_):
                 _work = 9 * B * L * N * S / 16
                 _tiles = plan.tiles([N, B, S, L], _work, [1, 1, LANES, LANES])
                 plan.run(
-                    to_blocked_y_turned, *_tiles, x, y_tile, y, L, C, S, B, plan.turn_out(y, LANES),
+                    to_blocked_y_turned, *_tiles, x, y_tile, y, B, C, L, S, plan.turn_out(y, LANES),
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
@@ -89,9 +89,9 @@ def schedule(plan, *, S, B, L, N, x, y, C, **_):
                 _work = 9 * B * L * N * S / 16
                 _tiles = plan.tiles([N, B, S, L], _work, [1, 1, LANES, LANES])
                 plan.run(
-                    to_blocked_y, *_tiles, x, x_tile, y, C, S, L, B, plan.turn_in(x, LANES),
+                    to_blocked_y, *_tiles, x, x_tile, y, B, C, L, S, plan.turn_in(x, LANES),
                     plan.fixed(LANES), work=_work,
                 )
 
 
-__edition__ = "to_blocked", "5bec33420ebe"
+__edition__ = "to_blocked", "bd79f620b931"

@@ -18,7 +18,7 @@ def to_channels_first_y_no_s(nc_start, nc_stop, x, y, LANES):
 
 
 def to_channels_first_y_turned(
-    n_start, n_stop, c_start, c_stop, s_start, s_stop, x, y_tile, y, S, C, turn_y_out, LANES,
+    n_start, n_stop, c_start, c_stop, s_start, s_stop, x, y_tile, y, C, S, turn_y_out, LANES,
 ):
     for n in range(n_start, n_stop):
         for s_block in range(s_start, s_stop, 128):
@@ -33,7 +33,7 @@ def to_channels_first_y_turned(
 
 
 def to_channels_first_y(
-    n_start, n_stop, c_start, c_stop, s_start, s_stop, x, x_tile, y, S, C, turn_x_in, LANES,
+    n_start, n_stop, c_start, c_stop, s_start, s_stop, x, x_tile, y, C, S, turn_x_in, LANES,
 ):
     for n in range(n_start, n_stop):
         for c_block in range(c_start, c_stop, 128):
@@ -47,7 +47,7 @@ def to_channels_first_y(
                     simd.store(y, (n * C + c) * S + s, x_nsc, lanes)
 
 
-def schedule(plan, *, S, N, C, x, y, **_):
+def schedule(plan, *, C, N, S, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
         _work = 3 * (N * C) / 16
@@ -61,7 +61,7 @@ def schedule(plan, *, S, N, C, x, y, **_):
                 _work = 3 * C * N * S / 16
                 _tiles = plan.tiles([N, C, S], _work, [1, LANES, LANES])
                 plan.run(
-                    to_channels_first_y_turned, *_tiles, x, y_tile, y, S, C, plan.turn_out(y, LANES),
+                    to_channels_first_y_turned, *_tiles, x, y_tile, y, C, S, plan.turn_out(y, LANES),
                     plan.fixed(LANES), work=_work,
                 )
             with plan.otherwise():
@@ -69,9 +69,9 @@ def schedule(plan, *, S, N, C, x, y, **_):
                 _work = 3 * C * N * S / 16
                 _tiles = plan.tiles([N, C, S], _work, [1, LANES, LANES])
                 plan.run(
-                    to_channels_first_y, *_tiles, x, x_tile, y, S, C, plan.turn_in(x, LANES),
+                    to_channels_first_y, *_tiles, x, x_tile, y, C, S, plan.turn_in(x, LANES),
                     plan.fixed(LANES), work=_work,
                 )
 
 
-__edition__ = "to_channels_first", "72ed5cc9da83"
+__edition__ = "to_channels_first", "500911705588"

@@ -47,7 +47,7 @@ def to_channels_last_y(
                     simd.store(y, (n * S + s) * C + c, x_ncs, lanes)
 
 
-def schedule(plan, *, S, N, C, x, y, **_):
+def schedule(plan, *, C, N, S, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
         _work = 3 * (N * C) / 16
@@ -74,4 +74,4 @@ def schedule(plan, *, S, N, C, x, y, **_):
                 )
 
 
-__edition__ = "to_channels_last", "3a12e48ff4e9"
+__edition__ = "to_channels_last", "e7a5dea6d560"

@@ -15,7 +15,7 @@ def assign_new_ref(team, value, new_ref, S):
     new_ref.store((s,), new_ref_value, owns)
 
 
-def schedule_float(plan, *, S, value, new_ref, **_):
+def schedule_float(plan, *, S, new_ref, value, **_):
     _loops = [plan.each(S)]
     plan.run(assign_new_ref, _loops, value, new_ref, S)
     plan.allow_in_place(new_ref, value)
@@ -30,4 +30,4 @@ schedule_complex = schedule_float
 schedule_bool = schedule_float
 
 
-__edition__ = "assign", "9f0337d57db4"
+__edition__ = "assign", "9a004c171862"

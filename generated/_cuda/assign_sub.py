@@ -15,7 +15,7 @@ def assign_sub_new_ref(team, ref, value, new_ref, S):
     new_ref.store((s,), new_ref_value, owns)
 
 
-def schedule_float(plan, *, S, ref, value, new_ref, **_):
+def schedule_float(plan, *, S, new_ref, ref, value, **_):
     _loops = [plan.each(S)]
     plan.run(assign_sub_new_ref, _loops, ref, value, new_ref, S)
     plan.allow_in_place(new_ref, ref, value)
@@ -27,4 +27,4 @@ schedule_int = schedule_float
 schedule_complex = schedule_float
 
 
-__edition__ = "assign_sub", "0d482e3eb340"
+__edition__ = "assign_sub", "d303d7ce2029"

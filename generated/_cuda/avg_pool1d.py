@@ -47,7 +47,7 @@ def avg_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, start0, stop0, 
     y.store((n, o0, c), y_value, owns)
 
 
-def schedule_nchw(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, start0, stop0, stride0, **_):
+def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, stride0, x, y, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
         avg_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, start0, stop0,
@@ -56,7 +56,7 @@ def schedule_nchw(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, start0, stop
     )
 
 
-def schedule_nhwc(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, start0, stop0, stride0, **_):
+def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
         avg_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, start0, stop0,
@@ -65,4 +65,4 @@ def schedule_nhwc(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, start0, stop
     )
 
 
-__edition__ = "avg_pool1d", "9174ce6b1192"
+__edition__ = "avg_pool1d", "4adb26b7904f"

@@ -67,7 +67,7 @@ def avg_pool1d_grad_dx_nhwc(team, dy, dx_factor, dx, C, I0, N, O0, R0, dilation0
     dx.store((n, i0, c), dx_sum, owns)
 
 
-def schedule_nchw(plan, *, wants_dx, O0, R0, dilation0, low0, start0, stop0, stride0, N, C, I0, dy, dx, **_):
+def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, start0, stop0, stride0, wants_dx, **_):
     if not wants_dx:
         return
     dx_factor = plan.temporary(plan.real, O0)
@@ -85,7 +85,7 @@ def schedule_nchw(plan, *, wants_dx, O0, R0, dilation0, low0, start0, stop0, str
     )
 
 
-def schedule_nhwc(plan, *, wants_dx, O0, R0, dilation0, low0, start0, stop0, stride0, N, I0, C, dy, dx, **_):
+def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, start0, stop0, stride0, wants_dx, **_):
     if not wants_dx:
         return
     dx_factor = plan.temporary(plan.real, O0)
@@ -103,4 +103,4 @@ def schedule_nhwc(plan, *, wants_dx, O0, R0, dilation0, low0, start0, stop0, str
     )
 
 
-__edition__ = "avg_pool1d", "9174ce6b1192"
+__edition__ = "avg_pool1d", "4adb26b7904f"

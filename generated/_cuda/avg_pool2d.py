@@ -60,8 +60,8 @@ def avg_pool2d_y_nhwc(
 
 
 def schedule_nchw(
-    plan, *, N, C, R0, O0, R1, O1, x, y, I0, I1, dilation0, dilation1, low0, low1, start0, start1, stop0,
-    stop1, stride0, stride1, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1,
+    stride0, stride1, x, y, **_,
 ):
     _loops = [
         plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -79,8 +79,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, R0, O0, R1, O1, C, x, y, I0, I1, dilation0, dilation1, low0, low1, start0, start1, stop0,
-    stop1, stride0, stride1, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1,
+    stride0, stride1, x, y, **_,
 ):
     _loops = [
         plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -97,4 +97,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "avg_pool2d", "09a2f5a18899"
+__edition__ = "avg_pool2d", "e1ac4689de75"

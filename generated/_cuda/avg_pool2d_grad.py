@@ -88,8 +88,8 @@ def avg_pool2d_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, O0, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1,
-    stride0, stride1, N, C, I0, I1, dy, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, start0, start1, stop0,
+    stop1, stride0, stride1, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -119,8 +119,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, O0, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1,
-    stride0, stride1, N, I0, I1, C, dy, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, start0, start1, stop0,
+    stop1, stride0, stride1, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -149,4 +149,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "avg_pool2d", "09a2f5a18899"
+__edition__ = "avg_pool2d", "e1ac4689de75"

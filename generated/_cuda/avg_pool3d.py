@@ -70,8 +70,8 @@ def avg_pool3d_y_nhwc(
 
 
 def schedule_nchw(
-    plan, *, N, C, R0, O0, R1, O1, R2, O2, x, y, I0, I1, I2, dilation0, dilation1, dilation2, low0, low1,
-    low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, x, y, **_,
 ):
     _loops = [
         plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -91,8 +91,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, R0, O0, R1, O1, R2, O2, C, x, y, I0, I1, I2, dilation0, dilation1, dilation2, low0, low1,
-    low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
+    start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, x, y, **_,
 ):
     _loops = [
         plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -111,4 +111,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "avg_pool3d", "98dd7d1fd3fa"
+__edition__ = "avg_pool3d", "1670d1212764"

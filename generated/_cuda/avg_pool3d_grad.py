@@ -103,8 +103,8 @@ def avg_pool3d_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, start0,
-    start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, N, C, I0, I1, I2, dy, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, dx, dy, low0, low1,
+    low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -139,8 +139,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, start0,
-    start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, N, I0, I1, I2, C, dy, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, dx, dy, low0, low1,
+    low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -174,4 +174,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "avg_pool3d", "98dd7d1fd3fa"
+__edition__ = "avg_pool3d", "1670d1212764"

@@ -17,10 +17,10 @@ def batch_norm_inference_y(team, x, mean, variance, scale, offset, y, A, B, C, e
     y.store((a, c, b), y_value, owns)
 
 
-def schedule(plan, *, A, C, B, x, mean, variance, scale, offset, y, epsilon, **_):
+def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     _loops = [plan.each(A), plan.each(C), plan.each(B)]
     plan.run(batch_norm_inference_y, _loops, x, mean, variance, scale, offset, y, A, B, C, epsilon)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_inference", "d80265a95aa9"
+__edition__ = "batch_norm_inference", "4255d04c1b06"

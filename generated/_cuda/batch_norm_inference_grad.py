@@ -73,8 +73,8 @@ def batch_norm_inference_grad_dx_sweep2(team, dy, dx_factor, dx, A, B, C):
 
 
 def schedule(
-    plan, *, C, wants_dx, wants_dscale, wants_doffset, A, B, variance, scale, dy, x, mean, dx, dscale,
-    doffset, epsilon, **_,
+    plan, *, A, B, C, doffset, dscale, dx, dy, epsilon, mean, scale, variance, wants_doffset, wants_dscale,
+    wants_dx, x, **_,
 ):
     dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
     if wants_dscale or wants_dx or wants_doffset:
@@ -94,4 +94,4 @@ def schedule(
     plan.allow_in_place(dx, dy, x)
 
 
-__edition__ = "batch_norm_inference", "d80265a95aa9"
+__edition__ = "batch_norm_inference", "4255d04c1b06"

@@ -72,7 +72,7 @@ def batch_norm_training_y_sweep2(team, x, mean_value, y_factor, offset, y, A, B,
     y.store((a, c, b), y_value, owns)
 
 
-def schedule(plan, *, C, A, B, x, scale, offset, y, mean, variance, epsilon, **_):
+def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     mean_value = plan.temporary(plan.real, C)
     y_factor = plan.temporary(plan.real, C)
     _loops = [plan.over(A), plan.each(C), plan.over(B)]
@@ -89,4 +89,4 @@ def schedule(plan, *, C, A, B, x, scale, offset, y, mean, variance, epsilon, **_
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "bc3aefd5ae10"
+__edition__ = "batch_norm_training", "fe2bc808e1a4"

@@ -126,8 +126,8 @@ def batch_norm_training_grad_dx_sweep3(
 
 
 def schedule(
-    plan, *, C, has_mean, wants_dx, wants_dscale, wants_doffset, A, B, x, dy, mean, variance, scale, dx,
-    dscale, doffset, epsilon, has_variance, **_,
+    plan, *, A, B, C, doffset, dscale, dx, dy, epsilon, has_mean, has_variance, mean, scale, variance,
+    wants_doffset, wants_dscale, wants_dx, x, **_,
 ):
     mean_value_computed = plan.temporary(plan.real, C if not has_mean and (wants_dx or wants_dscale) else 0)
     dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
@@ -159,4 +159,4 @@ def schedule(
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "batch_norm_training", "bc3aefd5ae10"
+__edition__ = "batch_norm_training", "fe2bc808e1a4"

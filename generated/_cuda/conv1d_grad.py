@@ -42,8 +42,8 @@ def conv1d_grad_dy_sum_nhwc(team, dy, dy_sum, G, K, N, O0, TERM):
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, dy, wants_dx, C, I0, R0, dx, input_dilation0, dilation0, low0, stride0,
-    w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, input_dilation0, low0, stride0, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -78,8 +78,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, G, K, wants_dbias, N, O0, dy, wants_dx, I0, C, R0, dx, input_dilation0, dilation0, low0, stride0,
-    w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, input_dilation0, low0, stride0, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -113,4 +113,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv1d", "8ba83646142e"
+__edition__ = "conv1d", "ef716571bfb7"

@@ -42,8 +42,8 @@ def conv2d_grad_dy_sum_nhwc(team, dy, dy_sum, G, K, N, O0, O1, TERM):
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, O1, dy, wants_dx, C, I0, I1, R0, R1, dx, input_dilation0, dilation0,
-    low0, stride0, input_dilation1, dilation1, low1, stride1, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, dbias, dilation0, dilation1, dw, dx, dy, input_dilation0,
+    input_dilation1, low0, low1, stride0, stride1, w, wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -80,8 +80,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, G, K, wants_dbias, N, O0, O1, dy, wants_dx, I0, I1, C, R0, R1, dx, input_dilation0, dilation0,
-    low0, stride0, input_dilation1, dilation1, low1, stride1, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, dbias, dilation0, dilation1, dw, dx, dy, input_dilation0,
+    input_dilation1, low0, low1, stride0, stride1, w, wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -117,4 +117,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv2d", "dc5da923e08d"
+__edition__ = "conv2d", "ef5709d516ca"

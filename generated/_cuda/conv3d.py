@@ -8,8 +8,8 @@ from .._runtime.cuda import contraction
 
 
 def schedule_nchw(
-    plan, *, N, G, K, O0, O1, O2, C, R0, R1, R2, y, x, I0, I1, I2, stride0, dilation0, low0, input_dilation0,
-    stride1, dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, bias, has_bias,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, bias, dilation0, dilation1, dilation2, has_bias,
+    input_dilation0, input_dilation1, input_dilation2, low0, low1, low2, stride0, stride1, stride2, w, x, y,
     **_,
 ):
     # y_sum[n, g, k, o0, o1, o2] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
@@ -29,8 +29,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, O0, O1, O2, G, K, C, R0, R1, R2, y, x, I0, I1, I2, stride0, dilation0, low0, input_dilation0,
-    stride1, dilation1, low1, input_dilation1, stride2, dilation2, low2, input_dilation2, w, bias, has_bias,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, bias, dilation0, dilation1, dilation2, has_bias,
+    input_dilation0, input_dilation1, input_dilation2, low0, low1, low2, stride0, stride1, stride2, w, x, y,
     **_,
 ):
     # y_sum[n, o0, o1, o2, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
@@ -49,4 +49,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv3d", "cc7a0483f241"
+__edition__ = "conv3d", "1f946a311e5e"

@@ -42,9 +42,9 @@ def conv3d_grad_dy_sum_nhwc(team, dy, dy_sum, G, K, N, O0, O1, O2, TERM):
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, O1, O2, dy, wants_dx, C, I0, I1, I2, R0, R1, R2, dx, input_dilation0,
-    dilation0, low0, stride0, input_dilation1, dilation1, low1, stride1, input_dilation2, dilation2, low2,
-    stride2, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, input_dilation0, input_dilation1, input_dilation2, low0, low1, low2, stride0, stride1, stride2, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -85,9 +85,9 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, G, K, wants_dbias, N, O0, O1, O2, dy, wants_dx, I0, I1, I2, C, R0, R1, R2, dx, input_dilation0,
-    dilation0, low0, stride0, input_dilation1, dilation1, low1, stride1, input_dilation2, dilation2, low2,
-    stride2, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, input_dilation0, input_dilation1, input_dilation2, low0, low1, low2, stride0, stride1, stride2, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -127,4 +127,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv3d", "cc7a0483f241"
+__edition__ = "conv3d", "1f946a311e5e"

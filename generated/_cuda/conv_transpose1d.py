@@ -7,7 +7,7 @@
 from .._runtime.cuda import contraction
 
 
-def schedule_nchw(plan, *, N, G, K, O0, C, R0, y, x, I0, dilation0, low0, stride0, w, bias, has_bias, **_):
+def schedule_nchw(plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, low0, stride0, w, x, y, **_):
     # y_sum[n, g, k, o0] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0] * w[g, c, k, r0])
     n, g, k, o0, c, r0 = contraction.indices(N, G, K, O0, C, R0)
     contraction.run(
@@ -18,7 +18,7 @@ def schedule_nchw(plan, *, N, G, K, O0, C, R0, y, x, I0, dilation0, low0, stride
     )
 
 
-def schedule_nhwc(plan, *, N, O0, G, K, C, R0, y, x, I0, dilation0, low0, stride0, w, bias, has_bias, **_):
+def schedule_nhwc(plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, low0, stride0, w, x, y, **_):
     # y_sum[n, o0, g, k] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, g, c] * w[r0, k, g, c])
     n, o0, g, k, c, r0 = contraction.indices(N, O0, G, K, C, R0)
     contraction.run(
@@ -29,4 +29,4 @@ def schedule_nhwc(plan, *, N, O0, G, K, C, R0, y, x, I0, dilation0, low0, stride
     )
 
 
-__edition__ = "conv_transpose1d", "07b5980682aa"
+__edition__ = "conv_transpose1d", "dbadf0ee5573"

@@ -51,8 +51,8 @@ def conv_transpose1d_grad_dbias_nhwc(team, dy_sum, dbias, G, K):
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, dy, wants_dx, C, I0, R0, dx, stride0, dilation0, low0, w, wants_dw, dw,
-    x, dbias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, low0, stride0, w, wants_dbias, wants_dw,
+    wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -81,8 +81,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, K, G, wants_dbias, N, O0, dy, wants_dx, I0, C, R0, dx, stride0, dilation0, low0, w, wants_dw, dw,
-    x, dbias, **_,
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, low0, stride0, w, wants_dbias, wants_dw,
+    wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, K * G if wants_dbias else 0)
     if wants_dbias:
@@ -110,4 +110,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose1d", "07b5980682aa"
+__edition__ = "conv_transpose1d", "dbadf0ee5573"

@@ -8,8 +8,8 @@ from .._runtime.cuda import contraction
 
 
 def schedule_nchw(
-    plan, *, N, G, K, O0, O1, C, R0, R1, y, x, I0, I1, dilation0, low0, stride0, dilation1, low1, stride1, w,
-    bias, has_bias, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, bias, dilation0, dilation1, has_bias, low0, low1, stride0,
+    stride1, w, x, y, **_,
 ):
     # y_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
     #     dilation1) / stride1] * w[g, c, k, r0, r1])
@@ -25,8 +25,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, O0, O1, G, K, C, R0, R1, y, x, I0, I1, dilation0, low0, stride0, dilation1, low1, stride1, w,
-    bias, has_bias, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, bias, dilation0, dilation1, has_bias, low0, low1, stride0,
+    stride1, w, x, y, **_,
 ):
     # y_sum[n, o0, o1, g, k] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 * dilation1) /
     #     stride1, g, c] * w[r0, r1, k, g, c])
@@ -41,4 +41,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv_transpose2d", "acb332e39fee"
+__edition__ = "conv_transpose2d", "0ab3daab9267"

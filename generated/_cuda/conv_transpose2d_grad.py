@@ -51,8 +51,8 @@ def conv_transpose2d_grad_dbias_nhwc(team, dy_sum, dbias, G, K):
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, O1, dy, wants_dx, C, I0, I1, R0, R1, dx, stride0, dilation0, low0,
-    stride1, dilation1, low1, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, dbias, dilation0, dilation1, dw, dx, dy, low0, low1, stride0,
+    stride1, w, wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -89,8 +89,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, K, G, wants_dbias, N, O0, O1, dy, wants_dx, I0, I1, C, R0, R1, dx, stride0, dilation0, low0,
-    stride1, dilation1, low1, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, dbias, dilation0, dilation1, dw, dx, dy, low0, low1, stride0,
+    stride1, w, wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, K * G if wants_dbias else 0)
     if wants_dbias:
@@ -126,4 +126,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose2d", "acb332e39fee"
+__edition__ = "conv_transpose2d", "0ab3daab9267"

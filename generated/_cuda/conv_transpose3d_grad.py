@@ -51,8 +51,8 @@ def conv_transpose3d_grad_dbias_nhwc(team, dy_sum, dbias, G, K):
 
 
 def schedule_nchw(
-    plan, *, G, K, wants_dbias, N, O0, O1, O2, dy, wants_dx, C, I0, I1, I2, R0, R1, R2, dx, stride0,
-    dilation0, low0, stride1, dilation1, low1, stride2, dilation2, low2, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, low0, low1, low2, stride0, stride1, stride2, w, wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, G * K if wants_dbias else 0)
     if wants_dbias:
@@ -92,8 +92,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, K, G, wants_dbias, N, O0, O1, O2, dy, wants_dx, I0, I1, I2, C, R0, R1, R2, dx, stride0,
-    dilation0, low0, stride1, dilation1, low1, stride2, dilation2, low2, w, wants_dw, dw, x, dbias, **_,
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, low0, low1, low2, stride0, stride1, stride2, w, wants_dbias, wants_dw, wants_dx, x, **_,
 ):
     dy_sum = plan.temporary(plan.real, K * G if wants_dbias else 0)
     if wants_dbias:
@@ -132,4 +132,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose3d", "d07f3abc27d1"
+__edition__ = "conv_transpose3d", "4197972faaae"

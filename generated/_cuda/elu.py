@@ -16,10 +16,10 @@ def elu_y(team, x, y, S, alpha):
     y.store((s,), y_value, owns)
 
 
-def schedule(plan, *, S, x, y, alpha, **_):
+def schedule(plan, *, S, alpha, x, y, **_):
     _loops = [plan.each(S)]
     plan.run(elu_y, _loops, x, y, S, alpha)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "elu", "5e27e2a40c11"
+__edition__ = "elu", "828178f879c0"

@@ -17,7 +17,7 @@ def elu_grad_dx(team, x, dy, dx, S, alpha):
     dx.store((s,), dx_value, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
+def schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -25,4 +25,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "elu", "5e27e2a40c11"
+__edition__ = "elu", "828178f879c0"

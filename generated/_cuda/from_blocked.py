@@ -56,19 +56,19 @@ def from_blocked_subscript_check1(team, violated, subscript, L, N, S):
     subscript.store((), subscript_max, owns)
 
 
-def schedule(plan, *, N, C, S, x, y, B, L, **_):
+def schedule(plan, *, B, C, L, N, S, x, y, **_):
     _loops = [plan.each(N), plan.each(C, crosswise=True), plan.each(S)]
     plan.run(from_blocked_y, _loops, x, y, B, C, L, N, S)
 
 
-def schedule_check0(plan, *, C, violated, subscript, B, L, N, S, **_):
+def schedule_check0(plan, *, B, C, L, N, S, subscript, violated, **_):
     _loops = [plan.over(C)]
     plan.run(from_blocked_subscript_check0, _loops, violated, subscript, B, plan.small(L), N, S, reductions=2)
 
 
-def schedule_check1(plan, *, C, violated, subscript, L, N, S, **_):
+def schedule_check1(plan, *, C, L, N, S, subscript, violated, **_):
     _loops = [plan.over(C)]
     plan.run(from_blocked_subscript_check1, _loops, violated, subscript, plan.small(L), N, S, reductions=2)
 
 
-__edition__ = "from_blocked", "85351018365e"
+__edition__ = "from_blocked", "6a503beb2d7b"

@@ -258,8 +258,8 @@ def fused_batch_norm_y_nhwc_sweep2(
 
 
 def schedule_nchw(
-    plan, *, C, training, N, S, x, running_mean, running_variance, scale, offset, side_input, y, saved_mean,
-    new_mean, saved_inv_std, new_variance, count, activation_is_relu, epsilon, has_side_input, momentum, **_,
+    plan, *, C, N, S, activation_is_relu, count, epsilon, has_side_input, momentum, new_mean, new_variance,
+    offset, running_mean, running_variance, saved_inv_std, saved_mean, scale, side_input, training, x, y, **_,
 ):
     batch_mean = plan.temporary(plan.real, C if training else 0)
     y_factor = plan.temporary(plan.real, C)
@@ -284,8 +284,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, C, training, N, S, x, running_mean, running_variance, scale, offset, side_input, y, saved_mean,
-    new_mean, saved_inv_std, new_variance, count, activation_is_relu, epsilon, has_side_input, momentum, **_,
+    plan, *, C, N, S, activation_is_relu, count, epsilon, has_side_input, momentum, new_mean, new_variance,
+    offset, running_mean, running_variance, saved_inv_std, saved_mean, scale, side_input, training, x, y, **_,
 ):
     batch_mean = plan.temporary(plan.real, C if training else 0)
     y_factor = plan.temporary(plan.real, C)
@@ -310,4 +310,4 @@ def schedule_nhwc(
     plan.allow_in_place(y, x, side_input)
 
 
-__edition__ = "fused_batch_norm", "d709b0e4dcaf"
+__edition__ = "fused_batch_norm", "ecd38dd2d8b3"

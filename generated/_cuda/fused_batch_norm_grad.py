@@ -440,10 +440,9 @@ def fused_batch_norm_grad_dside_input_nhwc_sweep4(
 
 
 def schedule_nchw(
-    plan, *, C, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input,
-    wants_doffset, wants_dx, wants_dscale, has_saved_inv_std, N, S, x, saved_mean, running_variance,
-    saved_inv_std, scale, dy, running_mean, offset, side_input, dx, dside_input, doffset, dscale, epsilon,
-    **_,
+    plan, *, C, N, S, activation_is_relu, doffset, dscale, dside_input, dx, dy, epsilon, has_saved_inv_std,
+    has_saved_mean, has_side_input, offset, running_mean, running_variance, saved_inv_std, saved_mean, scale,
+    side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, x, **_,
 ):
     batch_mean_computed = plan.temporary(
         plan.real,
@@ -501,10 +500,9 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, C, has_saved_mean, training, activation_is_relu, wants_dside_input, has_side_input,
-    wants_doffset, wants_dx, wants_dscale, has_saved_inv_std, N, S, x, saved_mean, running_variance,
-    saved_inv_std, scale, dy, running_mean, offset, side_input, dx, dside_input, doffset, dscale, epsilon,
-    **_,
+    plan, *, C, N, S, activation_is_relu, doffset, dscale, dside_input, dx, dy, epsilon, has_saved_inv_std,
+    has_saved_mean, has_side_input, offset, running_mean, running_variance, saved_inv_std, saved_mean, scale,
+    side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, x, **_,
 ):
     batch_mean_computed = plan.temporary(
         plan.real,
@@ -561,4 +559,4 @@ def schedule_nhwc(
     plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "fused_batch_norm", "d709b0e4dcaf"
+__edition__ = "fused_batch_norm", "ecd38dd2d8b3"

@@ -204,11 +204,11 @@ def fused_conv2d_grad_dresidual_nhwc(
 
 
 def schedule_nchw(
-    plan, *, N, G, K, O0, O1, activation_is_relu, activation_is_relu6, wants_dresidual, wants_dx, wants_dw,
-    wants_dbias, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-    activation_is_leaky_relu, has_y, C, R0, R1, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, y, bias, residual, dy, alpha, has_bias, has_residual, dx, dw, dbias,
-    dresidual, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dbias, dilation0, dilation1, dresidual, dw, dx, dy, has_bias,
+    has_residual, has_y, input_dilation0, input_dilation1, low0, low1, residual, stride0, stride1, w,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, x, y, **_,
 ):
     conv_sum = plan.temporary(
         plan.real,
@@ -297,11 +297,11 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, N, O0, O1, G, K, activation_is_relu, activation_is_relu6, wants_dresidual, wants_dx, wants_dw,
-    wants_dbias, activation_is_hardswish, activation_is_silu, activation_is_gelu, activation_is_elu,
-    activation_is_leaky_relu, has_y, C, R0, R1, x, I0, I1, stride0, dilation0, low0, input_dilation0, stride1,
-    dilation1, low1, input_dilation1, w, y, bias, residual, dy, alpha, has_bias, has_residual, dx, dw, dbias,
-    dresidual, **_,
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dbias, dilation0, dilation1, dresidual, dw, dx, dy, has_bias,
+    has_residual, has_y, input_dilation0, input_dilation1, low0, low1, residual, stride0, stride1, w,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, x, y, **_,
 ):
     conv_sum = plan.temporary(
         plan.real,
@@ -389,4 +389,4 @@ def schedule_nhwc(
     plan.allow_in_place(dresidual, y, residual, dy)
 
 
-__edition__ = "fused_conv2d", "6fd7206e6131"
+__edition__ = "fused_conv2d", "5843760985c0"

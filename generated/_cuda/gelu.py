@@ -22,10 +22,10 @@ def gelu_y(team, x, y, S, approximate_is_tanh):
     y.store((s,), chosen_2, owns)
 
 
-def schedule(plan, *, S, x, y, approximate_is_tanh, **_):
+def schedule(plan, *, S, approximate_is_tanh, x, y, **_):
     _loops = [plan.each(S)]
     plan.run(gelu_y, _loops, x, y, S, approximate_is_tanh)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "gelu", "d4872276b3c9"
+__edition__ = "gelu", "340d46929f09"

@@ -30,7 +30,7 @@ def gelu_grad_dx(team, x, dy, dx, S, approximate_is_tanh):
     dx.store((s,), chosen_2, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, approximate_is_tanh, **_):
+def schedule(plan, *, S, approximate_is_tanh, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -38,4 +38,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, approximate_is_tanh, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "gelu", "d4872276b3c9"
+__edition__ = "gelu", "340d46929f09"

@@ -22,4 +22,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "hardswish", "7df62804c23b"
+__edition__ = "hardswish", "604c06e0349b"

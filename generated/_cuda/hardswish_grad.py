@@ -18,7 +18,7 @@ def hardswish_grad_dx(team, x, dy, dx, S):
     dx.store((s,), dx_value, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -26,4 +26,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "hardswish", "7df62804c23b"
+__edition__ = "hardswish", "604c06e0349b"

@@ -61,7 +61,7 @@ def layer_norm_y_sweep2(team, x, mean, inv_std, scale, offset, y, A, C):
     y.store((a, c), y_value, owns)
 
 
-def schedule(plan, *, A, C, x, scale, offset, y, epsilon, **_):
+def schedule(plan, *, A, C, epsilon, offset, scale, x, y, **_):
     mean = plan.temporary(plan.real, A)
     inv_std = plan.temporary(plan.real, A)
     _loops = [plan.each(A), plan.over(C)]
@@ -74,4 +74,4 @@ def schedule(plan, *, A, C, x, scale, offset, y, epsilon, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "layer_norm", "6d7cafba7927"
+__edition__ = "layer_norm", "98787602b08c"

@@ -128,7 +128,7 @@ def layer_norm_grad_dscale(
 
 
 def schedule(
-    plan, *, A, wants_dx, wants_dscale, C, x, dy, scale, dx, epsilon, wants_doffset, doffset, dscale, **_,
+    plan, *, A, C, doffset, dscale, dx, dy, epsilon, scale, wants_doffset, wants_dscale, wants_dx, x, **_,
 ):
     mean = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
     inv_std = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
@@ -161,4 +161,4 @@ def schedule(
     plan.allow_in_place(doffset, scale)
 
 
-__edition__ = "layer_norm", "6d7cafba7927"
+__edition__ = "layer_norm", "98787602b08c"

@@ -16,10 +16,10 @@ def leaky_relu_y(team, x, y, S, alpha):
     y.store((s,), y_value, owns)
 
 
-def schedule(plan, *, S, x, y, alpha, **_):
+def schedule(plan, *, S, alpha, x, y, **_):
     _loops = [plan.each(S)]
     plan.run(leaky_relu_y, _loops, x, y, S, alpha)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "leaky_relu", "e1dcae39067b"
+__edition__ = "leaky_relu", "6caac9b56faf"

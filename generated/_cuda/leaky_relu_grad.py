@@ -16,7 +16,7 @@ def leaky_relu_grad_dx(team, x, dy, dx, S, alpha):
     dx.store((s,), dx_value, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
+def schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -24,4 +24,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, alpha, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "leaky_relu", "e1dcae39067b"
+__edition__ = "leaky_relu", "6caac9b56faf"

@@ -28,7 +28,7 @@ def linear_grad_dbias(team, dy_sum, dbias, K):
     dbias.store((k,), dbias_value, owns)
 
 
-def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, C, dx, w, wants_dw, dw, x, dbias, **_):
+def schedule(plan, *, A, C, K, dbias, dw, dx, dy, w, wants_dbias, wants_dw, wants_dx, x, **_):
     dy_sum = plan.temporary(plan.real, K if wants_dbias else 0)
     if wants_dbias:
         _loops = [plan.over(A), plan.each(K)]
@@ -53,4 +53,4 @@ def schedule(plan, *, K, wants_dbias, A, dy, wants_dx, C, dx, w, wants_dw, dw, x
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "linear", "7a4053c99ab9"
+__edition__ = "linear", "da5cfd6bcfc4"

@@ -37,7 +37,7 @@ def max_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TERM):
     y.store((n, o0, c), y_max, owns)
 
 
-def schedule_nchw_float(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, stride0, **_):
+def schedule_nchw_float(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
         max_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
@@ -45,7 +45,7 @@ def schedule_nchw_float(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, stride
     )
 
 
-def schedule_nchw_int(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, stride0, **_):
+def schedule_nchw_int(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
         max_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
@@ -53,7 +53,7 @@ def schedule_nchw_int(plan, *, N, C, R0, O0, x, y, I0, dilation0, low0, stride0,
     )
 
 
-def schedule_nhwc_float(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, stride0, **_):
+def schedule_nhwc_float(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
         max_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
@@ -61,7 +61,7 @@ def schedule_nhwc_float(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, stride
     )
 
 
-def schedule_nhwc_int(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, stride0, **_):
+def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
         max_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
@@ -69,4 +69,4 @@ def schedule_nhwc_int(plan, *, N, R0, O0, C, x, y, I0, dilation0, low0, stride0,
     )
 
 
-__edition__ = "max_pool1d", "0104022e94ec"
+__edition__ = "max_pool1d", "e28b8eaa8a1b"

@@ -79,7 +79,7 @@ def max_pool1d_grad_dx_nhwc(team, dy, y_max_position, dx, C, I0, N, O0, R0, dila
     dx.store((n, i0, c), dx_sum, owns)
 
 
-def schedule_nchw(plan, *, wants_dx, R0, N, C, O0, x, I0, dilation0, low0, stride0, dy, dx, **_):
+def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, wants_dx, x, **_):
     if not wants_dx:
         return
     y_max_position = plan.temporary(plan.positions(R0), N * C * O0)
@@ -98,7 +98,7 @@ def schedule_nchw(plan, *, wants_dx, R0, N, C, O0, x, I0, dilation0, low0, strid
     plan.allow_in_place(dx, x)
 
 
-def schedule_nhwc(plan, *, wants_dx, R0, N, O0, C, x, I0, dilation0, low0, stride0, dy, dx, **_):
+def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, wants_dx, x, **_):
     if not wants_dx:
         return
     y_max_position = plan.temporary(plan.positions(R0), N * O0 * C)
@@ -117,4 +117,4 @@ def schedule_nhwc(plan, *, wants_dx, R0, N, O0, C, x, I0, dilation0, low0, strid
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d", "0104022e94ec"
+__edition__ = "max_pool1d", "e28b8eaa8a1b"

@@ -51,7 +51,7 @@ def max_pool1d_with_argmax_argmax_nhwc(team, x, y, argmax, C, I0, N, O0, dilatio
     argmax.store((n, o0, c), argmax_found, owns)
 
 
-def schedule_nchw_float(plan, *, N, C, R0, O0, x, y, argmax, I0, dilation0, low0, stride0, **_):
+def schedule_nchw_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
         max_pool1d_with_argmax_argmax_nchw, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
@@ -60,7 +60,7 @@ def schedule_nchw_float(plan, *, N, C, R0, O0, x, y, argmax, I0, dilation0, low0
     )
 
 
-def schedule_nchw_int(plan, *, N, C, R0, O0, x, y, argmax, I0, dilation0, low0, stride0, **_):
+def schedule_nchw_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
     plan.run(
         max_pool1d_with_argmax_argmax_nchw, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
@@ -69,7 +69,7 @@ def schedule_nchw_int(plan, *, N, C, R0, O0, x, y, argmax, I0, dilation0, low0, 
     )
 
 
-def schedule_nhwc_float(plan, *, N, R0, O0, C, x, y, argmax, I0, dilation0, low0, stride0, **_):
+def schedule_nhwc_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
         max_pool1d_with_argmax_argmax_nhwc, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
@@ -78,7 +78,7 @@ def schedule_nhwc_float(plan, *, N, R0, O0, C, x, y, argmax, I0, dilation0, low0
     )
 
 
-def schedule_nhwc_int(plan, *, N, R0, O0, C, x, y, argmax, I0, dilation0, low0, stride0, **_):
+def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
         max_pool1d_with_argmax_argmax_nhwc, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
@@ -87,4 +87,4 @@ def schedule_nhwc_int(plan, *, N, R0, O0, C, x, y, argmax, I0, dilation0, low0, 
     )
 
 
-__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"
+__edition__ = "max_pool1d_with_argmax", "20b43707b67c"

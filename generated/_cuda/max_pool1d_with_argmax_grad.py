@@ -88,7 +88,7 @@ def max_pool1d_with_argmax_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, R0, N, C, O0, has_argmax, x, I0, dilation0, low0, stride0, dy, argmax, dx, **_,
+    plan, *, C, I0, N, O0, R0, argmax, dilation0, dx, dy, has_argmax, low0, stride0, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -110,7 +110,7 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, R0, N, O0, C, has_argmax, x, I0, dilation0, low0, stride0, dy, argmax, dx, **_,
+    plan, *, C, I0, N, O0, R0, argmax, dilation0, dx, dy, has_argmax, low0, stride0, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -131,4 +131,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"
+__edition__ = "max_pool1d_with_argmax", "20b43707b67c"

@@ -46,7 +46,7 @@ def max_pool2d_y_nhwc(
 
 
 def schedule_nchw_float(
-    plan, *, N, C, R0, O0, R1, O1, x, y, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
 ):
     _loops = [
         plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -63,7 +63,7 @@ def schedule_nchw_float(
 
 
 def schedule_nchw_int(
-    plan, *, N, C, R0, O0, R1, O1, x, y, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
 ):
     _loops = [
         plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -80,7 +80,7 @@ def schedule_nchw_int(
 
 
 def schedule_nhwc_float(
-    plan, *, N, R0, O0, R1, O1, C, x, y, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
 ):
     _loops = [
         plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -97,7 +97,7 @@ def schedule_nhwc_float(
 
 
 def schedule_nhwc_int(
-    plan, *, N, R0, O0, R1, O1, C, x, y, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
 ):
     _loops = [
         plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -113,4 +113,4 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool2d", "494895280268"
+__edition__ = "max_pool2d", "d9e7e0e20233"

@@ -108,8 +108,8 @@ def max_pool2d_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, R0, R1, N, C, O0, O1, x, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1,
-    dy, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, stride0, stride1,
+    wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -144,8 +144,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, R0, R1, N, O0, O1, C, x, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1,
-    dy, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, stride0, stride1,
+    wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -179,4 +179,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool2d", "494895280268"
+__edition__ = "max_pool2d", "d9e7e0e20233"

@@ -62,7 +62,7 @@ def max_pool2d_with_argmax_argmax_nhwc(
 
 
 def schedule_nchw_float(
-    plan, *, N, C, R0, O0, R1, O1, x, y, argmax, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
     _loops = [
@@ -81,7 +81,7 @@ def schedule_nchw_float(
 
 
 def schedule_nchw_int(
-    plan, *, N, C, R0, O0, R1, O1, x, y, argmax, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
     _loops = [
@@ -100,7 +100,7 @@ def schedule_nchw_int(
 
 
 def schedule_nhwc_float(
-    plan, *, N, R0, O0, R1, O1, C, x, y, argmax, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
     _loops = [
@@ -119,7 +119,7 @@ def schedule_nhwc_float(
 
 
 def schedule_nhwc_int(
-    plan, *, N, R0, O0, R1, O1, C, x, y, argmax, I0, I1, dilation0, dilation1, low0, low1, stride0, stride1,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
     _loops = [
@@ -137,4 +137,4 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool2d_with_argmax", "4ed1a571458b"
+__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"

@@ -112,8 +112,8 @@ def max_pool2d_with_argmax_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, R0, R1, N, C, O0, O1, has_argmax, x, I0, I1, dilation0, dilation1, low0, low1, stride0,
-    stride1, dy, argmax, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, dx, dy, has_argmax, low0, low1,
+    stride0, stride1, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -151,8 +151,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, R0, R1, N, O0, O1, C, has_argmax, x, I0, I1, dilation0, dilation1, low0, low1, stride0,
-    stride1, dy, argmax, dx, **_,
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, dx, dy, has_argmax, low0, low1,
+    stride0, stride1, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -189,4 +189,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool2d_with_argmax", "4ed1a571458b"
+__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"

@@ -126,8 +126,8 @@ def max_pool3d_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, R0, R1, R2, N, C, O0, O1, O2, x, I0, I1, I2, dilation0, dilation1, dilation2, low0,
-    low1, low2, stride0, stride1, stride2, dy, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, dx, dy, low0, low1,
+    low2, stride0, stride1, stride2, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -166,8 +166,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, R0, R1, R2, N, O0, O1, O2, C, x, I0, I1, I2, dilation0, dilation1, dilation2, low0,
-    low1, low2, stride0, stride1, stride2, dy, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, dx, dy, low0, low1,
+    low2, stride0, stride1, stride2, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -205,4 +205,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool3d", "0fd61709c32f"
+__edition__ = "max_pool3d", "dfb0dcd822be"

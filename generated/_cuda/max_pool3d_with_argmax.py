@@ -66,8 +66,8 @@ def max_pool3d_with_argmax_argmax_nhwc(
 
 
 def schedule_nchw_float(
-    plan, *, N, C, R0, O0, R1, O1, R2, O2, x, y, argmax, I0, I1, I2, dilation0, dilation1, dilation2, low0,
-    low1, low2, stride0, stride1, stride2, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, x, y, **_,
 ):
     _loops = [
         plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -87,8 +87,8 @@ def schedule_nchw_float(
 
 
 def schedule_nchw_int(
-    plan, *, N, C, R0, O0, R1, O1, R2, O2, x, y, argmax, I0, I1, I2, dilation0, dilation1, dilation2, low0,
-    low1, low2, stride0, stride1, stride2, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, x, y, **_,
 ):
     _loops = [
         plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -108,8 +108,8 @@ def schedule_nchw_int(
 
 
 def schedule_nhwc_float(
-    plan, *, N, R0, O0, R1, O1, R2, O2, C, x, y, argmax, I0, I1, I2, dilation0, dilation1, dilation2, low0,
-    low1, low2, stride0, stride1, stride2, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, x, y, **_,
 ):
     _loops = [
         plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -129,8 +129,8 @@ def schedule_nhwc_float(
 
 
 def schedule_nhwc_int(
-    plan, *, N, R0, O0, R1, O1, R2, O2, C, x, y, argmax, I0, I1, I2, dilation0, dilation1, dilation2, low0,
-    low1, low2, stride0, stride1, stride2, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, low0, low1,
+    low2, stride0, stride1, stride2, x, y, **_,
 ):
     _loops = [
         plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
@@ -149,4 +149,4 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"
+__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"

@@ -134,8 +134,8 @@ def max_pool3d_with_argmax_grad_dx_nhwc(
 
 
 def schedule_nchw(
-    plan, *, wants_dx, R0, R1, R2, N, C, O0, O1, O2, has_argmax, x, I0, I1, I2, dilation0, dilation1,
-    dilation2, low0, low1, low2, stride0, stride1, stride2, dy, argmax, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, dx, dy,
+    has_argmax, low0, low1, low2, stride0, stride1, stride2, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -177,8 +177,8 @@ def schedule_nchw(
 
 
 def schedule_nhwc(
-    plan, *, wants_dx, R0, R1, R2, N, O0, O1, O2, C, has_argmax, x, I0, I1, I2, dilation0, dilation1,
-    dilation2, low0, low1, low2, stride0, stride1, stride2, dy, argmax, dx, **_,
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, argmax, dilation0, dilation1, dilation2, dx, dy,
+    has_argmax, low0, low1, low2, stride0, stride1, stride2, wants_dx, x, **_,
 ):
     if not wants_dx:
         return
@@ -219,4 +219,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"
+__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"

@@ -25,4 +25,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "mish", "db886084613c"
+__edition__ = "mish", "fbb84173fc0b"

@@ -26,7 +26,7 @@ def mish_grad_dx(team, x, dy, dx, S):
     dx.store((s,), chosen, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -34,4 +34,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "mish", "db886084613c"
+__edition__ = "mish", "fbb84173fc0b"

@@ -107,12 +107,12 @@ def pad_y_rank5(
     y.store((o0, o1, o2, o3, o4), chosen, owns)
 
 
-def schedule_rank1(plan, *, O0, x, y, I0, low0, step0, value, **_):
+def schedule_rank1(plan, *, I0, O0, low0, step0, value, x, y, **_):
     _loops = [plan.each(O0, gathered=True)]
     plan.run(pad_y_rank1, _loops, x, y, I0, O0, low0, plan.small(step0), value, reach=O0 + plan.abs(low0))
 
 
-def schedule_rank2(plan, *, O0, O1, x, y, I0, I1, low0, low1, step0, step1, value, **_):
+def schedule_rank2(plan, *, I0, I1, O0, O1, low0, low1, step0, step1, value, x, y, **_):
     _loops = [plan.each(O0, gathered=True), plan.each(O1, gathered=True)]
     plan.run(
         pad_y_rank2, _loops, x, y, I0, I1, O0, O1, low0, low1, plan.small(step0), plan.small(step1), value,
@@ -120,7 +120,7 @@ def schedule_rank2(plan, *, O0, O1, x, y, I0, I1, low0, low1, step0, step1, valu
     )
 
 
-def schedule_rank3(plan, *, O0, O1, O2, x, y, I0, I1, I2, low0, low1, low2, step0, step1, step2, value, **_):
+def schedule_rank3(plan, *, I0, I1, I2, O0, O1, O2, low0, low1, low2, step0, step1, step2, value, x, y, **_):
     _loops = [plan.each(O0, gathered=True), plan.each(O1, gathered=True), plan.each(O2, gathered=True)]
     plan.run(
         pad_y_rank3, _loops, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, plan.small(step0),
@@ -130,7 +130,7 @@ def schedule_rank3(plan, *, O0, O1, O2, x, y, I0, I1, I2, low0, low1, low2, step
 
 
 def schedule_rank4(
-    plan, *, O0, O1, O2, O3, x, y, I0, I1, I2, I3, low0, low1, low2, low3, step0, step1, step2, step3, value,
+    plan, *, I0, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3, step0, step1, step2, step3, value, x, y,
     **_,
 ):
     _loops = [
@@ -145,8 +145,8 @@ def schedule_rank4(
 
 
 def schedule_rank5(
-    plan, *, O0, O1, O2, O3, O4, x, y, I0, I1, I2, I3, I4, low0, low1, low2, low3, low4, step0, step1, step2,
-    step3, step4, value, **_,
+    plan, *, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4, step0, step1, step2, step3,
+    step4, value, x, y, **_,
 ):
     _loops = [
         plan.each(O0, gathered=True), plan.each(O1, gathered=True), plan.each(O2, gathered=True),
@@ -162,4 +162,4 @@ def schedule_rank5(
     )
 
 
-__edition__ = "pad", "e8f9912b4631"
+__edition__ = "pad", "d7b708e1209a"

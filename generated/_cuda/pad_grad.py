@@ -80,7 +80,7 @@ def pad_grad_dx_rank5(
     dx.store((i0, i1, i2, i3, i4), chosen, owns)
 
 
-def schedule_rank1(plan, *, wants_dx, I0, dy, dx, O0, low0, step0, **_):
+def schedule_rank1(plan, *, I0, O0, dx, dy, low0, step0, wants_dx, **_):
     if not wants_dx:
         return
     _loops = [plan.each(I0, gathered=True)]
@@ -90,7 +90,7 @@ def schedule_rank1(plan, *, wants_dx, I0, dy, dx, O0, low0, step0, **_):
     )
 
 
-def schedule_rank2(plan, *, wants_dx, I0, I1, dy, dx, O0, O1, low0, low1, step0, step1, **_):
+def schedule_rank2(plan, *, I0, I1, O0, O1, dx, dy, low0, low1, step0, step1, wants_dx, **_):
     if not wants_dx:
         return
     _loops = [plan.each(I0, gathered=True), plan.each(I1, gathered=True)]
@@ -101,7 +101,7 @@ def schedule_rank2(plan, *, wants_dx, I0, I1, dy, dx, O0, O1, low0, low1, step0,
 
 
 def schedule_rank3(
-    plan, *, wants_dx, I0, I1, I2, dy, dx, O0, O1, O2, low0, low1, low2, step0, step1, step2, **_,
+    plan, *, I0, I1, I2, O0, O1, O2, dx, dy, low0, low1, low2, step0, step1, step2, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -117,8 +117,8 @@ def schedule_rank3(
 
 
 def schedule_rank4(
-    plan, *, wants_dx, I0, I1, I2, I3, dy, dx, O0, O1, O2, O3, low0, low1, low2, low3, step0, step1, step2,
-    step3, **_,
+    plan, *, I0, I1, I2, I3, O0, O1, O2, O3, dx, dy, low0, low1, low2, low3, step0, step1, step2, step3,
+    wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -137,8 +137,8 @@ def schedule_rank4(
 
 
 def schedule_rank5(
-    plan, *, wants_dx, I0, I1, I2, I3, I4, dy, dx, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4, step0,
-    step1, step2, step3, step4, **_,
+    plan, *, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, dx, dy, low0, low1, low2, low3, low4, step0, step1,
+    step2, step3, step4, wants_dx, **_,
 ):
     if not wants_dx:
         return
@@ -157,4 +157,4 @@ def schedule_rank5(
     )
 
 
-__edition__ = "pad", "e8f9912b4631"
+__edition__ = "pad", "d7b708e1209a"

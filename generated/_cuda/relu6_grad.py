@@ -16,7 +16,7 @@ def relu6_grad_dx(team, x, dy, dx, S):
     dx.store((s,), dx_value, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -24,4 +24,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "relu6", "0e95b9448c08"
+__edition__ = "relu6", "5a8e1d2c2c2b"

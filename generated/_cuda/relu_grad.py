@@ -15,7 +15,7 @@ def relu_grad_dx(team, x, dy, dx, S):
     dx.store((s,), dx_value, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -23,4 +23,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "relu", "36b4a60bf130"
+__edition__ = "relu", "afa86572f63b"

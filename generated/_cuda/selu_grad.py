@@ -17,7 +17,7 @@ def selu_grad_dx(team, x, dy, dx, S):
     dx.store((s,), chosen, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -25,4 +25,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "selu", "12985804f6d8"
+__edition__ = "selu", "c3c511576be1"

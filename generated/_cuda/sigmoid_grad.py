@@ -16,7 +16,7 @@ def sigmoid_grad_dx(team, dy, y, x, dx, S, has_y):
     dx.store((s,), dx_value, owns)
 
 
-def schedule(plan, *, wants_dx, S, dy, y, x, dx, has_y, **_):
+def schedule(plan, *, S, dx, dy, has_y, wants_dx, x, y, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -24,4 +24,4 @@ def schedule(plan, *, wants_dx, S, dy, y, x, dx, has_y, **_):
     plan.allow_in_place(dx, dy, y, x)
 
 
-__edition__ = "sigmoid", "3213b6a66aad"
+__edition__ = "sigmoid", "d7ff26103ffa"

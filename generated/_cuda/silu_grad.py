@@ -22,7 +22,7 @@ def silu_grad_dx(team, x, dy, dx, S):
     dx.store((s,), chosen, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -30,4 +30,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "silu", "15ce2c2783f3"
+__edition__ = "silu", "1c7feac66015"

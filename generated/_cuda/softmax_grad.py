@@ -87,7 +87,7 @@ def softmax_grad_dx_sweep4(team, y, x, peak_max, share, dy, dy_y_sum, dx, A, B, 
     dx.store((a, c, b), dx_value, owns)
 
 
-def schedule(plan, *, wants_dx, A, B, has_y, C, x, dy, y, dx, **_):
+def schedule(plan, *, A, B, C, dx, dy, has_y, wants_dx, x, y, **_):
     if not wants_dx:
         return
     peak_max = plan.temporary(plan.real, A * B if wants_dx and not has_y else 0)
@@ -110,4 +110,4 @@ def schedule(plan, *, wants_dx, A, B, has_y, C, x, dy, y, dx, **_):
     plan.allow_in_place(dx, x, dy, y)
 
 
-__edition__ = "softmax", "3d69cf55246f"
+__edition__ = "softmax", "7263510261f1"

@@ -18,7 +18,7 @@ def softplus_grad_dx(team, x, dy, dx, S):
     dx.store((s,), dx_value, owns)
 
 
-def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
+def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     if not wants_dx:
         return
     _loops = [plan.each(S)]
@@ -26,4 +26,4 @@ def schedule(plan, *, wants_dx, S, x, dy, dx, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "softplus", "5105fa1485d3"
+__edition__ = "softplus", "1cdcccb80457"

@@ -17,9 +17,9 @@ def to_blocked_y(team, x, y, B, C, L, N, S):
     y.store((n, b, s, l), y_value, owns)
 
 
-def schedule(plan, *, N, B, S, L, x, y, C, **_):
+def schedule(plan, *, B, C, L, N, S, x, y, **_):
     _loops = [plan.each(N), plan.each(B), plan.each(S, crosswise=True), plan.each(L)]
     plan.run(to_blocked_y, _loops, x, y, B, C, L, N, S, reach=B * L + L)
 
 
-__edition__ = "to_blocked", "5bec33420ebe"
+__edition__ = "to_blocked", "bd79f620b931"

@@ -15,9 +15,9 @@ def to_channels_first_y(team, x, y, C, N, S):
     y.store((n, c, s), y_value, owns)
 
 
-def schedule(plan, *, N, C, S, x, y, **_):
+def schedule(plan, *, C, N, S, x, y, **_):
     _loops = [plan.each(N), plan.each(C, crosswise=True), plan.each(S)]
     plan.run(to_channels_first_y, _loops, x, y, C, N, S)
 
 
-__edition__ = "to_channels_first", "72ed5cc9da83"
+__edition__ = "to_channels_first", "500911705588"

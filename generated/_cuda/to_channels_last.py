@@ -15,9 +15,9 @@ def to_channels_last_y(team, x, y, C, N, S):
     y.store((n, s, c), y_value, owns)
 
 
-def schedule(plan, *, N, S, C, x, y, **_):
+def schedule(plan, *, C, N, S, x, y, **_):
     _loops = [plan.each(N), plan.each(S, crosswise=True), plan.each(C)]
     plan.run(to_channels_last_y, _loops, x, y, C, N, S)
 
 
-__edition__ = "to_channels_last", "3a12e48ff4e9"
+__edition__ = "to_channels_last", "e7a5dea6d560"

@@ -96,4 +96,4 @@ def assign(
     return _op.call(_key, (ref, value), (use_locking, validate_shape))
 
 
-__edition__ = "assign", "9f0337d57db4"
+__edition__ = "assign", "9a004c171862"

@@ -82,4 +82,4 @@ def assign_add(ref: _rt.Array, value: _rt.Array, *, use_locking: bool = True) ->
     return _op.call(_key, (ref, value), (use_locking,))
 
 
-__edition__ = "assign_add", "5761d9559e7c"
+__edition__ = "assign_add", "a1f512517d71"

@@ -82,4 +82,4 @@ def assign_sub(ref: _rt.Array, value: _rt.Array, *, use_locking: bool = True) ->
     return _op.call(_key, (ref, value), (use_locking,))
 
 
-__edition__ = "assign_sub", "0d482e3eb340"
+__edition__ = "assign_sub", "d303d7ce2029"

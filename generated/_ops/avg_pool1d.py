@@ -141,4 +141,4 @@ def avg_pool1d(
     )
 
 
-__edition__ = "avg_pool1d", "9174ce6b1192"
+__edition__ = "avg_pool1d", "4adb26b7904f"

@@ -146,4 +146,4 @@ def avg_pool1d_grad(
     )
 
 
-__edition__ = "avg_pool1d", "9174ce6b1192"
+__edition__ = "avg_pool1d", "4adb26b7904f"

@@ -153,4 +153,4 @@ def avg_pool2d(
     )
 
 
-__edition__ = "avg_pool2d", "09a2f5a18899"
+__edition__ = "avg_pool2d", "e1ac4689de75"

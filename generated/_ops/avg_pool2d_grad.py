@@ -160,4 +160,4 @@ def avg_pool2d_grad(
     )
 
 
-__edition__ = "avg_pool2d", "09a2f5a18899"
+__edition__ = "avg_pool2d", "e1ac4689de75"

@@ -167,4 +167,4 @@ def avg_pool3d(
     )
 
 
-__edition__ = "avg_pool3d", "98dd7d1fd3fa"
+__edition__ = "avg_pool3d", "1670d1212764"

@@ -176,4 +176,4 @@ def avg_pool3d_grad(
     )
 
 
-__edition__ = "avg_pool3d", "98dd7d1fd3fa"
+__edition__ = "avg_pool3d", "1670d1212764"

@@ -92,4 +92,4 @@ def batch_norm_inference(
     return _op.call(_key, (x, scale, offset, mean, variance), (epsilon, axis), out)
 
 
-__edition__ = "batch_norm_inference", "d80265a95aa9"
+__edition__ = "batch_norm_inference", "4255d04c1b06"

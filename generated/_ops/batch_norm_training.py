@@ -99,4 +99,4 @@ def batch_norm_training(
     return _general
 
 
-__edition__ = "batch_norm_training", "bc3aefd5ae10"
+__edition__ = "batch_norm_training", "fe2bc808e1a4"

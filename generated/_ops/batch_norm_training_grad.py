@@ -35,8 +35,13 @@ _op = _rt.Dispatcher(
             _rt.Argument("x", "T", is_read=lambda s: s.wants_dx or s.wants_dscale),
             _rt.Argument("scale", "U", is_read=lambda s: s.wants_dx),
             _rt.Argument("offset", "U", is_read=lambda s: False),
-            _rt.Argument("mean", "U", flag="has_mean"),
-            _rt.Argument("variance", "U", flag="has_variance"),
+            _rt.Argument(
+                "mean", "U", flag="has_mean", is_read=lambda s: s.has_mean and (s.wants_dx or s.wants_dscale),
+            ),
+            _rt.Argument(
+                "variance", "U", flag="has_variance",
+                is_read=lambda s: s.has_variance and (s.wants_dscale or s.wants_dx),
+            ),
         ],
         outputs=[
             _rt.Argument("dx", "T", flag="wants_dx", gradient_of="x"),
@@ -134,4 +139,4 @@ def batch_norm_training_grad(
     return _op.call(_key, (dy, x, scale, offset, mean, variance), (epsilon, axis, precise, wrt), out)
 
 
-__edition__ = "batch_norm_training", "bc3aefd5ae10"
+__edition__ = "batch_norm_training", "fe2bc808e1a4"

@@ -132,4 +132,4 @@ def conv1d(
     )
 
 
-__edition__ = "conv1d", "8ba83646142e"
+__edition__ = "conv1d", "ef716571bfb7"

@@ -142,4 +142,4 @@ def conv2d(
     )
 
 
-__edition__ = "conv2d", "dc5da923e08d"
+__edition__ = "conv2d", "ef5709d516ca"

@@ -179,4 +179,4 @@ def conv2d_grad(
     )
 
 
-__edition__ = "conv2d", "dc5da923e08d"
+__edition__ = "conv2d", "ef5709d516ca"

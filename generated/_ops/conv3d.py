@@ -153,4 +153,4 @@ def conv3d(
     )
 
 
-__edition__ = "conv3d", "cc7a0483f241"
+__edition__ = "conv3d", "1f946a311e5e"

@@ -186,4 +186,4 @@ def conv3d_grad(
     )
 
 
-__edition__ = "conv3d", "cc7a0483f241"
+__edition__ = "conv3d", "1f946a311e5e"

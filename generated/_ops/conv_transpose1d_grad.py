@@ -172,4 +172,4 @@ def conv_transpose1d_grad(
     )
 
 
-__edition__ = "conv_transpose1d", "07b5980682aa"
+__edition__ = "conv_transpose1d", "dbadf0ee5573"

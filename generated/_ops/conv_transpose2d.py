@@ -150,4 +150,4 @@ def conv_transpose2d(
     )
 
 
-__edition__ = "conv_transpose2d", "acb332e39fee"
+__edition__ = "conv_transpose2d", "0ab3daab9267"

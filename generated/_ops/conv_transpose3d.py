@@ -163,4 +163,4 @@ def conv_transpose3d(
     )
 
 
-__edition__ = "conv_transpose3d", "d07f3abc27d1"
+__edition__ = "conv_transpose3d", "4197972faaae"

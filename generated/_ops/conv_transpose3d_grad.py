@@ -194,4 +194,4 @@ def conv_transpose3d_grad(
     )
 
 
-__edition__ = "conv_transpose3d", "d07f3abc27d1"
+__edition__ = "conv_transpose3d", "4197972faaae"

@@ -65,4 +65,4 @@ def elu(x: _rt.Array, *, alpha: float = 1.0, out: _rt.Array | None = None) -> _r
     return _op.call(_key, (x,), (alpha,), out)
 
 
-__edition__ = "elu", "5e27e2a40c11"
+__edition__ = "elu", "828178f879c0"

@@ -76,4 +76,4 @@ def elu_grad(
     return _op.call(_key, (dy, x), (alpha, wrt), out)
 
 
-__edition__ = "elu", "5e27e2a40c11"
+__edition__ = "elu", "828178f879c0"

@@ -79,4 +79,4 @@ def from_blocked(x: _rt.Array, *, channels: int, out: _rt.Array | None = None) -
     return _op.call(_key, (x,), (channels,), out)
 
 
-__edition__ = "from_blocked", "85351018365e"
+__edition__ = "from_blocked", "6a503beb2d7b"

@@ -176,4 +176,4 @@ def fused_batch_norm(
     return _general
 
 
-__edition__ = "fused_batch_norm", "d709b0e4dcaf"
+__edition__ = "fused_batch_norm", "ecd38dd2d8b3"

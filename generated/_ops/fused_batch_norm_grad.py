@@ -62,8 +62,14 @@ _op = _rt.Dispatcher(
                 "side_input", "T", flag="has_side_input",
                 is_read=lambda s: s.activation_is_relu and s.has_side_input and (s.wants_dside_input or s.wants_dx or s.wants_dscale or s.wants_doffset),
             ),
-            _rt.Argument("saved_mean", "U", flag="has_saved_mean"),
-            _rt.Argument("saved_inv_std", "U", flag="has_saved_inv_std"),
+            _rt.Argument(
+                "saved_mean", "U", flag="has_saved_mean",
+                is_read=lambda s: s.training and s.has_saved_mean and (s.activation_is_relu and (s.wants_dside_input and s.has_side_input or s.wants_doffset) or s.wants_dscale or s.wants_dx),
+            ),
+            _rt.Argument(
+                "saved_inv_std", "U", flag="has_saved_inv_std",
+                is_read=lambda s: s.has_saved_inv_std and (s.activation_is_relu and (s.wants_dside_input and s.has_side_input or s.wants_doffset) or s.wants_dscale or s.wants_dx),
+            ),
         ],
         outputs=[
             _rt.Argument("dx", "T", flag="wants_dx", gradient_of="x"),
@@ -217,4 +223,4 @@ def fused_batch_norm_grad(
     )
 
 
-__edition__ = "fused_batch_norm", "d709b0e4dcaf"
+__edition__ = "fused_batch_norm", "ecd38dd2d8b3"

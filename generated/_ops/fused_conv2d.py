@@ -181,4 +181,4 @@ def fused_conv2d(
     )
 
 
-__edition__ = "fused_conv2d", "6fd7206e6131"
+__edition__ = "fused_conv2d", "5843760985c0"

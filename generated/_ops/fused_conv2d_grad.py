@@ -84,7 +84,10 @@ _op = _rt.Dispatcher(
                 "residual", "T", flag="has_residual",
                 is_read=lambda s: s.has_residual and (not s.activation_is_relu and not s.activation_is_relu6 and (s.wants_dresidual or s.wants_dx or s.wants_dw or s.wants_dbias) and (s.activation_is_hardswish or s.activation_is_silu or s.activation_is_gelu or s.activation_is_elu or s.activation_is_leaky_relu) or not s.has_y and (not s.activation_is_leaky_relu and not s.activation_is_elu and (not s.activation_is_hardswish and s.activation_is_gelu and (s.wants_dresidual or s.wants_dx or s.wants_dw or s.wants_dbias) or s.activation_is_silu and (s.wants_dresidual or s.wants_dx or s.wants_dw or s.wants_dbias)) or (s.activation_is_relu6 or s.activation_is_relu) and (s.wants_dresidual or s.wants_dx or s.wants_dw or s.wants_dbias))),
             ),
-            _rt.Argument("y", "T", flag="has_y"),
+            _rt.Argument(
+                "y", "T", flag="has_y",
+                is_read=lambda s: s.has_y and (s.activation_is_relu6 or s.activation_is_relu) and (s.wants_dresidual or s.wants_dx or s.wants_dw or s.wants_dbias),
+            ),
         ],
         outputs=[
             _rt.Argument("dx", "T", flag="wants_dx", gradient_of="x"),
@@ -240,4 +243,4 @@ def fused_conv2d_grad(
     )
 
 
-__edition__ = "fused_conv2d", "6fd7206e6131"
+__edition__ = "fused_conv2d", "5843760985c0"

@@ -70,4 +70,4 @@ def gelu(x: _rt.Array, *, approximate: str = "none", out: _rt.Array | None = Non
     return _op.call(_key, (x,), (approximate,), out)
 
 
-__edition__ = "gelu", "d4872276b3c9"
+__edition__ = "gelu", "340d46929f09"

@@ -81,4 +81,4 @@ def gelu_grad(
     return _op.call(_key, (dy, x), (approximate, wrt), out)
 
 
-__edition__ = "gelu", "d4872276b3c9"
+__edition__ = "gelu", "340d46929f09"

@@ -63,4 +63,4 @@ def hardswish(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "hardswish", "7df62804c23b"
+__edition__ = "hardswish", "604c06e0349b"

@@ -72,4 +72,4 @@ def hardswish_grad(
     return _op.call(_key, (dy, x), (wrt,), out)
 
 
-__edition__ = "hardswish", "7df62804c23b"
+__edition__ = "hardswish", "604c06e0349b"

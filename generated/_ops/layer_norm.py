@@ -78,4 +78,4 @@ def layer_norm(
     return _op.call(_key, (x, scale, offset), (epsilon,), out)
 
 
-__edition__ = "layer_norm", "6d7cafba7927"
+__edition__ = "layer_norm", "98787602b08c"

@@ -121,4 +121,4 @@ def layer_norm_grad(
     return _op.call(_key, (dy, x, scale, offset), (epsilon, precise, wrt), out)
 
 
-__edition__ = "layer_norm", "6d7cafba7927"
+__edition__ = "layer_norm", "98787602b08c"

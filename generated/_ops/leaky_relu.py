@@ -65,4 +65,4 @@ def leaky_relu(x: _rt.Array, *, alpha: float = 0.01, out: _rt.Array | None = Non
     return _op.call(_key, (x,), (alpha,), out)
 
 
-__edition__ = "leaky_relu", "e1dcae39067b"
+__edition__ = "leaky_relu", "6caac9b56faf"

@@ -76,4 +76,4 @@ def leaky_relu_grad(
     return _op.call(_key, (dy, x), (alpha, wrt), out)
 
 
-__edition__ = "leaky_relu", "e1dcae39067b"
+__edition__ = "leaky_relu", "6caac9b56faf"

@@ -73,4 +73,4 @@ def linear(
     return _op.call(_key, (x, w, bias), (precise,), out)
 
 
-__edition__ = "linear", "7a4053c99ab9"
+__edition__ = "linear", "da5cfd6bcfc4"

@@ -107,4 +107,4 @@ def linear_grad(
     return _op.call(_key, (dy, x, w, bias), (precise, wrt), out)
 
 
-__edition__ = "linear", "7a4053c99ab9"
+__edition__ = "linear", "da5cfd6bcfc4"

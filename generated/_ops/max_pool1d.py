@@ -142,4 +142,4 @@ def max_pool1d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool1d", "0104022e94ec"
+__edition__ = "max_pool1d", "e28b8eaa8a1b"

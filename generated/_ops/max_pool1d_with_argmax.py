@@ -163,4 +163,4 @@ def max_pool1d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"
+__edition__ = "max_pool1d_with_argmax", "20b43707b67c"

@@ -50,7 +50,7 @@ _op = _rt.Dispatcher(
         inputs=[
             _rt.Argument("dy", "T"),
             _rt.Argument("x", "T", is_read=lambda s: s.wants_dx and not s.has_argmax),
-            _rt.Argument("argmax", "int32", flag="has_argmax"),
+            _rt.Argument("argmax", "int32", flag="has_argmax", is_read=lambda s: s.wants_dx and s.has_argmax),
         ],
         outputs=[_rt.Argument("dx", "T", flag="wants_dx", gradient_of="x")],
         attributes=[
@@ -145,4 +145,4 @@ def max_pool1d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool1d_with_argmax", "c6abcecd6d44"
+__edition__ = "max_pool1d_with_argmax", "20b43707b67c"

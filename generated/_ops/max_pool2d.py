@@ -151,4 +151,4 @@ def max_pool2d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool2d", "494895280268"
+__edition__ = "max_pool2d", "d9e7e0e20233"

@@ -142,4 +142,4 @@ def max_pool2d_grad(
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
 
 
-__edition__ = "max_pool2d", "494895280268"
+__edition__ = "max_pool2d", "d9e7e0e20233"

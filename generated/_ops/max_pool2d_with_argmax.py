@@ -172,4 +172,4 @@ def max_pool2d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool2d_with_argmax", "4ed1a571458b"
+__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"

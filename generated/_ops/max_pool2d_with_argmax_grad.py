@@ -57,7 +57,7 @@ _op = _rt.Dispatcher(
         inputs=[
             _rt.Argument("dy", "T"),
             _rt.Argument("x", "T", is_read=lambda s: s.wants_dx and not s.has_argmax),
-            _rt.Argument("argmax", "int32", flag="has_argmax"),
+            _rt.Argument("argmax", "int32", flag="has_argmax", is_read=lambda s: s.wants_dx and s.has_argmax),
         ],
         outputs=[_rt.Argument("dx", "T", flag="wants_dx", gradient_of="x")],
         attributes=[
@@ -158,4 +158,4 @@ def max_pool2d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool2d_with_argmax", "4ed1a571458b"
+__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"

@@ -164,4 +164,4 @@ def max_pool3d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool3d", "0fd61709c32f"
+__edition__ = "max_pool3d", "dfb0dcd822be"

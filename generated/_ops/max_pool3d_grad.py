@@ -158,4 +158,4 @@ def max_pool3d_grad(
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
 
 
-__edition__ = "max_pool3d", "0fd61709c32f"
+__edition__ = "max_pool3d", "dfb0dcd822be"

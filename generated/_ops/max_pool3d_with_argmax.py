@@ -185,4 +185,4 @@ def max_pool3d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"
+__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"

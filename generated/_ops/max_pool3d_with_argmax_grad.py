@@ -72,7 +72,7 @@ _op = _rt.Dispatcher(
         inputs=[
             _rt.Argument("dy", "T"),
             _rt.Argument("x", "T", is_read=lambda s: s.wants_dx and not s.has_argmax),
-            _rt.Argument("argmax", "int32", flag="has_argmax"),
+            _rt.Argument("argmax", "int32", flag="has_argmax", is_read=lambda s: s.wants_dx and s.has_argmax),
         ],
         outputs=[_rt.Argument("dx", "T", flag="wants_dx", gradient_of="x")],
         attributes=[
@@ -180,4 +180,4 @@ def max_pool3d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool3d_with_argmax", "45d58a2b46c3"
+__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"

@@ -66,4 +66,4 @@ def mish(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "mish", "db886084613c"
+__edition__ = "mish", "fbb84173fc0b"

@@ -74,4 +74,4 @@ def mish_grad(
     return _op.call(_key, (dy, x), (wrt,), out)
 
 
-__edition__ = "mish", "db886084613c"
+__edition__ = "mish", "fbb84173fc0b"

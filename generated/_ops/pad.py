@@ -215,4 +215,4 @@ def pad(
     return _op.call(_key, (x,), (low, high, interior, value), out)
 
 
-__edition__ = "pad", "e8f9912b4631"
+__edition__ = "pad", "d7b708e1209a"

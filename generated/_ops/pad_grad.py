@@ -221,4 +221,4 @@ def pad_grad(
     return _op.call(_key, (dy, x), (low, high, interior, value, wrt), out)
 
 
-__edition__ = "pad", "e8f9912b4631"
+__edition__ = "pad", "d7b708e1209a"

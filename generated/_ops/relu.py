@@ -72,4 +72,4 @@ def relu(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "relu", "36b4a60bf130"
+__edition__ = "relu", "afa86572f63b"

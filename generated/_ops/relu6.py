@@ -72,4 +72,4 @@ def relu6(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "relu6", "0e95b9448c08"
+__edition__ = "relu6", "5a8e1d2c2c2b"

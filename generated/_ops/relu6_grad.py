@@ -71,4 +71,4 @@ def relu6_grad(
     return _op.call(_key, (dy, x), (wrt,), out)
 
 
-__edition__ = "relu6", "0e95b9448c08"
+__edition__ = "relu6", "5a8e1d2c2c2b"

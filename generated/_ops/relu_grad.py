@@ -71,4 +71,4 @@ def relu_grad(
     return _op.call(_key, (dy, x), (wrt,), out)
 
 
-__edition__ = "relu", "36b4a60bf130"
+__edition__ = "relu", "afa86572f63b"

@@ -63,4 +63,4 @@ def selu(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "selu", "12985804f6d8"
+__edition__ = "selu", "c3c511576be1"

@@ -71,4 +71,4 @@ def selu_grad(
     return _op.call(_key, (dy, x), (wrt,), out)
 
 
-__edition__ = "selu", "12985804f6d8"
+__edition__ = "selu", "c3c511576be1"

@@ -64,4 +64,4 @@ def sigmoid(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "sigmoid", "3213b6a66aad"
+__edition__ = "sigmoid", "d7ff26103ffa"

@@ -64,4 +64,4 @@ def silu(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "silu", "15ce2c2783f3"
+__edition__ = "silu", "1c7feac66015"

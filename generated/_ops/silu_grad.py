@@ -72,4 +72,4 @@ def silu_grad(
     return _op.call(_key, (dy, x), (wrt,), out)
 
 
-__edition__ = "silu", "15ce2c2783f3"
+__edition__ = "silu", "1c7feac66015"

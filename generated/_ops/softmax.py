@@ -78,4 +78,4 @@ def softmax(
     return _op.call(_key, (x,), (axis, precise), out)
 
 
-__edition__ = "softmax", "3d69cf55246f"
+__edition__ = "softmax", "7263510261f1"

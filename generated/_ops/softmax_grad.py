@@ -23,7 +23,7 @@ _op = _rt.Dispatcher(
         inputs=[
             _rt.Argument("dy", "T"),
             _rt.Argument("x", "T", is_read=lambda s: s.wants_dx and not s.has_y),
-            _rt.Argument("y", "T", flag="has_y"),
+            _rt.Argument("y", "T", flag="has_y", is_read=lambda s: s.wants_dx and s.has_y),
         ],
         outputs=[_rt.Argument("dx", "T", flag="wants_dx", gradient_of="x")],
         attributes=[
@@ -91,4 +91,4 @@ def softmax_grad(
     return _op.call(_key, (dy, x, y), (axis, precise, wrt), out)
 
 
-__edition__ = "softmax", "3d69cf55246f"
+__edition__ = "softmax", "7263510261f1"

@@ -63,4 +63,4 @@ def softplus(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "softplus", "5105fa1485d3"
+__edition__ = "softplus", "1cdcccb80457"

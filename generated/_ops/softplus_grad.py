@@ -71,4 +71,4 @@ def softplus_grad(
     return _op.call(_key, (dy, x), (wrt,), out)
 
 
-__edition__ = "softplus", "5105fa1485d3"
+__edition__ = "softplus", "1cdcccb80457"

@@ -64,4 +64,4 @@ def tanh(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "tanh", "490fba1091e1"
+__edition__ = "tanh", "f3a818c7b4b6"

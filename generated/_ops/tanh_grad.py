@@ -23,7 +23,7 @@ _op = _rt.Dispatcher(
         inputs=[
             _rt.Argument("dy", "T"),
             _rt.Argument("x", "T", is_read=lambda s: s.wants_dx and not s.has_y),
-            _rt.Argument("y", "T", flag="has_y"),
+            _rt.Argument("y", "T", flag="has_y", is_read=lambda s: s.wants_dx and s.has_y),
         ],
         outputs=[_rt.Argument("dx", "T", flag="wants_dx", gradient_of="x")],
         attributes=[_rt.Attribute("wrt", "wrt", choices=("x",), is_computed=True)],
@@ -77,4 +77,4 @@ def tanh_grad(
     return _op.call(_key, (dy, x, y), (wrt,), out)
 
 
-__edition__ = "tanh", "490fba1091e1"
+__edition__ = "tanh", "f3a818c7b4b6"

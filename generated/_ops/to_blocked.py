@@ -64,4 +64,4 @@ def to_blocked(x: _rt.Array, *, block: int = 16, out: _rt.Array | None = None) -
     return _op.call(_key, (x,), (block,), out)
 
 
-__edition__ = "to_blocked", "5bec33420ebe"
+__edition__ = "to_blocked", "bd79f620b931"

@@ -56,4 +56,4 @@ def to_channels_first(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Arra
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "to_channels_first", "72ed5cc9da83"
+__edition__ = "to_channels_first", "500911705588"

@@ -56,4 +56,4 @@ def to_channels_last(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "to_channels_last", "3a12e48ff4e9"
+__edition__ = "to_channels_last", "e7a5dea6d560"

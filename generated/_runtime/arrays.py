@@ -95,23 +95,29 @@ class TorchTensors(NumPyArrays):
         torch, owner = sys.modules["torch"], view
         while isinstance(owner, np.ndarray):
             owner = owner.base
-        tensor = getattr(owner, "tensor", None)
-        if (
-            is_torch(tensor)
-            and tensor.data_ptr() in (0, view.ctypes.data)
-            and dtype_of_tensor(tensor) == view.dtype
-        ):
-            return tensor.as_strided(
-                view.shape, [stride // view.itemsize for stride in view.strides]
-            ).detach()
+        tensor: Any = getattr(owner, "tensor", None)
+        is_ours = is_torch(tensor) and tensor.data_ptr() in (0, view.ctypes.data)
+        if is_ours and dtype_of_tensor(tensor) == view.dtype:
+            strides = [stride // view.itemsize for stride in view.strides]
+            return tensor.as_strided(view.shape, strides).detach()
         bits = view.view(np.int16) if view.dtype.kind == "V" else view  # which a user's kernel has made
         return torch.from_numpy(bits).view(getattr(torch, view.dtype.name)).detach()
 
-    def copy(self, target: Any, source: Any) -> None:
-        if is_torch(source):  # PyTorch has threads for this
-            self.close(target).copy_(source.detach())
-        else:
-            np.copyto(target, source)
+    def copier(self, copy_view: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """As `copy_view`, which makes a dense copy in some order, but for tensors too."""
+        allocate = None
+
+        def copy(source: Any) -> Any:
+            nonlocal allocate
+            if isinstance(source, np.ndarray):
+                return copy_view(source)
+            if allocate is None:
+                first = self.close(copy_view(self.open(source, False)))
+                allocate = import_module(".pytorch.tensors", __package__).allocator_like(first)
+                return first
+            return allocate().copy_(source.detach())
+
+        return copy
 
 
 class AlignedArrays(NumPyArrays):

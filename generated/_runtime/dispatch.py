@@ -179,7 +179,8 @@ class Dispatcher:
 
     def compute(self, inputs: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
         """The outputs of `run` without `out`, by a shortcut if there is one."""
-        self._require_reals(settings)
+        if self.signature.require_reals:
+            self._require_reals(settings)
         spelt = [repr(settings[index]) for index in self._planned_floats] if self._planned_floats else None
         if key := key_of(inputs, settings, spelt):
             key += b"."  # as no key of the generated function's ends

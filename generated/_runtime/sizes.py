@@ -105,10 +105,10 @@ def per_axis(sizes: Sizes, keyword: str, count: int) -> tuple[Any, ...]:
 
 def pads(padding: Any, length: int, window: int, stride: int, dilation: int) -> tuple[int, int]:
     """The units before and after one axis."""
-    if isinstance(padding, int):
-        return padding, padding
-    if not isinstance(padding, str):
+    if isinstance(padding, tuple | list):
         return padding[0], padding[1]
+    if not isinstance(padding, str):
+        return padding, padding
     if padding == "valid":
         return 0, 0
     if stride < 1:

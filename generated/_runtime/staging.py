@@ -100,4 +100,5 @@ class Staging:
             self.adapter.copy(dense, view)
             return dense
 
-        return copy
+        # A shortcut passes PyTorch's tensors themselves, which it copies more quickly.
+        return self.adapter.copier(copy) if hasattr(self.adapter, "copier") else copy

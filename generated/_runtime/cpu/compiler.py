@@ -24,7 +24,7 @@ from .emit import emitting_into
 EmitEntry = Callable[..., list[llvm.ModuleRef]]
 
 _ENTRY = "entry"
-_RUNTIME = cache.source_digest(Path(__file__).parent)
+_RUNTIME = [cache.source_digest(Path(__file__).parents[1] / name) for name in ("common", "cpu")]
 _addresses: dict[Hashable, int] = {}
 _lock = threading.RLock()
 _library_numbers = itertools.count()

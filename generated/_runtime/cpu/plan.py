@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import cache
+from ..common.numbers import LARGEST_FIXED
 from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
 from . import script, target, tiling, turning
 from .allocation import aligned_empty
@@ -23,7 +24,6 @@ from .slabs import Batch
 from .stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
 from .vector import DType
 
-_MAX_FIXED = 8
 _MAX_TABLE_BYTES = 1 << 16
 _MAX_LANES = 32
 
@@ -91,7 +91,7 @@ class Plan:
     @staticmethod
     def small(value: int) -> Fixed | int:
         """A window or stride: compiled in if it is small, so that loops unroll and loads shuffle."""
-        return Fixed(value) if abs(value) <= _MAX_FIXED else value
+        return Fixed(value) if abs(value) <= LARGEST_FIXED else value
 
     @staticmethod
     def lanes(*dtypes: DType, registers: int = 2) -> int:

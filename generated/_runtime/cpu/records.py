@@ -2,17 +2,14 @@
 # fmt: off
 # ruff: noqa
 # mypy: ignore-errors
-"""Values in a kernel are trees: frozen dataclasses and tuples whose leaves are LLVM values.
-
-Everything else in a tree, such as a dtype or a number of lanes, is fixed at compile time.
-"""
+"""Trees whose leaves are LLVM values, and branches that give them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
 from llvmlite import ir
 
+from ..common.trees import map_tree
 from .emit import builder
 
 Tree = TypeVar("Tree")
@@ -20,13 +17,7 @@ Tree = TypeVar("Tree")
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Replaces each LLVM value or type in the tree."""
-    if isinstance(tree, ir.Value | ir.Type):
-        return function(tree)
-    if isinstance(tree, tuple):
-        return tuple(map_leaves(function, item) for item in tree)
-    if is_dataclass(tree) and not isinstance(tree, type):
-        return replace(tree, **{f.name: map_leaves(function, getattr(tree, f.name)) for f in fields(tree)})
-    return tree
+    return map_tree(ir.Value | ir.Type, function, tree)
 
 
 def leaves(tree: object) -> list[Any]:

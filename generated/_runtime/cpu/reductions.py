@@ -13,13 +13,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..common.numbers import identity
 from .complex import Complex
 from .emit import primitive
 from .lanes import Lanes
 from .memory import Pointer, read, write
 from .records import branch
 from .vector import (
-    BOOL,
     FLOAT64,
     INT64,
     DType,
@@ -71,16 +71,6 @@ class Accumulator:
         return rest.per_lane()
 
 
-def _identity(op: str, dtype: DType) -> float:
-    if op in ("sum", "prod"):
-        return int(op == "prod")
-    if dtype.kind == "f":
-        return -math.inf if op == "max" else math.inf
-    if dtype == BOOL:
-        return op == "min"
-    return int(np.iinfo(dtype).min if op == "max" else np.iinfo(dtype).max)
-
-
 _COMBINE: dict[str, Callable[[Vector, Vector], Vector]] = {
     "sum": lambda a, b: a + b,
     "prod": lambda a, b: a * b,
@@ -91,7 +81,7 @@ _COMBINE: dict[str, Callable[[Vector, Vector], Vector]] = {
 
 def _kept(op: str, term: Operand, keep: Operand, like: Vector) -> Vector:
     return where(
-        keep, as_vector(term, like.dtype, like.lanes), constant(_identity(op, like.dtype), like.dtype)
+        keep, as_vector(term, like.dtype, like.lanes), constant(identity(op, like.dtype), like.dtype)
     )
 
 
@@ -317,7 +307,7 @@ def reduction(op: str, dtype: DType, width: int, *extents: Operand) -> Accumulat
     is_short = extents and all(isinstance(e, int) for e in extents) and math.prod(extents) <= 2 * BLOCK_TERMS
     if op == "sum" and dtype.kind == "f" and not is_short:
         return BlockedSum(none, False, zeros, totals)
-    return Fold(op, constant(_identity(op, dtype), dtype, width))
+    return Fold(op, constant(identity(op, dtype), dtype, width))
 
 
 @primitive
@@ -332,7 +322,7 @@ def search(op: str, dtype: DType, width: int, positions: DType, in_order: bool) 
     """An empty argmax or argmin."""
     extremum = op.removeprefix("arg")
     return Winner(
-        extremum, in_order, constant(_identity(extremum, dtype), dtype, width), constant(-1, positions, width)
+        extremum, in_order, constant(identity(extremum, dtype), dtype, width), constant(-1, positions, width)
     )
 
 

@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
+from ..common.numbers import ceil_divide, round_up
 from ..device import Buffer, Real
 from . import compiler
 from .emit import BYTE, I64, POINTER, VOID, builder
@@ -45,7 +46,7 @@ class Tiles:
 
     @property
     def count(self) -> int:
-        return -(-self.extent // self.size)
+        return ceil_divide(self.extent, self.size)
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int
     offsets, end = {}, start
     for tensor in tensors:
         offsets[tensor] = end
-        end += -(-tensor.size * tensor.dtype.itemsize // CACHE_LINE_BYTES) * CACHE_LINE_BYTES
+        end += round_up(tensor.size * tensor.dtype.itemsize, CACHE_LINE_BYTES)
     return offsets, end
 
 

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..common.numbers import ceil_divide, round_up
 from .reductions import BLOCK_TERMS
 from .stage import Tiles
 
@@ -20,7 +21,8 @@ _TASKS = 16
 _MAX_PARTS, _MIN_PART_ROWS = 64, 128
 _LONG_TILE_BYTES, _MAX_TILE_BYTES = 64 << 10, 1100 << 10
 _GOOD_FILL = 0.7  # of a vector's lanes
-_MAX_AHEAD = 16_384  # elements; what is fetched further ahead may be gone again when it is needed
+_WIDE_BLOCK_ROWS = 8  # wide rows often fall into the same sets of the cache, which have about this many ways
+_MAX_AHEAD = 12_288  # elements; what is fetched further ahead may be gone again when it is needed
 
 
 def _task_count(work: float) -> int:
@@ -30,10 +32,10 @@ def _task_count(work: float) -> int:
 def _cut(extents: Sequence[int], pieces: int, steps: Sequence[int]) -> list[Tiles]:
     cut = []
     for extent, step in zip(extents, steps, strict=True):
-        units = max(-(-extent // step), 1)
+        units = max(ceil_divide(extent, step), 1)
         size = max(units // pieces, 1)
         cut.append(Tiles(extent, size * step))
-        pieces = -(-pieces // -(-units // size))
+        pieces = ceil_divide(pieces, ceil_divide(units, size))
     return cut
 
 
@@ -46,7 +48,7 @@ def suits_turning(rows: int, length: int, columns: int, longest: float, lanes: i
     """Whether lanes across the rows would be fuller than along them, with a tile of `columns` in cache."""
 
     def fill(extent: int, width: int) -> float:
-        return extent / (-(-extent // width) * width) if extent else 0
+        return extent / round_up(extent, width) if extent else 0
 
     tile_bytes = columns * lanes * itemsize
     blocks = 2 if tile_bytes > _LONG_TILE_BYTES else 1  # one long block would leave the other threads idle
@@ -78,16 +80,16 @@ def parts(rows: int, step: int, columns: Sequence[int], lanes: int, work: float)
     """Cuts the rows into a bounded number of parts, and the columns too if that gives few tasks."""
     pieces = _task_count(work)
     count = max(min(pieces, _MAX_PARTS, rows // (_MIN_PART_ROWS if columns else step)), 1)
-    part = Tiles(rows, max(-(-rows // (count * step)), 1) * step)
+    part = Tiles(rows, max(ceil_divide(rows, count * step), 1) * step)
     if not columns:
         return Parts(part, [], [], part.size, lanes, lanes, ahead=32 * lanes)
     steps = [*[1] * (len(columns) - 1), lanes]
-    pitch = -(-columns[-1] // lanes) * lanes
+    pitch = round_up(columns[-1], lanes)
     size = math.prod(columns[:-1]) * pitch
     block = BLOCK_TERMS * math.prod(columns)
     cut = Parts(
         rows=part,
-        columns=_cut(columns, -(-min(pieces, _TASKS) // count) if count < _TASKS // 2 else 1, steps),
+        columns=_cut(columns, ceil_divide(min(pieces, _TASKS), count) if count < _TASKS // 2 else 1, steps),
         merged_columns=tiles(columns, size * count, steps),
         block_rows=BLOCK_TERMS,
         pitch=pitch,
@@ -95,5 +97,5 @@ def parts(rows: int, step: int, columns: Sequence[int], lanes: int, work: float)
         ahead=4 * lanes,
     )
     if block > _MAX_AHEAD:
-        return cut
+        return replace(cut, block_rows=_WIDE_BLOCK_ROWS)
     return replace(cut, ahead=block, ahead_by_row=lanes - columns[-1], ahead_by_column=BLOCK_TERMS - 1)

@@ -15,6 +15,7 @@ from llvmlite import ir
 
 from . import target
 from .emit import BIT, I32, builder, call, primitive, suffix
+from .records import branch
 
 DType: TypeAlias = np.dtype[Any]
 BOOL, INT32, INT64 = np.dtype("bool"), np.dtype("int32"), np.dtype("int64")
@@ -22,6 +23,7 @@ FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 # Lets LLVM fuse a multiplication with an addition, and nothing else: no reordering, no ignoring of NaN.
 _FUSABLE = ("contract",)
+_EXACT = 1 << 30
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
@@ -71,6 +73,21 @@ def _shift_right(a: Vector, b: Vector) -> Vector:
 
 
 def _divmod(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    if a.lanes == 1 or a.dtype != INT64 or isinstance(b.ir, ir.Constant):
+        return _divided(a, b)
+    # No processor divides vectors of integers. These are mostly indices, which float64 divides exactly.
+    is_large = ((a + _EXACT) >> _EXACT.bit_length() != 0) | (b <= 0) | (b > _EXACT)
+
+    def in_floats() -> tuple[Vector, Vector]:
+        top, bottom = a.astype(INT32), b.astype(INT32)
+        quotient = (top.astype(FLOAT64) / bottom.astype(FLOAT64)).astype(INT32)
+        quotient -= (quotient * bottom > top).astype(INT32)
+        return quotient.astype(INT64), (top - quotient * bottom).astype(INT64)
+
+    return branch((~any_lane(is_large)).ir, in_floats, lambda: _divided(a, b))
+
+
+def _divided(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     """Floored division as NumPy does it. The processor would trap on a divisor of 0 or -1."""
     signed = a.dtype.kind == "i"
     if a.is_float:

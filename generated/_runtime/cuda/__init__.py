@@ -7,9 +7,9 @@
 from functools import cache
 from typing import Any
 
-from .adapters import Adapter
-from .frameworks import CuPyAdapter, NumbaAdapter, SimulatorAdapter, TorchAdapter
-from .simulator import TOY_CHIP, SimulatedGpu
+from .launching.adapters import Adapter
+from .launching.frameworks import CuPyAdapter, NumbaAdapter, SimulatorAdapter, TorchAdapter
+from .launching.simulator import TOY_CHIP, SimulatedGpu
 
 
 def adapter(array: Any) -> Adapter:
@@ -22,7 +22,7 @@ def adapter(array: Any) -> Adapter:
         return _on_gpu(kind, array.device.id)
     if kind is SimulatorAdapter:
         return _simulated(array_type)
-    from .driver import ordinal_of
+    from .launching.driver import ordinal_of
 
     address = array.__cuda_array_interface__["data"][0]
     if not address and hasattr(array, "__cuda_ndarray__"):
@@ -42,7 +42,7 @@ def _adapter_type(array_type: type) -> type[Adapter]:
 
 @cache
 def _on_gpu(kind: Any, ordinal: int) -> Adapter:
-    from .driver import gpu
+    from .launching.driver import gpu
 
     return kind(gpu(ordinal), ordinal)  # type: ignore[no-any-return]
 

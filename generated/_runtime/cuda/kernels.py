@@ -7,8 +7,8 @@
 from dataclasses import dataclass
 
 from . import simt
-from .tensors import Index, index
-from .tiles import Tile, literal
+from .threads.tensors import Index, index
+from .threads.tiles import Tile, literal
 
 
 def convert(team: simt.Team, target: simt.Tensor, source: simt.Tensor, count: Tile) -> None:

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..device import Buffer, Real
-from .machine import DType
-from .team import Divisor
-from .tiles import SCALAR, Nature, Tile
+from .threads.machine import DType
+from .threads.team import Divisor
+from .threads.tiles import SCALAR, Nature, Tile
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,19 +13,19 @@ from typing import Any
 
 import numpy as np
 
+from ..common.numbers import LARGEST_FIXED, ceil_divide
 from ..device import Buffer, Problem, Real
 from . import kernels
-from .compiler import Specialisation
-from .machine import WARP, DType, is_float
+from .compiling.compiler import Specialisation
 from .parameters import Array, Fixed, Source, Temporary, divisor, integer, parameter, size
-from .sharing import MOST_LANES, Chip, Data, Loop, Sharing, ceil_div, merging, share, share_rows
-from .staging import take_apart
-from .team import MOST_FIELDS, Axis, Phase, Team
-from .tensors import Tensor
-from .tiles import BOOL, CHUNKS, INT32, INT64, LANES, SCALAR, Cast, Count, Tile
+from .sharing import MOST_LANES, Chip, Data, Loop, Sharing, merging, share, share_rows
+from .threads.machine import WARP, DType, is_float
+from .threads.staging import take_apart
+from .threads.team import MOST_FIELDS, Axis, Phase, Team
+from .threads.tensors import Tensor
+from .threads.tiles import BOOL, CHUNKS, INT32, INT64, LANES, SCALAR, Cast, Count, Tile
 
 Kernel = Callable[..., None]
-_LARGEST_FIXED = 8  # window, stride or dilation; larger ones are run-time values
 _FEW_STEPS = 8  # that a sum may take without making up for its rounding
 
 
@@ -60,15 +60,15 @@ class Plan:
     @staticmethod
     def window(extent: int, coefficient: int = 1, divisor: int = 1) -> Loop:
         """A loop over terms that is unrolled when it is short. See `simt.in_phase` for the taps it skips."""
-        taps = ceil_div(extent, divisor) if abs(coefficient) == 1 and divisor > 0 else extent
-        return Loop(taps, is_reduced=True, is_window=taps <= _LARGEST_FIXED, widest=1)
+        taps = ceil_divide(extent, divisor) if abs(coefficient) == 1 and divisor > 0 else extent
+        return Loop(taps, is_reduced=True, is_window=taps <= LARGEST_FIXED, widest=1)
 
     abs = staticmethod(abs)  # a spec may give that name to something else
 
     @staticmethod
     def small(value: int) -> int:
         """Compiles a value into the kernel, unless it is large."""
-        return Fixed(value) if abs(value) <= _LARGEST_FIXED else value
+        return Fixed(value) if abs(value) <= LARGEST_FIXED else value
 
     @staticmethod
     def positions(among: int) -> Temporary:
@@ -107,7 +107,7 @@ class Plan:
         self, kernel: Kernel, loops: Sequence[Loop], *arguments: Any, held: Sequence[Array], reach: int = 0
     ) -> bool:
         """Launches a kernel that keeps a row of each `held` array in registers, unless they do not fit."""
-        words = sum(ceil_div(self._working(array, INT32).itemsize, 4) for array in held if array.size)
+        words = sum(ceil_divide(self._working(array, INT32).itemsize, 4) for array in held if array.size)
         sharing = share_rows(loops, self.chip, self._data(arguments), max(words, 1))
         if sharing is not None:
             self._run_team(kernel, sharing, arguments, reach, steps=Fixed(1))

@@ -15,7 +15,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from .machine import VECTOR_BYTES, WARP
+from ..common.numbers import ceil_divide
+from .threads.machine import VECTOR_BYTES, WARP
 
 _SECTOR_BYTES, _LINE_BYTES = 32, 128
 MOST_LANES = 8
@@ -81,7 +82,7 @@ class Cut:
     patch: int = 1
 
     def cells(self, loop: Loop) -> int:
-        return ceil_div(loop.extent // self.run, self.chunks * self.patch)
+        return ceil_divide(loop.extent // self.run, self.chunks * self.patch)
 
 
 @dataclass(frozen=True)
@@ -129,21 +130,17 @@ class Sharing:
 
     @property
     def blocks(self) -> int:
-        return ceil_div(self.columns * self.members, self.threads)
+        return ceil_divide(self.columns * self.members, self.threads)
 
     @property
     def steps(self) -> int:
-        return ceil_div(self.term_cells, self.parts * self.members * self.depth)
+        return ceil_divide(self.term_cells, self.parts * self.members * self.depth)
 
     def cut(self, loop: Loop) -> Cut:
         return self.cuts.get(loop, Cut())
 
     def with_cut(self, loop: Loop, **changes: int) -> Sharing:
         return replace(self, cuts={**self.cuts, loop: replace(self.cut(loop), **changes)})
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
 
 
 def power_of_two(least: int) -> int:
@@ -236,10 +233,10 @@ def _depth(sharing: Sharing) -> int:
 def _among_members(sharing: Sharing, chip: Chip, width: int, fewest: int) -> Sharing:
     """Threads, and then blocks, share each output until the chip is full."""
     cells, depth = sharing.term_cells, _depth(sharing)
-    to_fill = power_of_two(ceil_div(2 * chip.blocks * chip.threads, max(sharing.columns, 1)))
-    members = min(max(to_fill, WARP if width == 1 else 1), power_of_two(ceil_div(cells, depth)))
+    to_fill = power_of_two(ceil_divide(2 * chip.blocks * chip.threads, max(sharing.columns, 1)))
+    members = min(max(to_fill, WARP if width == 1 else 1), power_of_two(ceil_divide(cells, depth)))
     members = min(max(members, min(fewest, power_of_two(cells))), chip.threads // width)
-    depth = min(depth, power_of_two(ceil_div(cells, members)))
+    depth = min(depth, power_of_two(ceil_divide(cells, members)))
     sharing = replace(sharing, width=width, members=members, depth=depth)
     if 2 * sharing.steps <= _SHORT_REDUCTION:
         return sharing
@@ -249,7 +246,7 @@ def _among_members(sharing: Sharing, chip: Chip, width: int, fewest: int) -> Sha
 
 def merging(sharing: Sharing) -> Sharing:
     """For the launch that merges the parts of a reduction, all in one step."""
-    members = power_of_two(ceil_div(sharing.parts, _MOST_DEPTH))
+    members = power_of_two(ceil_divide(sharing.parts, _MOST_DEPTH))
     width = min(WARP, sharing.threads // members)
     return Sharing(sharing.loops, sharing.threads, {}, width, members, _MOST_DEPTH, parts=sharing.parts)
 
@@ -287,7 +284,7 @@ def share_rows(loops: Sequence[Loop], chip: Chip, data: Data, words: int) -> Sha
     for threads, registers in zip(blocks, _ROW_REGISTERS, strict=True):
         room = (registers - reserved) // ((2 * words - 1) * lanes + has_own_offsets)
         for width in widths:
-            members = min(max(power_of_two(ceil_div(cells, usual)), fewest), threads // width)
+            members = min(max(power_of_two(ceil_divide(cells, usual)), fewest), threads // width)
             if width == 1 and members == 2 * WARP and cells <= WARP * min(room, _ROW_DEPTHS[-1]):
                 members = WARP  # which needs no barrier
             depth = next((depth for depth in _ROW_DEPTHS if depth * members >= cells), None)

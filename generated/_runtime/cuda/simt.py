@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from .team import Team
-from .tensors import Tensor, inside
-from .tiles import INT32, INT64, Cast, Nature, Operand, Tile, apply, as_tile, literal, where
+from .threads.team import Team
+from .threads.tensors import Tensor, inside
+from .threads.tiles import INT32, INT64, Cast, Nature, Operand, Tile, apply, as_tile, literal, where
 
 __all__ = ["Cast", "Team", "Tensor", "Tile", "inside", "where"]
 

@@ -10,11 +10,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ...common.numbers import ceil_divide
 from ...contraction.views import View
 from . import methods
 from .boxes import Box, Sizes, Span, block_count, bounds, numbered_block
 from .mover import Layout, Mover
-from .tape import Int, ceil_divide, clamp, least
+from .tape import Int, clamp, least
 
 
 @dataclass(frozen=True)

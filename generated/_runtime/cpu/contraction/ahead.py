@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...common.numbers import ceil_divide
 from ...contraction.views import View
 from ...device import Buffer
 from ..target import CACHE_LINE_BYTES
@@ -21,7 +22,7 @@ from .mover import Mover
 from .routines import prefetching
 from .routines.prefetching import FRACTION_BITS, RUN_WORDS, TERMS_PER_BURST
 from .routines.tiles import Form, tile_widths
-from .tape import Int, ceil_divide
+from .tape import Int
 
 _MOST_RUNS, _MOST_BURST = 4096, 24
 

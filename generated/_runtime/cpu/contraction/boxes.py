@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
+from ...common.numbers import ceil_divide, round_up
 from ...contraction.notation import Index
 from ...contraction.views import Window
-from .tape import Int, Tape, ceil_divide, least, most, round_up
+from .tape import Int, Tape, least, most
 
 
 class Span(NamedTuple):

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.numbers import ceil_divide, round_up
 from ...contraction.notation import Index
 from ...contraction.views import View
 from .boxes import Sizes, fit
@@ -23,7 +24,6 @@ from .machine import CACHED_BYTES, CORES, MOST_BYTES
 from .methods import Method
 from .mover import is_strided
 from .routines.tiles import Form
-from .tape import ceil_divide, round_up
 
 # To start a task, the routines of one block, and a stage that threads share.
 _TASK, CALLS, STAGE = 400, 250, 2500

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.numbers import ceil_divide, round_up
 from ...contraction.notation import Index
 from ...contraction.views import Progression, View
 from . import costs
@@ -23,7 +24,6 @@ from .methods import Access, Method
 from .pieces import share_of_terms
 from .routines import sliding
 from .routines.tiles import Form
-from .tape import ceil_divide, round_up
 
 # Cycles for each vector that is read where it lies, more if it is in memory, and to merge another core's.
 _READ, _REMOTE, _MERGE = 1.0, 2.0, 10.0

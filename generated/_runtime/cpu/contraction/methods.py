@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
+from ...common.numbers import round_up
 from ...contraction.notation import Index
 from ...contraction.problem import Problem
 from ...contraction.views import Piece, View, Window
@@ -31,7 +32,6 @@ from .pieces import share_of_terms, split
 from .products import WIDE_BAND
 from .routines import sliding
 from .routines.tiles import Form, add, tile_widths
-from .tape import round_up
 
 # How many terms a register adds before its sum goes to memory. This also bounds the rounding error.
 TERMS = 640

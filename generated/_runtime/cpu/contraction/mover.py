@@ -6,11 +6,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ...common.numbers import round_up
 from ...contraction.notation import Index
 from ...contraction.problem import Extra, Problem
 from ...contraction.views import Panels, View, Window
@@ -20,7 +22,9 @@ from .library import Library
 from .machine import CROWDED_BYTES
 from .pieces import inside_range
 from .routines.padding import PADDING
-from .tape import Int, Memory, Tape, Word, round_up
+from .tape import Int, Memory, Tape, Word
+
+_WORTHWHILE_CALL = 256  # in turns of a routine's three loops
 
 
 class Loop(NamedTuple):
@@ -212,6 +216,8 @@ class Mover:
         """A routine runs three loops. Any others go on the tape, which adds up what the calls give."""
         views = [argument for argument in arguments if isinstance(argument, View)]
         loops = [*[Loop(1, 1, (0,) * len(views))] * (3 - len(loops)), *loops]
+        if math.prod(loop.longest for loop in loops[-3:]) < _WORTHWHILE_CALL:
+            loops[:-2] = sorted(loops[:-2], key=lambda loop: loop.longest)
 
         def record(outer: Sequence[Loop], starts: Sequence[Int]) -> Int:
             if outer:

@@ -15,9 +15,10 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 
+from ...common.numbers import ceil_divide
 from ...contraction.views import Piece, Progression, Window
 from .boxes import Box, Span
-from .tape import Int, ceil_divide, clamp
+from .tape import Int, clamp
 
 
 @lru_cache(maxsize=4)  # each method of a problem asks

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from ...common.numbers import ceil_divide
 from ...contraction.notation import Index
 from ...contraction.views import View
 from .boxes import Box, each_block
 from .mover import Mover
 from .routines.tiles import FROM_COLUMNS, FROM_NOTHING, FROM_ROWS, FROM_SUMS
-from .tape import Int, Local, Value, Word, ceil_divide, least
+from .tape import Int, Local, Value, Word, least
 
 WIDE_BAND = 1 << 30
 

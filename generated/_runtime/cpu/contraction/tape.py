@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...common.numbers import round_up
 from ...device import Buffer, Real
 from ..stage import Recipe, Scratch, Stage
 from ..target import CACHE_LINE_BYTES
@@ -69,14 +70,6 @@ def most(a: Int, b: Int) -> Int:
 
 def clamp(value: Int, low: Int, high: Int) -> Int:
     return least(most(value, low), high)
-
-
-def ceil_divide(value: Any, divisor: Any) -> Any:
-    return (value + (divisor - 1)) // divisor
-
-
-def round_up(value: Any, unit: Any) -> Any:
-    return ceil_divide(value, unit) * unit
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 from ...contraction.notation import Array, Index, Read, indices
 from ...contraction.problem import state
 from ..plan import Plan
-from ..tiles import Operand, Tile
+from ..threads.tiles import Operand, Tile
 from .arithmetic import Arithmetic, Function
 from .arranging import Product
 from .boxes import run_direct

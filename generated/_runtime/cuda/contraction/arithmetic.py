@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ... import cache as disk
-from ..accumulators import identity
-from ..machine import DType, machine
-from ..tiles import Cast, Nature, Operand, Shape, Tile, apply, as_tile, literal, where
+from ..threads.accumulators import MERGES, identity
+from ..threads.machine import DType, machine
+from ..threads.tiles import Cast, Nature, Operand, Shape, Tile, apply, as_tile, literal, where
 
 # A chain of this many additions of one sign loses under 3e-5 of its sum in float32.
 _LONGEST_CHAIN = 1280
-_MERGES = {"sum": "add", "min": "minimum", "max": "maximum"}
 
 
 class Function:
@@ -44,10 +43,10 @@ class Arithmetic:
         return self.op == "sum" and self.term is None
 
     def nothing(self, shape: Shape) -> Tile:
-        return identity(_MERGES[self.op], self.real).astype(self.real).broadcast(shape)
+        return identity(MERGES[self.op], self.real).broadcast(shape)
 
     def merge(self, first: Tile, second: Tile) -> Tile:
-        return apply(_MERGES[self.op], first, second)
+        return apply(MERGES[self.op], first, second)
 
     def add(self, totals: Tile, elements: Sequence[Tile], live: Operand = True) -> Tile:
         """The totals with one more term each."""

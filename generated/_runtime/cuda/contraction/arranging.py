@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...contraction.notation import Index, Subscript
-from ..machine import VECTOR_BYTES
+from ..threads.machine import VECTOR_BYTES
 from .arithmetic import Arithmetic
 from .tasks import Access, Task, merged, volume
 

@@ -10,10 +10,11 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from ...common.numbers import ceil_divide
 from ...contraction.notation import Index
-from ..machine import WARP
 from ..plan import Plan
-from ..sharing import ceil_div, power_of_two
+from ..sharing import power_of_two
+from ..threads.machine import WARP
 from .direct import Direct, Gather, direct_contraction
 from .lowering import Lowering
 from .tasks import Access, Task, volume
@@ -63,10 +64,10 @@ def _share(plan: Plan, task: Task) -> _Sharing:
     counted = main.by_step(index for index in (*depth, *kept) if index.extent > box.get(index, 1))
     is_by_rows = bool(counted) and counted[-1] in depth
     width = 1 if is_by_rows else min(power_of_two(columns), WARP // 4 if cells > 16 * columns else WARP)
-    wanted = ceil_div(plan.chip.processors * _FULL, columns * volume(task.remainders))
+    wanted = ceil_divide(plan.chip.processors * _FULL, columns * volume(task.remainders))
     fewest = (WARP if cells >= 8 * WARP else WARP // 4) if is_by_rows else 1
-    members = min(power_of_two(max(wanted, fewest)), power_of_two(ceil_div(cells, 2)), threads // width)
-    steps = ceil_div(cells, members)
+    members = min(power_of_two(max(wanted, fewest)), power_of_two(ceil_divide(cells, 2)), threads // width)
+    steps = ceil_divide(cells, members)
     parts = min(wanted // members, steps // 4) if steps > 16 and len(task.operands) > 1 else 1
     return _Sharing(box, kept, depth, threads, width, members, max(parts, 1))
 
@@ -77,9 +78,12 @@ def _launch(plan: Plan, task: Task, sharing: _Sharing, part: Index) -> None:
     kept, depth = ([cells[index] for index in order] for order in (sharing.kept, sharing.depth))
     outputs = task.result.by_step(index for index in task.kept if index in box)
     terms = [index for index in task.depth if index in box]
-    steps = ceil_div(volume(depth), sharing.members * part.extent)
+    steps = ceil_divide(volume(depth), sharing.members * part.extent)
     turns = max(1, min(power_of_two(steps), 4, _MOST_LOADED // 2 // max(_loaded(plan, task, box), 1)))
-    steps, blocks = ceil_div(steps, turns), Index(ceil_div(volume(kept) * sharing.members, sharing.threads))
+    steps, blocks = (
+        ceil_divide(steps, turns),
+        Index(ceil_divide(volume(kept) * sharing.members, sharing.threads)),
+    )
     indices = [part, blocks, *task.remainders]
     job = Direct(
         task.arithmetic,

@@ -7,8 +7,9 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from ..machine import is_half
-from ..sharing import Chip, ceil_div
+from ...common.numbers import ceil_divide
+from ..sharing import Chip
+from ..threads.machine import is_half
 from .arranging import Product
 from .cores import Core, TensorCore
 from .costs import Choice, cycles, shared_room, tile_count
@@ -73,11 +74,11 @@ def choices(product: Product, cores: Sequence[Core], chip: Chip) -> Iterator[Cho
         chosen = routes(product, core)
         if is_too_large or shared_bytes(core, chosen, arithmetic.real) > shared_room(chip):
             continue
-        steps, blocks = ceil_div(depth, core.depth), tile_count(product, core)
-        fewest = ceil_div(depth, _LONGEST_TENSOR_CHAIN) if isinstance(core, TensorCore) else 1
+        steps, blocks = ceil_divide(depth, core.depth), tile_count(product, core)
+        fewest = ceil_divide(depth, _LONGEST_TENSOR_CHAIN) if isinstance(core, TensorCore) else 1
         wanted = (chip.processors * each // blocks for each in (1, 2, 3, 4, 6))
         for parts in sorted({max(fewest, min(parts, steps // 2, _MOST_PARTS)) for parts in (1, *wanted)}):
-            yield Choice(product, core, chosen, ceil_div(steps, ceil_div(steps, parts)))
+            yield Choice(product, core, chosen, ceil_divide(steps, ceil_divide(steps, parts)))
 
 
 def _suits_tensor_cores(product: Product, chip: Chip) -> bool:

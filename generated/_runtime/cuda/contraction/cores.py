@@ -13,9 +13,9 @@ from itertools import product
 from operator import and_
 from typing import TypeVar
 
-from ..machine import VECTOR_BYTES, WARP, DType, Item, machine
-from ..team import register
-from ..tiles import CHUNKS, INT32, LANES, Operand, Shape, Tile, along, as_tile, constants, literal
+from ..threads.machine import VECTOR_BYTES, WARP, DType, Item, machine
+from ..threads.team import register
+from ..threads.tiles import CHUNKS, INT32, LANES, Operand, Shape, Tile, along, as_tile, constants, literal
 from .arithmetic import Arithmetic
 
 Number = TypeVar("Number", int, Tile)

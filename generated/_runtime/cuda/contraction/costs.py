@@ -10,8 +10,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..machine import WARP
-from ..sharing import Chip, ceil_div
+from ...common.numbers import ceil_divide
+from ..sharing import Chip
+from ..threads.machine import WARP
 from .arranging import Product, Reading
 from .cores import Core, TensorCore
 from .tasks import Access, volume
@@ -67,13 +68,13 @@ def shared_room(chip: Chip) -> int:
 
 def tile_count(product: Product, core: Core) -> int:
     rows, columns = map(volume, product.sides)
-    return product.count * ceil_div(rows, core.rows) * ceil_div(columns, core.columns)
+    return product.count * ceil_divide(rows, core.rows) * ceil_divide(columns, core.columns)
 
 
 def cycles(choice: Choice, chip: Chip) -> float:
     product, core, parts = choice.product, choice.core, choice.parts
-    task, blocks = product.task, ceil_div(tile_count(product, core) * parts, chip.processors)
-    steps = ceil_div(ceil_div(volume(task.depth), core.depth), parts)
+    task, blocks = product.task, ceil_divide(tile_count(product, core) * parts, chip.processors)
+    steps = ceil_divide(ceil_divide(volume(task.depth), core.depth), parts)
     resident = min(blocks, _resident(choice, steps, chip))
     stored, partial = (
         min(product.result_gap * task.result.dtype.itemsize, _SECTOR_BYTES),

@@ -15,10 +15,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from ..accumulators import tree
-from ..machine import WARP, Item, machine
-from ..team import register
-from ..tiles import BOOL, CHUNKS, INT32, Tile, constants, literal, shuffled, where
+from ..threads.accumulators import tree
+from ..threads.machine import WARP, Item, machine
+from ..threads.team import register
+from ..threads.tiles import BOOL, CHUNKS, INT32, Tile, constants, literal, shuffled, where
 from .arithmetic import Arithmetic, repeat
 from .cores import Panel
 from .mending import count_to_mend, exact_total

@@ -14,7 +14,7 @@ from typing import Any
 from ...contraction.notation import Index, Subscript
 from ..parameters import Fixed, divisor, integer
 from ..plan import Kernel, Plan
-from ..tiles import Tile
+from ..threads.tiles import Tile
 from .tasks import Access, Phases, Task, bounds, merged, volume
 from .walks import Digit, Division, Grid, Port, Results, Steps, Walk
 

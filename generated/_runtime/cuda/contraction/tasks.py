@@ -12,12 +12,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ...common.numbers import ceil_divide
 from ...contraction import views
 from ...contraction.notation import Index, Position, Subscript, as_subscript
 from ...contraction.problem import Problem
-from ..machine import VECTOR_BYTES, DType
 from ..parameters import Array, Temporary
-from ..sharing import ceil_div
+from ..threads.machine import VECTOR_BYTES, DType
 from .arithmetic import Arithmetic
 
 
@@ -259,7 +259,7 @@ def task_of(problem: Problem, arithmetic: Arithmetic, extras: Sequence[Any]) -> 
 
 def _access(view: views.View) -> Access:
     assert isinstance(view.base, int)
-    access = Access(view.memory, _linear(view.strides, view.base))  # type: ignore[arg-type]
+    access = Access(view.memory, _linear(view.strides, view.base))
     # The windows move as far as their axes reach.
     moves = _linear(access.bare.steps | {Index(w.size): w.stride for w in view.windows}, view.base)
     axes = {
@@ -290,7 +290,7 @@ def _with_window(task: Task, side: int, window: views.Window) -> Task:
 def _in_phases(task: Task, window: views.Window) -> tuple[Task, Subscript]:
     kept, reduced, divisor = window.kept, window.reduced, window.divisor
     spacing, period = (divisor // math.gcd(step, divisor) for step in (window.kept_step, window.reduced_step))
-    outputs, taps = Index(ceil_div(kept.extent, spacing)), Index(ceil_div(reduced.extent, period))
+    outputs, taps = Index(ceil_divide(kept.extent, spacing)), Index(ceil_divide(reduced.extent, period))
     remainder = Index(min(spacing, kept.extent))
     # Extents that rule out nothing: these two are not counted, but computed.
     first_tap, start = Index(reduced.extent + 1), Index(window.size + 1)

@@ -15,9 +15,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
-from ..machine import VECTOR_BYTES, DType, Item, machine
-from ..team import Divisor, register
-from ..tiles import CHUNKS, INT32, SCALAR, TERMS, Nature, Tile, apply, common_shape, constants, literal, where
+from ..threads.machine import VECTOR_BYTES, DType, Item, machine
+from ..threads.team import Divisor, register
+from ..threads.tiles import (
+    CHUNKS,
+    INT32,
+    SCALAR,
+    TERMS,
+    Nature,
+    Tile,
+    apply,
+    common_shape,
+    constants,
+    literal,
+    where,
+)
 from .arithmetic import Arithmetic, for_each
 from .cores import Core, Panel, TensorCore
 from .mending import count_to_mend, exact_total
@@ -228,9 +240,7 @@ class Tiled:
         across = min(core.columns // lanes, core.threads)
         down = core.threads // across
         at_once = max(1, min(core.rows // down, _ROWS_AT_ONCE * across * lanes // core.columns))
-        column = thread % across * lanes + constants(
-            range(0, core.columns, across * lanes), INT32, SCALAR, TERMS
-        )
+        column = thread % across * lanes + constants(range(0, core.columns, across * lanes), INT32, TERMS)
         exists = corner[1] + column < self.columns.count
         fixed = list(map(moved, origins, self.columns.at(corner[1] + column)))
         width = min(lanes, VECTOR_BYTES // board.dtype.itemsize)

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...common.numbers import ceil_divide
 from ...contraction.notation import Index
-from ..machine import VECTOR_BYTES, WARP, DType
 from ..parameters import integer
 from ..plan import Plan
-from ..sharing import ceil_div
+from ..threads.machine import VECTOR_BYTES, WARP, DType
 from .arranging import Product
 from .boxes import run_direct
 from .cores import Core, TensorCore
@@ -34,8 +34,11 @@ def run_tiled(plan: Plan, product: Product, core: Core, parts: int) -> None:
         Stream(route, lowering.port(operand), lowering.walk(side, [operand]), lowering.depth_walk(operand))
         for route, operand, side in zip(chosen, task.operands, product.sides, strict=True)
     )
-    down, across = Index(ceil_div(volume(rows), core.rows)), Index(ceil_div(volume(columns), core.columns))
-    steps = ceil_div(ceil_div(volume(task.depth), core.depth), parts)
+    down, across = (
+        Index(ceil_divide(volume(rows), core.rows)),
+        Index(ceil_divide(volume(columns), core.columns)),
+    )
+    steps = ceil_divide(ceil_divide(volume(task.depth), core.depth), parts)
     last = merged(columns, [position for access in task.at_outputs for position in access.coordinates])[-1]
     job = Tiled(
         task.arithmetic,

@@ -15,10 +15,10 @@ from functools import reduce
 from operator import and_
 from typing import Any, TypeAlias
 
-from ..machine import Item, machine
-from ..team import Divisor, register
-from ..tensors import Tensor, inside
-from ..tiles import INT32, Nature, Tile, as_tile, common_shape, constants, literal, where
+from ..threads.machine import Item, machine
+from ..threads.team import Divisor, register
+from ..threads.tensors import Tensor, inside
+from ..threads.tiles import INT32, Nature, Tile, as_tile, common_shape, constants, literal, where
 from .arithmetic import Arithmetic
 
 Coordinates: TypeAlias = Sequence[Tile]

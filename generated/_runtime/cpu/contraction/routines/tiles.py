@@ -7,7 +7,6 @@
 Tables of offsets say where everything lies. So the one routine serves every layout, window and stride.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -16,6 +15,7 @@ from itertools import product
 from typing import Any, no_type_check
 
 from ....cache import function_digest
+from ....common.numbers import identity
 from ... import target
 from ...emit import I64, builder, counted_loop, primitive, stack_slot
 from ...lanes import Lanes, lanes, whole_lanes
@@ -54,7 +54,7 @@ def greater(a: Vector, b: Vector) -> Vector:
     return maximum(a, b)
 
 
-_REDUCTIONS = {"sum": (add, 0.0), "min": (lesser, math.inf), "max": (greater, -math.inf)}
+_MERGES = {"sum": add, "min": lesser, "max": greater}
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ class Arithmetic:
 
     @property
     def merge(self) -> Callable[[Vector, Vector], Vector]:
-        return _REDUCTIONS[self.op][0]
+        return _MERGES[self.op]
 
     @property
     def identity(self) -> float:
-        return _REDUCTIONS[self.op][1]
+        return float(identity(self.op, self.real))
 
     def step(self, total: Vector, left: Vector, right: Vector) -> Vector:
         if self.term is None:
