@@ -179,6 +179,17 @@ class Case:
         return normal(key, stored, dtype.name)
 
 
+class Widened(Case):
+    """The same work on the same 16-bit values, done in float32."""
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} widened"
+
+    def _values(self, key: str, shape: Shape) -> Array:
+        return super()._values(key, shape).astype(np.float32)
+
+
 @cache
 def _pool(dtype: str) -> Array:
     if dtype == "float32":

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from multiprocessing.pool import ThreadPool
 
-from .case import WAYS, Case
+from .case import WAYS, Case, Widened
+from .cases import HALVES
 from .draws import size_of
 from .fingerprint import Fingerprint, agree
-from .libraries import LIBRARIES, OURS, REFERENCE, modules
+from .libraries import LIBRARIES, OURS, PEERS, REFERENCE, modules
 from .results import Result
 from .worker import Worker, WorkerError, load, time_loaded, unload
 
@@ -110,12 +111,23 @@ class Bench:
         with ThreadPool(len(self._workers) + 1) as threads:
             threads.map(load_all, self._workers.values(), chunksize=1)
         for case in cases:
-            _check(case, results[case.name], found[case.name])
+            result, ours = results[case.name], found[case.name].get(OURS)
+            _check(case, result, found[case.name])
+            if ours and OURS in result.failures and self._is_right_in_float32(case, ours):
+                del result.failures[OURS]
         return [
             (case.name, library, worker)
             for case, library, _, worker in jobs
             if found[case.name].get(library) and library not in results[case.name].failures
         ]
+
+    def _is_right_in_float32(self, case: Case, got: Fingerprint) -> bool:
+        """The peers may round a 16-bit intermediate, and so flip a relu's mask, where Opsmith does not."""
+        if case.dtype not in HALVES:
+            return False
+        module = PEERS[REFERENCE]
+        wanted = self._worker(case, module).ask(load, module, Widened(**vars(case)))
+        return agree(got, wanted, case.dtype)
 
     def _time(
         self, turns: Sequence[tuple[str, str, Worker]], results: Mapping[str, Result], budget: float
