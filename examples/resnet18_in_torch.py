@@ -103,7 +103,7 @@ class ResNet18(nn.Module):
 
 def trainer(model: nn.Module, rate: float = 1e-3) -> Callable[[Tensor, Tensor], Tensor]:
     """A function that takes one step on images and labels, and gives the loss from before it."""
-    optimiser = torch.optim.SGD(model.parameters(), rate, momentum=0.9, fused=True)
+    optimiser = torch.optim.SGD(model.parameters(), rate, momentum=0.9)
 
     def step(images: Tensor, labels: Tensor) -> Tensor:
         optimiser.zero_grad()

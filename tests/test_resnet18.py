@@ -16,6 +16,21 @@ def test_the_pretrained_network_gives_pytorchs_logits_for_a_photograph():
     assert "palace" in [resnet18.class_names()[number] for number in np.argsort(-logits[0])[:5]]
 
 
+def test_a_block_with_our_ops_trains_as_pytorchs_does():
+    def train(layers):
+        torch.manual_seed(0)
+        block = resnet18_in_torch.Block(layers, 16, 16)
+        step = resnet18_in_torch.trainer(torch.nn.Sequential(block, torch.nn.Flatten()), rate=0.1)
+        images, labels = torch.randn(4, 8, 8, 16).permute(0, 3, 1, 2), torch.arange(4)
+        return [step(images, labels).item() for _ in range(5)], block.bn2.running_var
+
+    theirs, their_variance = train(resnet18_in_torch.TorchLayers)
+    ours, variance = train(resnet18_in_torch.OpsmithLayers)
+    assert theirs[-1] < 0.9 * theirs[0]
+    assert ours == pytest.approx(theirs, rel=1e-4)
+    torch.testing.assert_close(variance, their_variance, rtol=1e-4, atol=0)
+
+
 @pytest.mark.full
 def test_training_with_our_ops_follows_pytorchs_loss():
     theirs, ours = (
