@@ -95,6 +95,12 @@ def test_a_sum_about_the_mean_keeps_the_sign_of_an_infinity(forms):
     assert forms.covariance(x, w).tolist() == [-np.inf, np.inf]
 
 
+def test_a_result_that_comes_before_a_variance_may_overwrite_what_comes_after(forms):
+    old, spread = np.float32([10]), np.float32([0])
+    forms.blended_spread(np.float32([[1], [3]]), old, out=(old, spread))
+    assert (old.tolist(), spread.tolist()) == ([3], [12])
+
+
 @pytest.mark.parametrize("batch", [8, 9, 11])
 def test_slabs_give_what_each_row_gives_alone(forms, monkeypatch, batch):
     monkeypatch.setattr(f"{forms.__name__}._runtime.cpu.slabs._SLAB_BYTES", 8000)

@@ -32,6 +32,7 @@ class ColumnStage:
     stored: tuple[Tensor, ...]
     partial: Kernel
     merge: Kernel
+    turns: list[list[Statement]]  # what the second kernel computes after merging, in order
     rows: str  # the extent that is cut into parts
     row_step: str
     columns: list[str]  # the kept extents; vectors run along the last
@@ -42,8 +43,8 @@ class ColumnStage:
     template = "cpu/columns.py.j2"
 
     def allows_in_place(self, written: Tensor, read: Tensor) -> bool:
-        # The reductions have read all they need before the second kernel stores anything.
-        return allows_in_place([[s for s in self.statements if not reduced(s)]], written, read)
+        # The first kernel has read all it needs before the second stores anything.
+        return allows_in_place(self.turns, written, read)
 
     def describe(self) -> str:
         names = ", ".join(statement.target.name for statement in self.statements)
@@ -72,6 +73,16 @@ class _Columns:
             return mean
         given = substitute(form.centre, dict.fromkeys(unknown, Const(0.0)))
         return apply("simd.where", body(is_unknown), mean, body(given)).text
+
+    def turns(self, group: Group) -> list[list[Statement]]:
+        """The maps, with each centred sum on its own after those that find its centre."""
+        turns: list[list[Statement]] = [[]]
+        for statement in group.statements:
+            if statement in self.centred:
+                turns += [[statement], []]
+            elif not reduced(statement):
+                turns[-1].append(statement)
+        return list(filter(None, turns))
 
     @property
     def states(self) -> dict[str, Statement]:
@@ -125,6 +136,7 @@ def column_stage(group: Group, context: Context) -> ColumnStage:
         stored=stored,
         partial=_part_kernel(columns, context),
         merge=_merge_kernel(columns, group, stored, context),
+        turns=columns.turns(group),
         rows=python(rows[0].extent),
         row_step="LANES" if rows[0] is along else "1",
         columns=[python(index.extent) for index in kept],
@@ -162,27 +174,13 @@ def _part_kernel(columns: _Columns, context: Context) -> Kernel:
             if totals:
                 with writer.loops(columns.inner(totals), ranges):
                     writer.leaf(totals)
-                body.emit("# The block is still in cache: measure it from its own mean.")
-                factors = [f"({block_stop} - {block})", *(body(index.extent) for index in columns.rows[1:])]
-                real = body.constant("REAL", "plan.real")
-                share = body.let("share", f"1 / simd.cast({' * '.join(factors)}, {real})")
-                origins: dict[str, str] = {}
-                for statement, form in columns.centred.items():
-                    origin = columns.origin(
-                        body, form, f"simd.per_lane({writer.accumulator(form.total)}) * {share}"
-                    )
-                    origins[origin] = origins.get(origin) or body.let("origin", origin)
-                    name = writer.accumulator(statement)
-                    body.emit(f"{name} = simd.centred({name}, {origins[origin]})")
+                _centre_block(writer, columns, f"({block_stop} - {block})")
             with writer.loops(columns.inner(others), ranges):
                 writer.fetch_ahead(others[0])
                 writer.leaf([statement for statement in others if statement not in columns.centred])
                 for statement, form in columns.centred.items():
-                    term = (
-                        body(form.term)
-                        if form.weight is None
-                        else f"({body(form.weight)}, {body(form.term)})"
-                    )
+                    term = body(form.term)
+                    term = term if form.weight is None else f"({body(form.weight)}, {term})"
                     name = writer.accumulator(statement)
                     body.emit(f"{name} = simd.accumulate({name}, {term})")
             slot = columns.slot(body, part)
@@ -193,6 +191,19 @@ def _part_kernel(columns: _Columns, context: Context) -> Kernel:
                         body.emit(_merge(name, buffer, slot))
                     body.emit(f"simd.suspend({buffer}, {slot}, {name})")
     return kernel_of(body, bounds, columns.reductions)
+
+
+def _centre_block(writer: LoopWriter, columns: _Columns, height: str) -> None:
+    body = writer.body
+    body.emit("# The block is still in cache: measure it from its own mean.")
+    count = " * ".join([height, *(body(index.extent) for index in columns.rows[1:])])
+    share = body.let("share", f"1 / simd.cast({count}, {body.constant('REAL', 'plan.real')})")
+    origins: dict[str, str] = {}
+    for statement, form in columns.centred.items():
+        origin = columns.origin(body, form, f"simd.per_lane({writer.accumulator(form.total)}) * {share}")
+        origins[origin] = origins.get(origin) or body.let("origin", origin)
+        name = writer.accumulator(statement)
+        body.emit(f"{name} = simd.centred({name}, {origins[origin]})")
 
 
 def _ahead(columns: _Columns, body: VectorBody, block: str) -> Expr:
@@ -223,15 +234,11 @@ def _merge_kernel(columns: _Columns, group: Group, stored: Sequence[Tensor], con
         for statement in columns.reductions:
             if statement not in columns.centred:
                 writer.finish(statement, is_across_lanes=not columns.kept)
-        waiting: list[Statement] = []
-        for statement in group.statements:
-            if statement in columns.centred:
-                writer.leaf(waiting)
-                waiting = []
-                _finish_centred(writer, columns, statement)
-            elif not reduced(statement):
-                waiting.append(statement)
-        writer.leaf(waiting)
+        for turn in columns.turns(group):
+            if turn[0] in columns.centred:
+                _finish_centred(writer, columns, turn[0])
+            else:
+                writer.leaf(turn)
     return kernel_of(body, bounds, group.statements)
 
 

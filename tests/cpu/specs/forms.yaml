@@ -72,6 +72,16 @@ cases:
   - shapes: {x: [33, 17], w: [33, 17]}
   - shapes: {x: [2000, 40], w: [2000, 40]}
 ---
+op: blended_spread
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, C]", old: "T[C]"}
+outputs: {new: "T[C]", spread: "T[C]"}
+math: |
+  middle[c] = mean(x[n, c])
+  new[c] = middle[c] + 1
+  spread[c] = sum((x[n, c] - middle[c]) ** 2) + old[c]
+---
 op: smoothed_twice
 dtypes: {T: [float32]}
 devices: [cpu]
