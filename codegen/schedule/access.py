@@ -1,11 +1,12 @@
 """How statements walk memory. Every device's schedules start from these facts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from ..ir.build import ZERO, is_call
+from ..ir.build import ZERO, is_call, row_major
 from ..ir.kinds import Kind
 from ..ir.nodes import Call, Expr, Index, Read, Reduce, Role, Symbol, Tensor, call, reads, walk
+from ..ir.polynomial import Polynomial
 from ..ir.program import Assign, Scatter, Statement
 from ..ir.simplify import simplify
 
@@ -128,6 +129,12 @@ def away_from_edges(read: Read) -> Read:
         return subscript
 
     return Read(read.tensor, tuple(map(core, read.subscripts, read.tensor.dims)))
+
+
+def is_position_of(number: Expr, indices: Sequence[Index]) -> bool:
+    """Whether it counts row-major over the indices, as an argmax does."""
+    position = row_major(indices, (index.extent for index in indices))
+    return bool(indices) and number.kind is Kind.INDEX and Polynomial.of(number - position).constant == 0
 
 
 def guards_of(read: Read) -> list[Expr]:

@@ -5,11 +5,11 @@ As written they try every value of that index. Going straight to the one that is
 
 from dataclasses import dataclass, replace
 
-from ..ir.build import all_of, conjuncts, is_call, product, row_major
+from ..ir.build import all_of, conjuncts, is_call, product
 from ..ir.kinds import Kind
 from ..ir.nodes import Expr, Index, Reduce, call, reads, substitute
 from ..ir.program import Assign, Scatter, Statement
-from .access import reduction_of
+from .access import is_position_of, reduction_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def by_selection(statement: Statement) -> Statement:
     for test in conjuncts(reduction.where):
         for pick, wanted in (test.children, test.children[::-1]) if is_call(test, "eq") else ():
             picked = wanted.free_indices
-            is_position = bool(picked) and wanted is row_major(picked, (index.extent for index in picked))
+            is_position = is_position_of(wanted, picked)
             if (
                 is_position
                 and _is_choice(pick, picked)

@@ -5,15 +5,18 @@ As written it tries every `r` for every `i`, though most do not divide.
 """
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from ..ir.affine import affine
-from ..ir.build import ONE, ZERO, all_of, conjuncts, is_call, product, row_major, select, total
+from ..ir.build import ONE, ZERO, all_of, conjuncts, is_call, product, select, total
 from ..ir.kinds import Kind
 from ..ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, Symbol, Tensor, call, reads, substitute, walk
 from ..ir.program import Assign, Scatter, Statement
 from ..ir.simplify import simplify
-from .access import domain, reduction_of
+from .access import domain, is_position_of, reduction_of
 from .code import Names
+
+Indices: TypeAlias = tuple[Index, ...]
 
 _NOWHERE = -(2**60)  # an offset that stays negative when the other axes' are added
 
@@ -98,20 +101,23 @@ def by_phases(statement: Statement) -> Statement:
     return replace(statement, value=Reduce("sum", tuple(steps), body, all_of([*in_window, where])))
 
 
-def _leading(statement: Statement, axes: list[Axis]) -> tuple[tuple[Index, ...], list[Index]] | None:
-    """If the window's axes are the statement's last: the indices before them, and one for each source."""
-    leading = statement.indices[: -len(axes)]
-    sources = [_source_index(axis.size, axis.position) for axis in axes]
-    is_last = statement.indices == (*leading, *(axis.position for axis in axes))
-    return (leading, sources) if axes and leading and is_last and set(sources).isdisjoint(leading) else None
+def _around(statement: Statement, axes: list[Axis]) -> tuple[Indices, Indices, Indices] | None:
+    """If the window's axes are neighbours: the indices before them, one for each source, and those after."""
+    positions = tuple(axis.position for axis in axes)
+    start = statement.indices.index(positions[0]) if axes else 0
+    leading, trailing = statement.indices[:start], statement.indices[start + len(axes) :]
+    sources = tuple(_source_index(axis.size, axis.position) for axis in axes)
+    is_whole = statement.indices == (*leading, *positions, *trailing)
+    is_clear = set(sources).isdisjoint((*leading, *trailing))
+    return (leading, sources, trailing) if leading and is_whole and is_clear else None
 
 
 def by_taps(statement: Statement) -> Scatter | None:
     """Adds each source to every position of its window. Nothing is divided, and no tap is tried in vain."""
     axes, reduction = transposed_axes(statement), reduction_of(statement)
-    if reduction is None or (found := _leading(statement, axes)) is None:
+    if reduction is None or (found := _around(statement, axes)) is None or found[2]:
         return None
-    leading, sources = found
+    leading, sources, _ = found
     changes: dict[Expr, Expr] = {}
     for axis, source in zip(axes, sources, strict=True):
         changes |= {axis.source: source, axis.position: axis.reached(source, axis.tap)}
@@ -134,13 +140,17 @@ def as_scatter(statement: Statement, names: Names) -> list[Statement]:
     The statements before the scatter tabulate, for each axis, where a source's pick points.
     """
     axes, reduction = transposed_axes(statement), reduction_of(statement)
-    if reduction is None or (found := _leading(statement, axes)) is None:
+    if reduction is None or (found := _around(statement, axes)) is None:
         return []
-    leading, sources = found
+    leading, sources, trailing = found
     taps = [axis.tap.extent for axis in axes]
-    tap_number = row_major((axis.tap for axis in axes), taps)
     test = next(
-        (t for t in conjuncts(reduction.where) if is_call(t, "eq") and t.children[1] is tap_number), None
+        (
+            t
+            for t in conjuncts(reduction.where)
+            if is_call(t, "eq") and is_position_of(t.children[1], reduction.indices)
+        ),
+        None,
     )
     if test is None or test.children[0].kind is not Kind.INDEX:
         return []
@@ -165,10 +175,17 @@ def as_scatter(statement: Statement, names: Names) -> list[Statement]:
         tables.append(Assign(table, (source, number), select(is_valid, offset, _NOWHERE), statement.when))
     offset = total(Read(table.target, (table.indices[0], pick)) for table in tables)
     guards = [call("inside", pick, number.extent), call("ge", offset, 0), where]
-    subscripts = (*leading, *[ZERO] * (len(axes) - 1), offset)
+    subscripts = (*leading, *[ZERO] * (len(axes) - 1), offset, *trailing)
     return [
         *tables,
-        Scatter(statement.target, subscripts, (*leading, *sources), body, all_of(guards), statement.when),
+        Scatter(
+            statement.target,
+            subscripts,
+            (*leading, *sources, *trailing),
+            body,
+            all_of(guards),
+            statement.when,
+        ),
     ]
 
 

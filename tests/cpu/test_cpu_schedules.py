@@ -1,8 +1,10 @@
 """Which loops each form of math gets. The generated tests check what those loops compute."""
 
+from pathlib import Path
+
 import pytest
 
-from opsmith import passes, spec
+from opsmith import passes, spec, specs
 from opsmith.render import cpu
 
 
@@ -138,3 +140,10 @@ def test_the_gradient_of_resampling_does_not_search():
     shapes = "attrs: {size: int}\nshapes: |\n  assert I > 0\n  O = size\ngrad: {wrt: [x]}"
     found = stages(tensors(x="N, I"), tensors(y="N, O"), "y[n, o] = x[n, o * I // O]", shapes, gradient=True)
     assert found[-1].startswith("scatter: for n (for o (")
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_the_gradient_of_a_maximum_over_three_axes_can_scatter(layout):
+    (op,) = (op for op in spec.load_specs(Path(specs.__file__).parent) if op.name == "max_pool3d")
+    instance = next(each for each in passes.gradient_op(op).instances if each.layout == layout)
+    assert "scatter: for n" in cpu.explain(passes.lower(instance.program).main)[-1]

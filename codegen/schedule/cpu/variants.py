@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...ir.affine import split
-from ...ir.build import ONE, ZERO, is_call
+from ...ir.build import ONE, ZERO, is_call, product
 from ...ir.nodes import Const, Expr, Symbol, Tensor, call
 from ...ir.program import Assign, Program, Scatter, Statement
 from ...ir.simplify import simplify
@@ -22,6 +22,7 @@ from .turning import across_rows
 
 # From this width on, a window fills enough of a vector to be worth running the lanes along it.
 WIDE_WINDOW = 5
+_MOST_PHASE_TAPS = 3  # for each position, on average
 _MOST_TAPS = 8  # of a scatter along each axis, whose sums are not blocked
 
 
@@ -42,10 +43,14 @@ def variants(program: Program, groups: Collection[str]) -> list[Variant]:
     program = replace(program, statements=tuple(map(by_selection, program.statements)))
     tapped = _by_taps(program)
     # With vectors along a transposed window most lanes idle: one scalar addition a source is less work.
-    program = _replaced(program, {s.target: as_scatter(s, names) for s in _uncarved(program)})
+    scatters = {statement: as_scatter(statement, names) for statement in _uncarved(program)}
+    program = _replaced(program, {s.target: new for s, new in scatters.items() if _has_lanes_in_window(s)})
     if flat := _without_trailing_group(program, groups):
         return flat
-    others = [replace(v, may_turn=tapped is None) for v in (_by_phase(program), Variant(program)) if v]
+    # With vectors along channels no lane idles, so it is less work only if many taps reach a position.
+    rest = {s: new for s, new in scatters.items() if new and not _has_lanes_in_window(s)}
+    general = Variant(_replaced(program, {s.target: new for s, new in rest.items()}))
+    others = [replace(v, may_turn=tapped is None) for v in (_by_phase(program, list(rest)), general) if v]
     return [*filter(None, [_whole_pixels(program), _one_window(program), tapped]), *others]
 
 
@@ -141,9 +146,17 @@ def _by_taps(program: Program) -> Variant | None:
     return Variant(changed, "by_taps", is_taken, is_possible, is_turned=True)
 
 
-def _by_phase(program: Program) -> Variant | None:
+def _has_lanes_in_window(statement: Statement) -> bool:
+    return any(axis.position is statement.indices[-1] for axis in transposed_axes(statement))
+
+
+def _by_phase(program: Program, could_scatter: Sequence[Statement]) -> Variant | None:
     phased = [statement for statement in _uncarved(program) if transposed_axes(statement)]
-    suits = _text(condition for statement in phased for condition in _suits_phases(statement))
+    conditions = [condition for statement in phased for condition in _suits_phases(statement)]
+    for axes in map(transposed_axes, could_scatter):
+        taps, strides = product(axis.tap.extent for axis in axes), product(axis.stride for axis in axes)
+        conditions.append(call("le", taps, _MOST_PHASE_TAPS * strides))
+    suits = _text(conditions)
     if not phased or suits is None:
         return None
     return Variant(_replaced(program, {s.target: [by_phases(s)] for s in phased}), "by_phase", suits, suits)
