@@ -8,6 +8,10 @@ from html import escape
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 860, 300, 780, 74, 34
 _TICKS = (0.5, 1, 2, 4, 8, 16)
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # its multiples spread the dots of a row evenly
+_NOTE = (
+    "Peers: PyTorch and torch.compile, and for built-in ops also XLA and ONNX Runtime. "
+    "A dot is a case; a bar is the geometric mean."
+)
 _STYLE = """
 text { font: 14px system-ui, sans-serif; fill: #1f2328 }
 .title, .mean { font-weight: 600 }
@@ -43,16 +47,14 @@ def _row(label: str, ratios: Sequence[float], y: float) -> Iterator[str]:
 def chart(sets: Mapping[str, Sequence[float]]) -> str:
     """An SVG of ratios, by the name of their set."""
     bottom = _TOP + _ROW * len(sets)
-    title = "Speed over the fastest of PyTorch, torch.compile, XLA and ONNX Runtime"
+    title = "Opsmith's speed on a CPU, over that of each case's fastest peer"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + 36}" width="{_WIDTH}">',
         f"<title>{title}</title>",
         f"<style>{_STYLE}</style>",
         '<rect width="100%" height="100%" rx="6" fill="white"/>',
         _text(20, 30, title, style="title"),
-        _text(
-            20, 51, "A dot is a case, red if Opsmith is slower. A bar is the geometric mean.", style="note"
-        ),
+        _text(20, 51, _NOTE, style="note"),
     ]
     for tick in _TICKS:
         label = {_TICKS[0]: "≤", _TICKS[-1]: "≥"}.get(tick, "") + f"{tick:g}×"

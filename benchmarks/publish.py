@@ -73,7 +73,7 @@ def _every_library(results: dict[str, Result]) -> str:
     rows = [
         [
             name,
-            f"{r.ratio or 0:.2f}",
+            f"{r.ratio:.2f}" if r.ratio else "",
             *(duration(r.seconds[key]) if key in r.seconds else "" for key in libraries),
         ]
         for name, r in results.items()
