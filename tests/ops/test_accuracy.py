@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from engines import DEVICES, LAYOUTS, Engine, assert_close, normal
 from every_function import dimensions, every_function, plain, results, shapes_with, valid_call
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from opsmith import ops
 from opsmith.testing.packages import import_package
