@@ -200,7 +200,7 @@ def random_depthwise(rng):
 def random_patches(rng):
     """Windows that lie side by side, on all axes or all but one."""
     sides = (_pick(rng, 2, 3, 4, 8, 16) for _ in range(_pick(rng, 1, 2, 2)))
-    axes = [Axis(side * _pick(rng, 1, 2, 9) + _pick(rng, 0, 0, 0, 1), side, side) for side in sides]
+    axes = [Axis(side * _pick(rng, 1, 2, 9) + _pick(rng, 0, 0, 1, side - 1), side, side) for side in sides]
     return _random(rng, "x", [(1, 2), (1, 1, 3), (1, 3, 16), (1, 5, 24)], axes)
 
 

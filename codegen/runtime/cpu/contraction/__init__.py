@@ -12,6 +12,7 @@ from ..vector import DType, Operand
 from . import direct
 from .library import Epilogue, compile_library, same
 from .options import list_options
+from .patches import as_patches
 from .routines.elementwise import Constant, Elements, Parameter, Scalar
 from .routines.tiles import Arithmetic, add
 from .stages import Stages
@@ -57,6 +58,9 @@ def run(
         Stages(plan, routines),
     )
     if problem.outputs and problem.has_terms:
+        problem, margins = as_patches(problem)
+        for margin in margins:
+            direct.schedule_empty(stages, margin)
         min(list_options(problem, routines), key=lambda option: option.cycles).schedule(stages)
     elif problem.outputs:
         direct.schedule_empty(stages, problem)

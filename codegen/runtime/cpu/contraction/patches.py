@@ -12,41 +12,42 @@ from ...contraction.problem import Problem, simplified
 from ...contraction.views import View, Window
 
 
-def as_patches(problem: Problem) -> Problem | None:
-    """The same sums with no such window in the left operand, if it has any."""
-    windows = [window for window in problem.left.windows if _is_tiled(window, problem)]
-    for window in windows:
-        problem = _split(problem, window)
-    return simplified(problem) if windows else None
+def as_patches(problem: Problem) -> tuple[Problem, list[Problem]]:
+    """The same sums with no such window, and the margins past the last patches, which have no terms."""
+    margins = []
+    for window in [window for window in problem.left.windows if _is_tiled(window, problem)]:
+        pixel, place = window.kept, window.reduced
+        if (covered := window.size * place.extent) < pixel.extent:
+            margins.append(_restated(problem, pixel, covered, {Index(pixel.extent - covered): 1}))
+        # The tap becomes a kept index: the place in the patch.
+        patch, others = Index(window.size), tuple(w for w in problem.left.windows if w is not window)
+        problem = replace(
+            _restated(problem, pixel, 0, {patch: place.extent, place: 1}),
+            depth=tuple(index for index in problem.depth if index is not place),
+            left=replace(problem.left, strides=problem.left.strides | {patch: window.stride}, windows=others),
+        )
+    return simplified(problem), margins
 
 
 def _is_tiled(window: Window, problem: Problem) -> bool:
-    """Whether it reads `(pixel - tap) / taps`, for just the pixels that whole patches cover."""
+    """Whether it reads `(pixel - tap) / taps`, and the pixels reach the end of the last patch."""
     taps = window.reduced.extent
     is_plain = (window.kept_step, window.reduced_step, window.offset, window.divisor) == (1, -1, 0, taps)
-    is_whole = window.kept.extent % taps == 0 and 0 < window.kept.extent <= window.size * taps
+    is_whole = window.size * taps <= window.kept.extent
     return taps > 1 and is_plain and is_whole and window.kept not in problem.right.indices
 
 
-def _split(problem: Problem, window: Window) -> Problem:
-    """The tap becomes a kept index: the place in the patch."""
-    pixel, place = window.kept, window.reduced
-    patch = Index(pixel.extent // place.extent)
+def _restated(problem: Problem, pixel: Index, first: int, steps: dict[Index, int]) -> Problem:
+    """With the result and the epilogue's reads at `first + sum(index * step)` in place of `pixel`."""
 
-    def split(view: View) -> View:
-        if pixel not in view.strides:
-            return view
-        stride = view.strides[pixel]
-        return replace(
-            view, strides=view.without([pixel]).strides | {patch: stride * place.extent, place: stride}
-        )
+    def restated(view: View) -> View:
+        stride = view.strides.get(pixel, 0)
+        strides = view.without([pixel]).strides | {i: step * stride for i, step in steps.items() if stride}
+        return replace(view, base=view.base + first * stride, strides=strides)
 
-    others = tuple(other for other in problem.left.windows if other is not window)
-    return Problem(
-        tuple(new for index in problem.kept for new in ([patch, place] if index is pixel else [index])),
-        tuple(index for index in problem.depth if index is not place),
-        replace(problem.left, strides=problem.left.strides | {patch: window.stride}, windows=others),
-        problem.right,
-        split(problem.result),
-        tuple(split(extra) if isinstance(extra, View) else extra for extra in problem.extras),
+    return replace(
+        problem,
+        kept=tuple(new for index in problem.kept for new in (steps if index is pixel else [index])),
+        result=restated(problem.result),
+        extras=tuple(restated(extra) if isinstance(extra, View) else extra for extra in problem.extras),
     )
