@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,15 @@ from opsmith import ops
 
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="shares PyTorch's threads only there")
+
+
+@pytest.fixture
+def default_threads():
+    """No thread count is chosen, and what Dask adds to this process's environment is taken out again."""
+    with mock.patch.dict(os.environ):
+        for variable in "OPSMITH_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS":
+            os.environ.pop(variable, None)
+        yield
 
 
 def test_ops_and_their_methods_pickle_by_name(own):
@@ -53,7 +63,7 @@ def test_a_long_call_lets_other_threads_run():
 
 
 @on_linux
-def test_pytorchs_threads_serve_its_tensors_and_keep_their_settings(run_python):
+def test_pytorchs_threads_serve_its_tensors_and_keep_their_settings(run_python, default_threads):
     script = """
         import os, signal, sys
         import torch
@@ -84,10 +94,7 @@ def test_pytorchs_threads_serve_its_tensors_and_keep_their_settings(run_python):
             os._exit(0 if is_right() else 1)
         assert os.waitpid(child, 0)[1] == 0 and is_right()
     """
-    chosen = ("OPSMITH_NUM_THREADS", "NUMBA_NUM_THREADS")
-    run_python(
-        script, env={k: v for k, v in os.environ.items() if k not in chosen} | {"OMP_NUM_THREADS": "2"}
-    )
+    run_python(script, env=os.environ | {"OMP_NUM_THREADS": "2"})
 
 
 @on_linux
@@ -107,7 +114,7 @@ def test_a_child_that_first_imports_the_package_does_not_wait_for_its_parents_th
     run_python(script)
 
 
-def test_dask_workers_convolve_overlapping_blocks():
+def test_dask_workers_convolve_overlapping_blocks(default_threads):
     import dask.array as da
     from dask.distributed import Client, LocalCluster
 
@@ -119,9 +126,7 @@ def test_dask_workers_convolve_overlapping_blocks():
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(processes=True, **options) as cluster, Client(cluster, timeout=300) as client:
         assert os.getpid() not in client.run(os.getpid).values()
-        assert set(client.run(ops.get_num_threads).values()) == {
-            int(os.environ.get("OPSMITH_NUM_THREADS", 1))
-        }
+        assert set(client.run(ops.get_num_threads).values()) == {1}
         y = blocks.map_overlap(prepared, **overlap).map_blocks(ops.relu, meta=x[:0]).compute()
     np.testing.assert_allclose(y, np.maximum(expected, 0), atol=1e-4)
 
