@@ -84,6 +84,12 @@ def test_a_segment_sum_leaves_out_ids_that_name_no_segment(forms):
     assert forms.segment_sum(x, np.array([2, -1, 2, 3], np.int32)).tolist() == [[0], [0], [5]]
 
 
+def test_lanes_that_name_one_element_all_add_to_it(forms):
+    x = np.float32([0.5, 2.25, 2.5, 1.0] * 9 + [1.5])
+    counts, totals = forms.tally(np.int64([5, 0, 0]), np.zeros(3, np.float32), x)
+    assert (counts.tolist(), totals.tolist()) == ([5, 1, 18], [4.5, 10.5, 42.75])
+
+
 def test_a_sum_about_the_mean_does_not_cancel(forms):
     x = np.tile(np.array([[10000], [10001]], np.float32), (5000, 1))
     assert forms.covariance(x, x - 10000).tolist() == [2500]

@@ -172,6 +172,24 @@ def add_to(tensor: Pointer, offset: Operand, term: Any, lanes: Lanes | int = 1, 
 
 
 @primitive
+def add_each(tensor: Pointer, offsets: Vector, terms: Operand, keep: Vector) -> None:
+    """Adds each kept lane's term at its own offset, in order, since two may name the same element."""
+    nowhere = stack_slot(llvm_type(tensor.stored))  # takes the other terms, which spares a branch
+    write(nowhere, constant(0, tensor.stored))
+    values = as_vector(terms, None, offsets.lanes)
+    lanes = where(keep, offsets, -1), values.astype(UINT8) if values.dtype == BOOL else values
+    staged = [(stack_slot(vector.ir.type), vector.dtype) for vector in lanes]
+    for (slot, _), vector in zip(staged, lanes, strict=True):
+        write(slot, vector)
+    with counted_loop(I64(offsets.lanes)) as lane:
+        offset, term = (
+            read(builder().gep(slot, [lane], source_etype=llvm_type(dtype)), dtype) for slot, dtype in staged
+        )
+        address = builder().select((offset >= 0).ir, tensor.at(offset), nowhere)
+        add_to(replace(tensor, address=address, is_streamed=None), 0, term)
+
+
+@primitive
 def clear(tensor: Pointer, offset: Operand, count: Operand) -> None:
     """Sets `count` elements to zero."""
     if tensor.dtype.kind == "c":

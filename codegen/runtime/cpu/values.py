@@ -7,7 +7,8 @@ import numpy as np
 from . import vector
 from .complex import Complex, Number, as_complex
 from .emit import primitive
-from .vector import INT64, DType, Operand, Vector, as_vector, intrinsic
+from .records import branch
+from .vector import INT32, INT64, DType, Operand, Vector, as_vector, intrinsic
 
 
 @primitive
@@ -23,12 +24,16 @@ def cast(value: Number, dtype: DType) -> Any:
 def to_index(value: Operand) -> Vector:
     """As int64. A float is cut towards zero and saturates; NaN gives the lowest."""
     number, limits = as_vector(value), np.iinfo(INT64)
-    index = number.astype(INT64)
-    if number.is_float:
-        index = vector.where(
-            number >= 2.0**63, limits.max, vector.where(number > -(2.0**63), index, limits.min)
-        )
-    return index
+    if not number.is_float:
+        return number.astype(INT64)
+
+    def saturated() -> Vector:
+        index = vector.where(number > -(2.0**63), number.astype(INT64), limits.min)
+        return vector.where(number >= 2.0**63, limits.max, index)
+
+    # Most processors convert whole vectors only to 32 bits.
+    is_large = vector.any_lane(~(intrinsic("fabs", number) < 2.0**31))
+    return branch((~is_large).ir, lambda: number.astype(INT32).astype(INT64), saturated)
 
 
 @primitive

@@ -16,7 +16,7 @@ from ...ir.simplify import simplify
 from ..access import away_from_edges, guards_of, private_prefix, reads_of, reduced, reduction_of, written
 from ..python import python
 from ..stage import Context, when_of
-from .nests import Nest
+from .nests import Nest, private_lanes
 from .prefetching import Prefetch
 from .vectors import LANES, VectorBody
 
@@ -240,6 +240,13 @@ class LoopWriter:
             for guard in scalar:
                 stack.enter_context(body.block(f"if {body(guard)}:", guard.free_indices, [guard]))
             term = body.code(statement.value)
+            if body.is_vector(body.offset(element)) and body.along is not private_lanes(statement):
+                masks = [body.code(guard).within(Binding.BIT_AND) for guard in guards if guard not in scalar]
+                keep = " & ".join([*masks, f"simd.in_use({body.lanes})"])
+                body.emit(
+                    apply("simd.add_each", body.array(element), body(body.offset(element)), term, keep).text
+                )
+                return
             if len(scalar) < len(guards):
                 # Choosing between the new sum and the old would become a masked store, which is slow on AMD.
                 nothing = (

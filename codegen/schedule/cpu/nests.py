@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ...ir.build import ZERO
-from ...ir.nodes import Const, Index
+from ...ir.kinds import Kind
+from ...ir.nodes import Const, Index, reads
 from ...ir.program import Scatter, Statement
 from ..access import domain, main_access, memory_order, reads_of, reduced, window_indices
 from ..fusion import Group, fuse
@@ -36,14 +37,26 @@ def _is_short(index: Index) -> bool:
     return isinstance(index.extent, Const) and index.extent.value <= _SHORT_AXIS
 
 
+def private_lanes(scatter: Scatter) -> Index | None:
+    """The last subscript, if its values name neighbouring elements."""
+    *outer, last = scatter.subscripts or (ZERO,)
+    is_private = not any(last in subscript.free_indices for subscript in outer)
+    return last if is_private and isinstance(last, Index) else None
+
+
+def _scattered_lanes(scatter: Scatter) -> Index | None:
+    """The last loop, if it walks the data that says where to add. All but the additions run in vectors."""
+    last = scatter.indices[-1] if scatter.indices else None
+    moving = [read for read in reads_of([scatter]) if last in read.free_indices]
+    is_plain = all(read.subscripts[-1] is last and not reads(*read.subscripts) for read in moving)
+    is_placed_by_data = any(read in moving for read in reads(*scatter.subscripts))
+    return last if is_plain and is_placed_by_data and scatter.value.kind is not Kind.COMPLEX else None
+
+
 def lane_index(statement: Statement, along_windows: bool = False) -> Index | None:
     """The index that the statement's vectors should run along: the one that walks memory in unit steps."""
     if isinstance(statement, Scatter):
-        *outer, last = statement.subscripts or (ZERO,)
-        is_private = isinstance(last, Index) and not any(
-            last in subscript.free_indices for subscript in outer
-        )
-        return last if is_private and isinstance(last, Index) else None
+        return private_lanes(statement) or _scattered_lanes(statement)
     long = [index for index in statement.indices if not _is_short(index)]
     if long and _is_short(end := memory_order(statement)[-1]) and end not in window_indices(statement):
         return long[-1]

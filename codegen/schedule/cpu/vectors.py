@@ -102,15 +102,15 @@ class VectorBody(Body):
         return guard in self._interior
 
     def store(self, element: Read, value: str, function: str = "simd.store") -> None:
-        array = self._array(element)
+        array = self.array(element)
         offset, *rest = self._place(element) or []
         self.emit(apply(function, array, offset, value, *rest).text)
 
     def clear(self, first: Read, count: Expr) -> None:
         text = self.in_lanes if self._holds_vectors(first) else self
-        offset = simplify(self._offset(first))
+        offset = simplify(self.offset(first))
         self.emit(
-            f"simd.clear({self._array(first)}, {'0' if offset is ZERO else text(offset)}, {text(count)})"
+            f"simd.clear({self.array(first)}, {'0' if offset is ZERO else text(offset)}, {text(count)})"
         )
 
     def in_lanes(self, vectors: Expr) -> str:
@@ -216,7 +216,7 @@ class VectorBody(Body):
                 return apply("simd.quotient_inside", *map(self, quotient), self(bound), self.lanes)
         return apply(f"simd.{node.function}", self(position), self(bound))
 
-    def _array(self, element: Read) -> str:
+    def array(self, element: Read) -> str:
         """The parameter that holds the element."""
         part = self.slices.get(element.tensor.name)
         name = part.name if part and part.name else element.tensor.name
@@ -226,7 +226,7 @@ class VectorBody(Body):
     def _holds_vectors(self, element: Read) -> bool:
         return element.tensor.name in self.slices and self.slices[element.tensor.name].holds_vectors
 
-    def _offset(self, element: Read) -> Expr:
+    def offset(self, element: Read) -> Expr:
         if (part := self.slices.get(element.tensor.name)) is None:
             return flat_offset(element)
         offset = row_major(
@@ -236,7 +236,7 @@ class VectorBody(Body):
 
     def _place(self, element: Read) -> list[str] | None:
         """The offset, lanes and stride of an access whose lanes are evenly spaced."""
-        offset = self._offset(element)
+        offset = self.offset(element)
         if self._holds_vectors(element):
             return None if self.is_vector(offset) else [self.in_lanes(offset), "LANES"]
         if not self.is_vector(offset):
@@ -247,13 +247,13 @@ class VectorBody(Body):
         return even and [self(even[0]), self.lanes, *([] if even[1] is ONE else [self(even[1])])]
 
     def _load(self, node: Read) -> Code:
-        name = self._array(node)
+        name = self.array(node)
         open_guards = [guard for guard in guards_of(node) if guard not in self.facts]
         if place := self._place(node):
             if open_guards and len(place) > 1 and not all(map(self.is_skipped_when_whole, open_guards)):
                 place[1] = "LANES"
             return apply("simd.peek" if open_guards else "simd.load", name, *place)
-        offset = self._offset(node)
+        offset = self.offset(node)
         if self._holds_vectors(node):
             scaled = infix(self.code(offset), "*", Code("LANES"))
             return apply("simd.peek", name, infix(scaled, "+", apply("simd.ramp", "0", self.lanes)))
@@ -264,7 +264,7 @@ class VectorBody(Body):
         if not any(map(self.is_vector, outer)) and (
             quotient := self._quotient(last, "exact_div", "floordiv")
         ):
-            row = simplify(self._offset(Read(node.tensor, (*outer, start))))
+            row = simplify(self.offset(Read(node.tensor, (*outer, start))))
             function = "simd.spread" if is_call(last, "exact_div") else "simd.repeat"
             return apply(function, name, self(row), *map(self, quotient), self.lanes)
         gathered = apply("simd.peek", name, self(offset))

@@ -59,6 +59,15 @@ math: |
 cases:
   - shapes: {x: [50, 37], segment: [50]}
 ---
+op: tally
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {counts: "int64[K]", totals: "T[K]", x: "T[N]"}
+updates: [counts, totals]
+math: |
+  counts[int(x[n])] += x[n] > 1
+  totals[int(x[n])] += x[n]
+---
 op: covariance
 dtypes: {T: [float32]}
 devices: [cpu]
