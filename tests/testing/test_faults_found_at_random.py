@@ -53,6 +53,11 @@ inputs: {x: "float32[N]", gate: "bool[V]", ids: "int64[N]"}
 outputs: {y: "float32[]"}
 math: y = sum(x[n + 1] if gate[ids[n]] else 0)
 ---
+op: doubled_rows
+inputs: {z: "complex64[C]", like: "float32[N]"}
+outputs: {y: "complex64[N, C]"}
+math: y[n, c] = z[c] + z[c]
+---
 op: halved_index
 inputs: {x: "float32[N]"}
 outputs: {y: "float32[N]"}
@@ -115,3 +120,7 @@ def test_a_contraction_whose_guard_comes_later_reads_nothing_outside(ops):
 def test_a_bad_index_is_an_error_whatever_lies_in_its_table(ops, gate):
     with pytest.raises(IndexError, match="but is 7"):
         ops.gated(np.ones(2, np.float32), np.full(3, gate), np.int64([0, 7]))
+
+
+def test_a_complex_output_gets_no_tile_of_reals(ops):
+    assert_array_equal(ops.doubled_rows(np.complex64([1j, 2]), np.ones(40, np.float32)), [[2j, 4]] * 40)

@@ -175,7 +175,11 @@ def _tile(access: Read, outer: Sequence[Index], along: Index, is_written: bool) 
     )
     is_same_each_turn = all(set(outer).isdisjoint(subscripts[axis].free_indices) for axis in axes)
     is_placed = {*outer, along}.issuperset(subscripts[row_axis].free_indices)
-    if start == len(dims) or not (is_whole and is_same_each_turn and is_placed):
+    if (
+        start == len(dims)
+        or access.kind is Kind.COMPLEX
+        or not (is_whole and is_same_each_turn and is_placed)
+    ):
         return None
     return Tile(access, row_axis, axes, tuple(range(start, len(dims))), is_written)
 
