@@ -81,12 +81,13 @@ def test_each_dimension_may_be_zero_or_one(name):
 
 
 @every_function
-def test_an_empty_array_s_other_axes_may_be_huge(name):
+def test_a_call_with_nothing_to_write_ends_however_long_the_other_axes_are(name):
     valid = valid_call(name)
     for empty, huge in itertools.permutations(dimensions(valid), 2):
         if shapes := shapes_with(valid, {empty: 0, huge: 2**40}):
             call = with_shapes(valid, shapes, weightless)
-            if all(math.prod(shape) < 10_000 for shape in [*shapes.values(), *output_shapes(call)]):
+            is_empty = all(0 in shape for shape in output_shapes(call))
+            if is_empty and all(math.prod(shape) < 10_000 for shape in shapes.values()):
                 returned = results(plain(name, {**call.inputs, **call.attributes}))
                 assert {y.shape for y in returned} <= set(output_shapes(call))
 
