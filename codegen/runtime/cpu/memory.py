@@ -133,8 +133,9 @@ def repeat(tensor: Pointer, base: Operand, numerator: Operand, divisor: Operand,
     def from_phase(lowest: int, count: int) -> Vector:
         picks = [(lowest + lane) // count for lane in range(of.width)]
 
-        def shuffled() -> Any:
-            return peek(tensor, first + base, 1 << picks[-1].bit_length()).shuffle(picks)
+        def shuffled() -> Vector:
+            elements: Vector = peek(tensor, first + base, 1 << picks[-1].bit_length())
+            return elements.shuffle(picks)
 
         if lowest == count - 1:
             return shuffled()
