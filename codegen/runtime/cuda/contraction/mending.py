@@ -1,13 +1,15 @@
 """Sums a total again, one term at a time, if it came out as NaN.
 
 Kernels read zeros where a window overhangs its axis, but a zero times an infinity or a NaN is NaN, and the
-math leaves that term out. Looking for such totals costs an addition each, and finite data never has any.
+math leaves that term out. Looking for such totals costs a comparison each, and finite data never has any.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import and_, or_
 
-from ..threads.accumulators import tree
 from ..threads.tiles import INT32, SCALAR, Tile, apply, where
 from .arithmetic import Arithmetic, repeat
 from .walks import Coordinates, Port
@@ -15,10 +17,15 @@ from .walks import Coordinates, Port
 _RUN = 128  # terms, after each run of which a total that is NaN by rights is given up
 
 
-def count_to_mend(totals: Tile) -> Tile:
-    """How many totals a thread has, or 0 if they are all sound."""
-    witness = tree([replace(totals, shape=SCALAR, items=(item,)) for item in totals.items], Tile.__add__)
-    return (witness != witness).astype(INT32) * len(totals.items)
+def count_to_mend(totals: Tile, groups: Iterable[Sequence[int]]) -> Tile:
+    """How many totals a thread has, or 0 if they are all sound.
+
+    A factor that is not finite spoils every total that it is in. `groups` numbers those that share factors.
+    """
+    each = (replace(totals, shape=SCALAR, items=(item,)) for item in totals.items)
+    is_finite = [apply("abs", total) < math.inf for total in each]
+    is_sound = reduce(and_, (reduce(or_, (is_finite[number] for number in group)) for group in groups))
+    return (~is_sound).astype(INT32) * len(totals.items)
 
 
 def exact_total(
