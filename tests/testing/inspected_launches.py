@@ -75,7 +75,9 @@ class Inspector:
             (slots[slot],) = struct.unpack("q", struct.pack("d", args[slot]))
         slots |= {slot: array.ctypes.data for slot, array in frame.constants.items()}
         buffers = {buffer for launch in launches for buffer in launch.stage.buffers if buffer.size}
-        own = [buffer for buffer in buffers if buffer.slot < count and buffer.slot not in frame.constants]
+        own = [
+            frame.buffers[slot] for slot in {b.slot for b in buffers if b.slot < count} - {*frame.constants}
+        ]
         for written, other in itertools.permutations(own, 2):
             is_shared = written.written and slots[written.slot] == slots[other.slot]
             if is_shared and (written.slot, other.slot) not in frame.in_place:
