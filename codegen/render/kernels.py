@@ -1,8 +1,10 @@
 """Prints an op's schedules for one device, and the kernels that they share, as one module."""
 
 import ast
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from ..schedule.code import Line, Names
 from ..schedule.stage import Option, Schedule, Stage
@@ -79,10 +81,15 @@ def _named_stages(
             own = [*function.split("_")[1:], *labels]
             alike.setdefault(_macro(stage, "kernels", ""), []).append((stage, own))
     named: dict[int, tuple[Stage, str]] = {}
-    for group in alike.values():
+    defined: set[str] = set()
+    for text, group in alike.items():
         first, labels = group[0]
         shared = [label for label in labels if all(label in others for _, others in group)]
-        name = names.new("_".join([op_name, first.stored[-1].name, *shared]))
+        # A stage's functions add suffixes to its name, and so could clash with another stage's.
+        suffixes = re.findall(r"^def (\w*)\(", text, re.MULTILINE)
+        candidates = map(names.new, repeat("_".join([op_name, first.stored[-1].name, *shared])))
+        name = next(name for name in candidates if defined.isdisjoint(name + suffix for suffix in suffixes))
+        defined.update(name + suffix for suffix in suffixes)
         named |= {id(stage): (stage, name) for stage, _ in group}
     return named
 

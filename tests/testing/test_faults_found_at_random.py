@@ -58,6 +58,13 @@ inputs: {z: "complex64[C]", like: "float32[N]"}
 outputs: {y: "complex64[N, C]"}
 math: y[n, c] = z[c] + z[c]
 ---
+op: totals
+inputs: {x: "float32[N, C]", w: "float32[K]"}
+outputs: {total: "float32[C]", total_merge: "float32[K]"}
+math: |
+  total[c] = sum(x[n, c])
+  total_merge[k] = 2 * w[k]
+---
 op: halved_index
 inputs: {x: "float32[N]"}
 outputs: {y: "float32[N]"}
@@ -124,3 +131,8 @@ def test_a_bad_index_is_an_error_whatever_lies_in_its_table(ops, gate):
 
 def test_a_complex_output_gets_no_tile_of_reals(ops):
     assert_array_equal(ops.doubled_rows(np.complex64([1j, 2]), np.ones(40, np.float32)), [[2j, 4]] * 40)
+
+
+def test_a_tensor_may_be_named_like_a_part_of_another_stage(ops):
+    total, doubled = ops.totals(np.ones((3, 2), np.float32), np.ones(1, np.float32))
+    assert (total.tolist(), doubled.tolist()) == ([3, 3], [2])
