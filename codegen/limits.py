@@ -6,9 +6,9 @@ from typing import Any
 from .runtime import cpu
 from .runtime.cpu import simd, target
 from .runtime.cpu.allocation import aligned_empty
-from .runtime.cpu.emit import primitive
-from .runtime.cpu.stage import Tiles
-from .runtime.cpu.vector import FLOAT32
+from .runtime.cpu.compiling.emit import primitive
+from .runtime.cpu.launching.stage import Tiles
+from .runtime.cpu.vectors.vector import FLOAT32
 from .runtime.device import Buffer, Problem
 from .timing import seconds_per_call
 

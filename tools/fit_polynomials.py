@@ -15,7 +15,7 @@ import numpy as np
 from mpmath import mp
 
 Real: TypeAlias = Any  # mpmath has no types
-TABLE = Path(__file__).parent.parent / "codegen/runtime/cpu/mathlib_coefficients.py"
+TABLE = Path(__file__).parent.parent / "codegen/runtime/cpu/mathlib/coefficients.py"
 HEADER = '''"""Minimax coefficients by size of float in bytes, lowest power first.
 
 Written by Opsmith's tools/fit_polynomials.py: change them there.

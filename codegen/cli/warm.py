@@ -127,4 +127,4 @@ def _run_sample(function: Function, variant: Variant, upload: Callable[[np.ndarr
     function.generated(**arguments)
     if upload is np.asarray:  # a small call leaves the worker threads' loop uncompiled
         package = function.generated.__module__.rpartition("._ops.")[0]
-        import_module("._runtime.cpu.launcher", package).worker_loop()
+        import_module("._runtime.cpu.launching.launcher", package).worker_loop()

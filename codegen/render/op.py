@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..ir.build import conjuncts
 from ..ir.printing import Binding
 from ..passes import GradientOp
-from ..runtime.signature import VARIABLE_KEYWORDS
+from ..runtime.shapes.signature import VARIABLE_KEYWORDS
 from ..spec.model import Op, Require
 from .environment import render
 from .op_facts import largest_index_terms

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..ir.nodes import TRUE
 from ..passes import GradientOp
-from ..runtime.signature import AttributeType
+from ..runtime.shapes.signature import AttributeType
 from ..runtime.wording import listing
 from ..spec.model import Argument, Attribute, Op
 from .op_facts import has_sum, reads_old_value

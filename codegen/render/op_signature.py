@@ -1,4 +1,4 @@
-"""Prints the records of `runtime.signature` that describe an op to the runtime."""
+"""Prints the records of `runtime.shapes.signature` that describe an op to the runtime."""
 
 from collections.abc import Mapping, Sequence
 

@@ -68,7 +68,7 @@ def test_pytorchs_threads_serve_its_tensors_and_keep_their_settings(run_python, 
         import os, signal, sys
         import torch
         from opsmith import ops
-        from opsmith.ops._runtime.cpu import launcher, pool
+        from opsmith.ops._runtime.cpu.launching import launcher, pool
 
         def is_right():
             x = torch.linspace(-1, 1, 1 << 20)

@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 from opsmith import ops
-from opsmith.runtime.strides import overlaps_itself
+from opsmith.runtime.shapes.strides import overlaps_itself
 
 
 def numbers(*shape):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from opsmith import ops
-from opsmith.runtime.keys import key_of
+from opsmith.runtime.calls.keys import key_of
 
 
 def ones(*shape):
@@ -73,7 +73,7 @@ def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
     for call in calls:
         call()
     for package in (ops, own):
-        dispatcher = sys.modules[f"{package.__name__}._runtime.dispatch"].Dispatcher
+        dispatcher = sys.modules[f"{package.__name__}._runtime.calls.dispatch"].Dispatcher
         monkeypatch.setattr(dispatcher, "call", lambda *_: pytest.fail("took the general path"))
     assert [call() for call in calls][-1].tolist() == [1.5, 1.5]
 

@@ -48,7 +48,7 @@ def test_a_repeated_call_passes_the_tensors_themselves(own, monkeypatch):
     for call in calls * 2:
         call()
     for package in (ops, own):
-        dispatcher = sys.modules[f"{package.__name__}._runtime.dispatch"].Dispatcher
+        dispatcher = sys.modules[f"{package.__name__}._runtime.calls.dispatch"].Dispatcher
         monkeypatch.setattr(dispatcher, "route", lambda *_: pytest.fail("took the general path"))
         monkeypatch.setattr(dispatcher, "run", lambda *_: pytest.fail("took the general path"))
     for call in calls:

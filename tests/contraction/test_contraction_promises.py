@@ -11,7 +11,7 @@ import pytest
 from convolutions import Axis, Convolution
 
 from opsmith.runtime import cpu
-from opsmith.runtime.cpu import compiler
+from opsmith.runtime.cpu.compiling import compiler
 
 LAYERS = [
     Convolution("y", is_channels_last, 2, *counts, (axis, axis))

@@ -109,7 +109,7 @@ def test_a_result_that_comes_before_a_variance_may_overwrite_what_comes_after(fo
 
 @pytest.mark.parametrize("batch", [8, 9, 11])
 def test_slabs_give_what_each_row_gives_alone(forms, monkeypatch, batch):
-    monkeypatch.setattr(f"{forms.__name__}._runtime.cpu.slabs._SLAB_BYTES", 8000)
+    monkeypatch.setattr(f"{forms.__name__}._runtime.cpu.launching.slabs._SLAB_BYTES", 8000)
     x, weight = normal(batch, 50, 20), normal(20)
     expected = np.concatenate([forms.smoothed_twice(row[None], weight) for row in x])
     np.testing.assert_array_equal(forms.smoothed_twice(x, weight), expected)
@@ -117,7 +117,7 @@ def test_slabs_give_what_each_row_gives_alone(forms, monkeypatch, batch):
 
 
 def test_slabs_keep_temporaries_from_growing_with_the_batch(forms, monkeypatch):
-    monkeypatch.setattr(f"{forms.__name__}._runtime.cpu.slabs._SLAB_BYTES", 64_000)
+    monkeypatch.setattr(f"{forms.__name__}._runtime.cpu.launching.slabs._SLAB_BYTES", 64_000)
     x, weight, out = normal(64, 500, 32), normal(32), normal(64, 500, 32)
     assert peak_bytes(lambda: forms.smoothed_twice(x, weight, out=out)) < x.nbytes / 8
 

@@ -12,7 +12,7 @@ import pytest
 
 from opsmith.runtime import cpu
 from opsmith.runtime.cpu import simd
-from opsmith.runtime.cpu.stage import Fixed
+from opsmith.runtime.cpu.launching.stage import Fixed
 from opsmith.runtime.device import Buffer, Problem
 
 HALVES = [np.float16, ml_dtypes.bfloat16]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from opsmith import ops
-from opsmith.ops._runtime import arrays
+from opsmith.ops._runtime.calls import arrays
 from opsmith.ops._runtime.cuda import CuPyAdapter, TorchAdapter
 from opsmith.ops._runtime.cuda.launching import driver, executable, simulator
 from opsmith.testing import cuda

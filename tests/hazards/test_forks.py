@@ -70,7 +70,7 @@ def test_a_child_gets_a_variable_between_two_locked_steps(run_python):
         import os, signal, threading, time
         import numpy as np
         from opsmith import ops
-        from opsmith.ops._runtime import variables
+        from opsmith.ops._runtime.calls import variables
 
         one = np.ones(3, np.float32)
         total, reached, forked = ops.Variable(0 * one), threading.Event(), threading.Event()

@@ -97,7 +97,7 @@ def test_a_regenerated_contraction_runs_its_new_term_and_epilogue(generate, run_
 
 @pytest.mark.full
 def test_an_upgraded_runtime_or_compiler_compiles_afresh(installation):
-    with (installation.root / "mine/_runtime/cpu/memory.py").open("a") as module:
+    with (installation.root / "mine/_runtime/cpu/vectors/memory.py").open("a") as module:
         module.write("# the next version\n")
     assert installation.run(COPIED.format("mine")) == ["True", "True"]
     assert installation.run(COPIED.format("mine")) == WITHOUT_COMPILING

@@ -15,7 +15,7 @@ def test_ctrl_c_in_a_first_call_leaves_the_op_usable(installation):
     script = """
         import mine
 
-        modules = ["_runtime/keys.py", "_cpu/scaled.py", "numba/core/typed_passes.py"]
+        modules = ["_runtime/calls/keys.py", "_cpu/scaled.py", "numba/core/typed_passes.py"]
         for module in modules:
             when_importing(module, lambda: signal.raise_signal(signal.SIGINT))
         for _ in range(len(modules) + 1):

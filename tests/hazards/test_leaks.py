@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from opsmith import ops
-from opsmith.ops._runtime import dispatch
+from opsmith.ops._runtime.calls import dispatch
 
 # Python's cache of attributes keeps some thousands of names alive.
 clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache

@@ -9,7 +9,7 @@ from scipy import special
 
 from opsmith.runtime import cpu
 from opsmith.runtime.cpu import mathlib, simd
-from opsmith.runtime.cpu.emit import primitive
+from opsmith.runtime.cpu.compiling.emit import primitive
 from opsmith.runtime.device import Buffer, Problem
 
 # Each is given a wider float than the one under test.

@@ -8,7 +8,7 @@ import pytest
 from every_function import dimensions, every_function, plain, shapes_with, valid_call
 
 from opsmith import ops
-from opsmith.ops._runtime.cpu import compiler
+from opsmith.ops._runtime.cpu.compiling import compiler
 
 # Each distinct kernel is asked of the cache once in a process, whether or not the disk has it.
 COUNT_KERNELS = """

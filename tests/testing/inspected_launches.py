@@ -43,7 +43,9 @@ class Inspector:
     """Hooks into a generated package before its first call. Calls run as usual, except in `inspecting`."""
 
     def __init__(self, package, journal):
-        script, self._stages = (import_module(f"{package}._runtime.cpu.{m}") for m in ("script", "stage"))
+        script, self._stages = (
+            import_module(f"{package}._runtime.cpu.launching.{m}") for m in ("script", "stage")
+        )
         self._at_end, self._journal = None, journal
         usual = script.executable
 

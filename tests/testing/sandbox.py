@@ -90,7 +90,7 @@ class _Worker:
         ops = importlib.import_module(_PACKAGE)
         self.inspector = self.inspector or Inspector(_PACKAGE, self.journal)
         # So that small batches are cut into slabs too.
-        importlib.import_module(f"{_PACKAGE}._runtime.cpu.slabs")._SLAB_BYTES = 256
+        importlib.import_module(f"{_PACKAGE}._runtime.cpu.launching.slabs")._SLAB_BYTES = 256
         runners = [Runner(getattr(ops, function.name), function, CPU) for function in functions]
         variant = chosen_variant(op, text, next(iter(op.devices)))
         # Integers have no gradient.

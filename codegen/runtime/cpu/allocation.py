@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import target
-from .vector import DType
+from .vectors.vector import DType
 
 _LARGEST_HEAP_BLOCK = (32 << 20) - (64 << 10)  # glibc never serves more than 32 MiB from its heap
 

@@ -2,7 +2,6 @@
 
 from math import inf, nan
 
-from .lanes import divisible, fork, in_use, inside, lanes, quotient_inside, ramp, spans
 from .mathlib import (
     cos,
     erf,
@@ -20,8 +19,9 @@ from .mathlib import (
     sqrt,
     tanh,
 )
-from .memory import add_each, add_to, clear, fetch_ahead, load, peek, prefetch, repeat, spread, store
-from .reductions import (
+from .vectors.lanes import divisible, fork, in_use, inside, lanes, quotient_inside, ramp, spans
+from .vectors.memory import add_each, add_to, clear, fetch_ahead, load, peek, prefetch, repeat, spread, store
+from .vectors.reductions import (
     about,
     accumulate,
     across_lanes,
@@ -35,9 +35,9 @@ from .reductions import (
     search,
     suspend,
 )
-from .turning import turn_rows
-from .values import absolute, cast, is_position, to_index, where
-from .vector import fma, maximum, minimum
+from .vectors.turning import turn_rows
+from .vectors.values import absolute, cast, is_position, to_index, where
+from .vectors.vector import fma, maximum, minimum
 
 __all__ = [
     "about", "absolute", "accumulate", "across_lanes", "add_each", "add_to", "any_not_finite", "cast",

@@ -8,7 +8,7 @@ from ...contraction.notation import Array, Index, Read, Subscript, indices
 from ...contraction.problem import state
 from ...device import Real
 from ..plan import Plan
-from ..vector import DType, Operand
+from ..vectors.vector import DType, Operand
 from . import direct
 from .library import Epilogue, compile_library, same
 from .options import list_options

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import is_torch
+from ...calls.arrays import is_torch
+from ...calls.keys import accept_outlined
 from ...dtypes import dtype_named, name_of
 from ...frameworks import bridge
-from ...keys import accept_outlined
 from ..compiling.toolchain import numba_cuda
 from ..threads.machine import DType
 from ..threads.twins import POISON

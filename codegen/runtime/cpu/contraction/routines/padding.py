@@ -10,10 +10,10 @@ from typing import Any, no_type_check
 
 import numpy as np
 
-from ...emit import primitive
-from ...memory import load
-from ...values import absolute
-from ...vector import INT64, DType, Vector
+from ...compiling.emit import primitive
+from ...vectors.memory import load
+from ...vectors.values import absolute
+from ...vectors.vector import INT64, DType, Vector
 from .calling import Arguments, routine
 from .elementwise import Elements, Stream
 

@@ -12,7 +12,7 @@ import numpy as np
 from ....common.numbers import ceil_divide
 from ....contraction.notation import Index
 from ....contraction.views import View
-from ...vector import INT64
+from ...vectors.vector import INT64
 from ..boxes import Box, Span
 from ..machine import NEAREST_BYTES
 from ..mover import Loop, Mover, loops_over

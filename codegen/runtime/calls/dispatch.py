@@ -1,0 +1,316 @@
+"""The general path of a call. A generated function takes it when its own quick look-up fails."""
+
+import operator
+import os
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import NoneType
+from typing import Any, ClassVar, TypeAlias
+from weakref import WeakSet, WeakValueDictionary
+
+from .. import frameworks
+from ..frameworks import is_compiling
+from ..loading import load
+from ..registry import Kernel, Registry
+from ..shapes import attributes
+from ..shapes.binding import Binding, bind
+from ..shapes.memory_order import Orders, in_memory_order
+from ..shapes.signature import Signature
+from ..shapes.sizes import Sizes
+from ..undisturbed import holding_forks
+from ..wording import reworded
+from . import locking
+from .arguments import Arguments, Opened, Outline
+from .arrays import NUMPY, first_array, is_torch, note_writes
+from .custom import CustomKernel
+from .keys import key_of
+from .plans import Constants, Plan, Planner
+from .recording import record
+from .results import Results
+from .variables import Variable
+
+# For each op. A full cache starts afresh: that needs no lock, and rebuilding a plan compiles nothing.
+MAX_PLANS = 1024
+
+# A plan as the generated code unpacks it: `run`, `spread`, `pack`, then an allocator for each output.
+Shortcut: TypeAlias = tuple[Any, ...]
+
+
+class Dispatcher:
+    """Checks, plans and runs the calls of one op, or of one prepared op.
+
+    Below, `arrays` are the inputs and then an entry of `out` for each output; `settings` are the checked
+    keywords, in the signature's order; and `values` are the outputs and then the updated inputs.
+    """
+
+    function: Callable[..., Any]  # the generated one
+    by_token: ClassVar[WeakValueDictionary[str, "Dispatcher"]] = WeakValueDictionary()
+
+    def __init__(
+        self,
+        registry: Registry,
+        signature: Signature,
+        constants: Constants | None = None,
+        kernel: Kernel | None = None,
+    ) -> None:
+        self.signature, self.arguments = signature, Arguments(signature)
+        self.keywords = [attribute.name for attribute in signature.attributes]
+        self.reals = [i for i, attribute in enumerate(signature.attributes) if attribute.real]
+        self.returned = slice(len(signature.outputs) or None)  # of the values
+        self.constants, self.is_derived, self.origin = constants or Constants(), constants is not None, self
+        self.token = os.urandom(8).hex()  # its name in a framework's graph
+        self.by_token[self.token] = self
+        self.has_custom_plans = False
+
+        self.shortcuts: dict[Hashable, Shortcut] = {}
+        self._recorded: dict[Hashable, Callable[..., Any]] = {}  # shortcuts of calls that autograd records
+        self._plans: dict[Hashable, Plan | CustomKernel] = {}
+        self._registry, self._kernel = registry, kernel
+        self._derived: WeakSet[Dispatcher] = WeakSet()
+        self._gradient: Dispatcher | None = None
+        self._changes = 0  # of the registry
+
+        self._checkers = [attributes.checker(attribute) for attribute in signature.attributes]
+        self._floats = [i for i, attribute in enumerate(signature.attributes) if attribute.type == "float"]
+        self._planned_floats = [index for index in self._floats if index not in self.reals]
+        self._wrt = self.keywords.index("wrt") if "wrt" in self.keywords else None
+        self._results: dict[Any, Results] = {}
+        if constants is None:
+            registry.on_change(signature.name, self._forget_plans)
+
+    def derive(self, constants: Constants, kernel: Kernel | None = None) -> "Dispatcher":
+        """The same op with plans of its own."""
+        derived = Dispatcher(self._registry, self.signature, constants, kernel)
+        derived.function, derived.origin = self.function, self
+        self._derived.add(derived)
+        return derived
+
+    def gradient(self) -> "Dispatcher":
+        if self._gradient is None:
+            function = getattr(sys.modules[self._registry.package], f"{self.signature.name}_grad")
+            self._gradient = function.__globals__["_op"]
+        return self._gradient
+
+    def has_kernel_for(self, device: str) -> bool:
+        return bool(self._registry.kernels(self.signature.name, device))
+
+    def settings(self, keywords: Sequence[Any]) -> list[Any]:
+        try:
+            return [check(value) for check, value in zip(self._checkers, keywords, strict=True)]
+        except (TypeError, ValueError) as error:
+            raise reworded(error, f"{self.signature.name}: ") from None
+
+    def wrt(self, settings: Sequence[Any]) -> Any:
+        return None if self._wrt is None else settings[self._wrt]
+
+    def results(self, settings: Sequence[Any]) -> Results:
+        wrt = self.wrt(settings)
+        return self._results.get(wrt) or self._results.setdefault(wrt, Results(self.signature, wrt))
+
+    def checked(self, keyword: str, value: Any) -> Any:
+        try:
+            return self._checkers[self.keywords.index(keyword)](value)
+        except (TypeError, ValueError) as error:
+            raise reworded(error, f"{self.signature.name}: ") from None
+
+    def bind(self, outlines: Sequence[Outline | None], keywords: Mapping[str, Any]) -> Binding:
+        try:
+            return bind(
+                self.signature, self.arguments.given(outlines[: self.arguments.input_count]), keywords
+            )
+        except (TypeError, ValueError) as error:
+            raise reworded(error, f"{self.signature.name}: ") from None
+
+    def predict(self, inputs: Sequence[Any], settings: Sequence[Any]) -> tuple[Binding, Orders]:
+        """The shapes, dtypes and memory orders of a call's results. Outlines will do for its arrays."""
+        keywords = dict(zip(self.keywords, settings, strict=True))
+        outlines = self.arguments.open(inputs, self.results(settings)).outlines
+        binding = self.bind(outlines, keywords)
+        return binding, in_memory_order(self.signature, binding, self.arguments.given(outlines), keywords)[1]
+
+    def call(self, key: bytes | None, inputs: Sequence[Any], keywords: Sequence[Any], out: Any = None) -> Any:
+        """Makes the call. If the generated code could have made it alone, leaves a shortcut under `key`."""
+        if is_compiling():
+            from ..frameworks.pytorch import compiling
+
+            return compiling.call(self, inputs, keywords, out)
+        if repeat := self._recorded.get(key):
+            return repeat(inputs, keywords)
+        settings = self.settings(keywords)
+        results = self.results(settings)
+        try:
+            arrays = [*inputs, *results.spread(out)]
+        except (TypeError, ValueError) as error:
+            raise reworded(error, f"{self.signature.name}: ") from None
+        self._require_reals(settings)
+        for array in inputs:
+            if isinstance(array, Variable):
+                return results.pack(locking.run(self, arrays, settings, results)[self.returned])
+        key = key if _is_whole(out, results, len(self.signature.outputs)) else None
+        return results.pack(self.route(arrays, settings, results, key)[self.returned])
+
+    def route(
+        self, arrays: Sequence[Any], settings: Sequence[Any], results: Results, key: bytes | None = None
+    ) -> list[Any]:
+        """As `run`, by way of the framework that has a say in the call."""
+        return (frameworks.runner(arrays) or Dispatcher.run)(self, arrays, settings, results, key)
+
+    def run(
+        self, arrays: Sequence[Any], settings: Sequence[Any], results: Results, key: bytes | None = None
+    ) -> list[Any]:
+        """The values of a call, unseen by any framework."""
+        changes, opened = self._changes, self.arguments.open(arrays, results)
+        plan = self.plan(opened, settings, results)
+        values = self._execute(plan, arrays, opened, settings)
+        if (
+            key is not None
+            and isinstance(plan, Plan)
+            and (found := self._shortcut(plan, arrays, opened, values))
+        ):
+            self._remember(self.shortcuts, key, (found[0], results.spread, results.pack, *found[1:]), changes)
+        return values
+
+    def run_opened(
+        self, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any], results: Results
+    ) -> list[Any]:
+        return self._execute(self.plan(opened, settings, results), arrays, opened, settings)
+
+    def compute(self, inputs: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
+        """The outputs of `run` without `out`, by a shortcut if there is one."""
+        if self.signature.require_reals:
+            self._require_reals(settings)
+        spelt = [repr(settings[index]) for index in self._planned_floats] if self._planned_floats else None
+        if key := key_of(inputs, settings, spelt):
+            key += b"."  # as no key of the generated function's ends
+        if shortcut := self.shortcuts.get(key):
+            arguments = [*inputs, *(outputs := list(map(operator.call, shortcut[3:])))]
+            for index in self.arguments.updated:
+                arguments.append(inputs[index])
+            for index in self.reals:
+                arguments.append(settings[index])
+            if shortcut[0](*arguments):
+                return outputs
+        count = len(self.signature.outputs)
+        return self.run([*inputs, *[None] * count], settings, self.results(settings), key)[:count]
+
+    def remember_recorded(self, key: bytes, repeat: Callable[..., Any]) -> None:
+        self._remember(self._recorded, key, repeat, self._changes)
+
+    def _shortcut(self, plan: Plan, arrays: Sequence[Any], opened: Opened, values: Sequence[Any]) -> Shortcut:
+        """Its `run` and allocators, or nothing if the arrays cannot be passed as they are."""
+        count, pairs = len(self.signature.outputs), list(zip(arrays, opened.views, strict=True))
+        if plan.run is None:
+            return ()
+        if opened.adapter is NUMPY:
+            is_direct = all(array is view for array, view in pairs)
+            return (plan.run, *plan.allocators[:count]) if is_direct else ()
+        if own := getattr(opened.adapter, "shortcut", None):
+            return own(plan, arrays, values[:count])  # type: ignore[no-any-return]
+        written = [
+            (slot, arrays[index])
+            for slot, index in enumerate(self.arguments.written, self.arguments.input_count)
+        ]
+        is_direct = all(array is view or is_torch(array) for array, view in pairs)
+        if not (is_direct and is_torch(first_array(arrays))):
+            return ()
+        if any(array is not None and not is_torch(array) for _, array in written):
+            return ()
+        slots = [slot for slot, array in written if array is not None]
+        shortcut = frameworks.bridge("pytorch.tensors").shortcut
+        return shortcut(opened.adapter, plan, values[:count], slots)  # type: ignore[no-any-return]
+
+    def _execute(
+        self, plan: Plan | CustomKernel, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any]
+    ) -> list[Any]:
+        adapter, views, _ = opened
+        if isinstance(plan, CustomKernel):
+            return plan.run(arrays, views, settings)
+        arguments, fresh = views[: self.arguments.input_count], []
+        values: list[Any] = []
+        for index, new in zip(self.arguments.written, plan.allocators, strict=False):
+            if (view := views[index]) is None and (view := new()) is not None:
+                fresh.append((len(values), view))
+            arguments.append(view)
+            values.append(arrays[index])
+        for index in self.reals:
+            arguments.append(settings[index])
+        if not (plan.run and plan.run(*arguments)):
+            plan.run_with_care(*arguments)
+        if len(fresh) < len(values):
+            note_writes(values)
+        for position, view in fresh:
+            values[position] = adapter.close(view)
+        return values
+
+    def _require_reals(self, settings: Sequence[Any]) -> None:
+        if (require := self.signature.require_reals) is None:
+            return
+        floats = {self.keywords[index]: settings[index] for index in self._floats}
+        try:
+            require(Sizes(floats))
+        except ValueError as error:
+            values = ", ".join(f"{name}={value}" for name, value in floats.items())
+            raise reworded(error, f"{self.signature.name}: ", f" ({values})") from None
+
+    def plan(self, opened: Opened, settings: Sequence[Any], results: Results) -> Plan | CustomKernel:
+        decisive = list(settings)
+        for index in self._floats:  # a repr keeps -0.0 from 0.0, and makes NaN equal itself
+            decisive[index] = None if index in self.reals else repr(decisive[index])
+        key: tuple[Any, ...] = (opened.adapter, *opened.outlines, *decisive)
+        if (plan := self._plans.get(key)) is None:
+            changes = self._changes
+            with holding_forks():
+                plan = self._new_plan(opened, dict(zip(self.keywords, settings, strict=True)), results)
+            self._remember(self._plans, key, plan, changes)
+        return plan
+
+    def _new_plan(self, opened: Opened, keywords: Mapping[str, Any], results: Results) -> Plan | CustomKernel:
+        signature, adapter = self.signature, opened.adapter
+        binding = self.bind(opened.outlines, keywords)
+        labels = self.arguments.check_written(opened, binding, results)
+        kernel = self._find_kernel(adapter.device, binding)
+        if kernel.function is not None:
+            self.has_custom_plans = True
+            return CustomKernel(signature, kernel, adapter, binding, results)
+
+        inputs = self.arguments.given(opened.outlines[: self.arguments.input_count])
+        binding, orders = in_memory_order(signature, binding, inputs, keywords)
+        record(signature, binding, inputs, self.constants.views)
+        schedules = load(f"._{adapter.device}.{signature.name}", self._registry.package, self.function)
+        given = self.arguments.given(opened.outlines)
+        precise = keywords.get("precise", False)
+        return Planner(
+            signature, adapter, schedules, binding, orders, given, labels, precise, self.constants
+        ).plan()
+
+    def _find_kernel(self, device: str, binding: Binding) -> Kernel:
+        name, layout = self.signature.name, binding.instance.layout
+        dtypes = {variable: binding.variables[variable] for variable in self.signature.dtypes}
+        if self._kernel is None:
+            return self._registry.lookup(name, device, dtypes, layout)
+        served = self._kernel.matches({v: (dtype,) for v, dtype in dtypes.items()}, [layout or ""])
+        if device != self._kernel.device or not served:
+            facts = [device, *dtypes.values(), *([layout] if layout else [])]
+            raise TypeError(f"{name}: this call is for {', '.join(facts)}, but the kernel is {self._kernel}")
+        return self._kernel
+
+    def _remember(self, cache: dict[Hashable, Any], key: Hashable, plan: object, changes: int) -> None:
+        if len(cache) >= MAX_PLANS:
+            cache.clear()
+        cache[key] = plan
+        if changes != self._changes:  # another thread registered a kernel meanwhile
+            cache.pop(key, None)
+
+    def _forget_plans(self) -> None:
+        self._changes += 1
+        self._plans.clear()
+        self.shortcuts.clear()
+        for derived in list(self._derived):
+            derived._forget_plans()
+
+
+def _is_whole(out: Any, results: Results, output_count: int) -> bool:
+    """Whether the generated code can take `out` as it is. With one output, it knows of no tuples."""
+    if results.is_single:
+        return not isinstance(out, tuple | list)
+    return output_count != 1 and (out is None or (type(out) is tuple and NoneType not in map(type, out)))

@@ -1,0 +1,271 @@
+"""`key_of(*arguments)`: the key of a call's quick look-up. It is native, as Python takes far longer.
+
+The key is bytes that tell each ndarray's dtype, shape and strides, the value and exact type of each None,
+bool, int, str, tuple and list, and of a float only that it is one. With any other argument it is None.
+
+After `accept_tensors` it tells the same of PyTorch's plain tensors, with their device and whether autograd
+would record the call.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from types import NoneType
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+
+from ..cache import source_digest
+from ..cpu.compiling import compiler, emit
+from ..cpu.compiling.emit import BYTE, I32, I64, POINTER, VOID, builder
+from ..cpu.launching import launcher
+from ..cpu.launching.native import builtin_function, immortalise
+
+_CAPACITY = 512  # words. It also ends the recursion into a list that holds itself.
+_REFUSED = I64(-1)
+
+# Offsets of fields. The C APIs of Python and NumPy inline them, so they cannot move.
+_HEADER = object.__basicsize__
+_TYPE = _HEADER - 8
+_DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEADER + offset for offset in (0, 8, 16, 24, 40, 48))
+_BYTE_ORDER, _TYPE_NUMBER = _HEADER + 10, _HEADER + 12
+_C_CONTIGUOUS = 1
+_COMPLEX = 5  # DLPack's code
+
+
+class _Key(NamedTuple):
+    """A key in the making.
+
+    Each value starts with a word that holds its type's place in `_DESCRIBERS`, and enough to tell how many
+    words follow. So no two sequences of values give the same words. One past the capacity is the answer of
+    `_Table.MODE`, once a tensor has needed it.
+    """
+
+    table: ir.Value  # the address of `_table`
+    words: ir.Value
+    used: ir.Value
+
+
+def _at(address: ir.Value, offset: int = 0, word: ir.Value | None = None) -> ir.Value:
+    build = builder()
+    address = address if word is None else build.add(address, build.shl(word, I64(3)))
+    return build.inttoptr(build.add(address, I64(offset)), POINTER)
+
+
+def _load(pointer: ir.Value, of: ir.Type = I64) -> ir.Value:
+    value = builder().load(pointer, typ=of)
+    return value if of is I64 else builder().zext(value, I64)
+
+
+def _refuse_if(comparison: str, left: ir.Value, right: int) -> None:
+    with builder().if_then(builder().icmp_signed(comparison, left, I64(right)), likely=False):
+        builder().ret(_REFUSED)
+
+
+def _begin(key: _Key, tag: int, detail: ir.Value, following: ir.Value) -> ir.Value:
+    """Writes a value's first word, and returns how many the key has with those that follow."""
+    build = builder()
+    used = build.add(build.add(key.used, following), I64(1))
+    _refuse_if(">", used, _CAPACITY)
+    build.store(build.or_(build.shl(detail, I64(8)), I64(tag)), _at(key.words, 0, key.used))
+    return used
+
+
+def _constant(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    return _begin(key, tag, I64(0), I64(0))
+
+
+def _integer(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    overflow = emit.stack_slot(I32)
+    number = emit.call("PyLong_AsLongLongAndOverflow", I64, [value, overflow])
+    _refuse_if("!=", _load(overflow, I32), 0)
+    _refuse_if(">=", number, 1 << 55)
+    _refuse_if("<", number, -(1 << 55))
+    return _begin(key, tag, number, I64(0))
+
+
+def _text(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    build, size = builder(), emit.stack_slot(I64)
+    text = emit.call("PyUnicode_AsUTF8AndSize", I64, [value, size])
+    with build.if_then(build.icmp_signed("==", text, I64(0)), likely=False):  # a lone surrogate
+        emit.call("PyErr_Clear", VOID, [])
+        build.ret(_REFUSED)
+    length = _load(size)
+    used = _begin(key, tag, length, build.add(build.lshr(length, I64(3)), I64(1)))
+    build.store(I64(0), _at(key.words, -8, used))
+    emit.call("memcpy", POINTER, [_at(key.words, 8, key.used), _at(text), length])
+    return used
+
+
+def _array(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    build = builder()
+    ndim, dtype = _load(_at(value, _NDIM), I32), _load(_at(value, _DTYPE))
+    is_dense = build.and_(_load(_at(value, _FLAGS), I32), I64(_C_CONTIGUOUS))
+    stride_count = build.mul(ndim, build.xor(is_dense, I64(1)))  # else the shape tells them
+    detail = _load(_at(dtype, _TYPE_NUMBER), I32)
+    for field in (_load(_at(dtype, _BYTE_ORDER), BYTE), ndim, is_dense):
+        detail = build.or_(build.shl(detail, I64(8)), field)
+    used = _begin(key, tag, detail, build.add(ndim, stride_count))
+    _append(key, [(_load(_at(value, _SHAPE)), ndim), (_load(_at(value, _STRIDES)), stride_count)])
+    return used
+
+
+def _append(key: _Key, runs: Sequence[tuple[ir.Value, ir.Value]]) -> None:
+    """Copies runs of words, each an address and a count, to follow a value's first."""
+    build, start = builder(), key.used
+    for source, count in runs:
+        with emit.counted_loop(count) as index:
+            build.store(_load(_at(source, 0, index)), _at(key.words, 8, build.add(start, index)))
+        start = build.add(start, count)
+
+
+def _answer(key: _Key, api: str, *arguments: ir.Value) -> ir.Value:
+    """1 or 0 if a function of CPython's gives True or False. Anything else refuses the key."""
+    answer = emit.call(api, I64, arguments)
+    emit.call("Py_DecRef", VOID, [answer])
+    _refuse_if("==", answer, 0)
+    _refuse_if("==", builder().sub(answer, _entry(key, _Table.NONE)), 0)
+    return builder().zext(builder().icmp_signed("==", answer, _entry(key, _Table.TRUE)), I64)
+
+
+def _entry(key: _Key, index: int) -> ir.Value:
+    return _load(_at(key.table, 8 * index))
+
+
+def _tensor(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    build, mode, recorded = builder(), _at(key.words, 8 * _CAPACITY), emit.stack_slot(I64)
+    with build.if_then(build.icmp_signed("<", _load(mode), I64(0))):
+        build.store(_answer(key, "PyObject_CallNoArgs", _entry(key, _Table.MODE)), mode)
+    build.store(I64(0), recorded)
+    with build.if_then(build.icmp_signed(">", _load(mode), I64(0))):
+        build.store(_answer(key, "PyObject_GetAttr", value, _entry(key, _Table.REQUIRES_GRAD)), recorded)
+    _refuse_if("!=", _answer(key, "PyObject_CallOneArg", _entry(key, _Table.IS_NEG), value), 0)
+
+    tensor = build.ptrtoint(emit.stack_slot(ir.ArrayType(I64, launcher.TENSOR_WORDS)), I64)
+    read = build.inttoptr(_entry(key, _Table.READ_TENSOR), ir.FunctionType(I32, [I64] * 2).as_pointer())
+    with build.if_then(build.icmp_signed("!=", build.call(read, [value, tensor]), I32(0)), likely=False):
+        emit.call("PyErr_Clear", VOID, [])  # it is sparse, or has no memory
+        build.ret(_REFUSED)
+    data, _, _, shape, strides, _ = (_load(_at(tensor, 8 * word)) for word in range(launcher.TENSOR_WORDS))
+    _refuse_if("==", data, 0)
+    _refuse_if("==", _load(_at(tensor, 8 * launcher.TENSOR_FORM + 4), BYTE), _COMPLEX)  # maybe conjugated
+    ndim = _load(_at(tensor, 8 * launcher.TENSOR_FORM), I32)
+    used = _begin(key, tag, _load(recorded), build.add(build.shl(ndim, I64(1)), I64(2)))
+    device_and_form = build.add(tensor, I64(8 * launcher.TENSOR_DEVICE))
+    _append(key, [(device_and_form, I64(2)), (shape, ndim), (strides, ndim)])
+    return used
+
+
+def _outlined(key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    outline = emit.call("PyObject_CallOneArg", I64, [_entry(key, _Table.OUTLINE), value])
+    _refuse_if("==", outline, 0)
+    used = emit.call("describe", I64, [key.table, key.words, _constant(key, tag, value), outline])
+    emit.call("Py_DecRef", VOID, [outline])
+    return used
+
+
+def _sequence(api: str, key: _Key, tag: int, value: ir.Value) -> ir.Value:
+    count = emit.call(f"{api}_Size", I64, [value])
+    key = key._replace(used=_begin(key, tag, count, I64(0)))
+    return _each(key, count, lambda index: emit.call(f"{api}_GetItem", I64, [value, index]))
+
+
+def _each(key: _Key, count: ir.Value, item: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    build, used = builder(), emit.stack_slot(I64)
+    build.store(key.used, used)
+    with emit.counted_loop(count) as index:
+        after = emit.call("describe", I64, [key.table, key.words, _load(used), item(index)])
+        _refuse_if("<", after, 0)
+        build.store(after, used)
+    return _load(used)
+
+
+_DESCRIBERS: dict[type, Callable[[_Key, int, ir.Value], ir.Value]] = {
+    np.ndarray: _array,
+    NoneType: _constant,
+    int: _integer,
+    float: _constant,
+    bool: _integer,
+    str: _text,
+    tuple: partial(_sequence, "PyTuple"),
+    list: partial(_sequence, "PyList"),
+    np.float64: _constant,
+}
+
+
+class _Table:
+    """What follows the types of `_DESCRIBERS` in `_table`, which holds addresses."""
+
+    SIZE = len(_DESCRIBERS) + 10
+    NONE, TRUE, OUTLINED, OUTLINE = range(len(_DESCRIBERS), SIZE - 6)
+    TENSOR, PARAMETER, MODE, REQUIRES_GRAD, IS_NEG, READ_TENSOR = range(SIZE - 6, SIZE)
+
+
+_table = np.zeros(_Table.SIZE, np.int64)
+_table[: _Table.OUTLINED] = [*map(id, _DESCRIBERS), id(None), id(True)]
+
+
+def _define(name: str, arity: int, body: Callable[..., ir.Value]) -> None:
+    function = ir.Function(builder().module, ir.FunctionType(I64, [I64] * arity), name)
+    with emit.emitting_into(ir.IRBuilder(function.append_basic_block())):
+        builder().ret(body(*function.args))
+
+
+def _describe(table: ir.Value, words: ir.Value, used: ir.Value, value: ir.Value) -> ir.Value:
+    _refuse_if("==", value, 0)  # another thread has shortened a list
+    build, kind, key = builder(), _load(_at(value, _TYPE)), _Key(table, words, used)
+    for tag, describer in enumerate(_DESCRIBERS.values()):
+        with build.if_then(build.icmp_signed("==", kind, _entry(key, tag))):
+            build.ret(describer(key, tag, value))
+    is_either = [build.icmp_signed("==", kind, _entry(key, tag)) for tag in (_Table.TENSOR, _Table.PARAMETER)]
+    with build.if_then(build.or_(*is_either)):
+        build.ret(_tensor(key, _Table.TENSOR, value))
+    with build.if_then(build.icmp_signed("==", kind, _entry(key, _Table.OUTLINED))):
+        build.ret(_outlined(key, _Table.OUTLINED, value))
+    return _REFUSED
+
+
+def _describe_all(table: ir.Value, words: ir.Value, arguments: ir.Value, count: ir.Value) -> ir.Value:
+    return _each(_Key(table, words, I64(0)), count, lambda index: _load(_at(arguments, 0, index)))
+
+
+def _key_of(state: ir.Value, arguments: ir.Value, count: ir.Value) -> list[llvm.ModuleRef]:
+    _define("describe", 4, _describe)
+    _define("describe_all", 4, _describe_all)
+    build, table = builder(), _load(_at(state, _DATA))
+    words = build.ptrtoint(emit.stack_slot(ir.ArrayType(I64, _CAPACITY + 1)), I64)
+    build.store(I64(-1), _at(words, 8 * _CAPACITY))
+    used = emit.call("describe_all", I64, [table, words, arguments, count])
+    with build.if_then(build.icmp_signed("<", used, I64(0))):
+        with build.if_then(build.icmp_signed("!=", emit.call("PyErr_Occurred", I64, []), I64(0))):
+            build.ret(I64(0))
+        none = _load(_at(table, 8 * _Table.NONE))
+        emit.call("Py_IncRef", VOID, [none])
+        build.ret(none)
+    build.ret(emit.call("PyBytes_FromStringAndSize", I64, [words, build.shl(used, I64(3))]))
+    return []
+
+
+def _compile() -> Callable[..., bytes | None]:
+    version = source_digest(Path(__file__).parent, "keys")
+    address = compiler.specialise(_key_of, (version, _HEADER), ir.FunctionType(I64, [I64] * 3), _key_of)
+    return builtin_function("key_of", address, _table)
+
+
+key_of = _compile()
+
+
+def accept_outlined(kind: type, outline: Callable[[Any], tuple[Any, ...]]) -> None:
+    """Gives keys to one more kind of array, CuPy's. `outline` tells in integers what a plan depends on."""
+    immortalise((kind, outline))
+    _table[_Table.OUTLINE], _table[_Table.OUTLINED] = id(outline), id(kind)
+
+
+def accept_tensors(tensor: Any, parameter: type, mode: Callable[[], bool | None], read_tensor: int) -> None:
+    """`mode` says whether autograd is recording, or gives None if no call on tensors may take a shortcut."""
+    objects = (tensor, parameter, mode, sys.intern("requires_grad"), tensor.is_neg)
+    immortalise(objects)
+    _table[_Table.TENSOR :] = [*map(id, objects), read_tensor]

@@ -1,0 +1,1 @@
+"""From a plan's stages to tasks on threads, in native code."""

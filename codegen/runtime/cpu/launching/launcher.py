@@ -1,0 +1,287 @@
+"""The native side of a call: take addresses, check overlap, and run stages on the pool's threads.
+
+The kernels here are compiled once and serve every op. The calling thread works too, and tasks are claimed
+one at a time, so a worker that is asleep or has lost its core delays nothing.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any, no_type_check
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+
+from .. import target
+from ..compiling import compiler, emit
+from ..compiling.emit import I64, VOID, builder, primitive
+from ..vectors.vector import INT64, Operand, Vector
+from .native import builtin_function
+from .stage import ENTRY_TYPE, SLACK_BYTES
+from .words import (
+    address_of,
+    atomic,
+    call_at,
+    current_core,
+    enter_default_float_mode,
+    float_bits,
+    get,
+    leave_core,
+    pause,
+    put,
+    python,
+    restore_float_mode,
+    stack_words,
+)
+
+LINE = target.CACHE_LINE_BYTES
+MAX_THREADS = 256
+MAX_SLOTS = 512
+_JOBS_BETWEEN_MOVES = 128  # of a worker to another core. On a crowded machine, none is free.
+
+# A script is an array of words: this header, the flags that each array must have, then the records.
+HEADER_WORDS = 11
+POOL, NONE, BUFFERS, REALS, OVERLAPS, TEMPORARIES, CONSTANTS, STAGES = range(8)
+SHARED_BYTES, SCRATCH_BYTES, IS_LONG = range(8, HEADER_WORDS)
+OVERLAP_WORDS = 5  # two slots, their sizes in bytes, and whether they may be the very same array
+PLACEMENT_WORDS = 2  # a slot, and an offset into the call's memory (temporaries) or an address (constants)
+STAGE_WORDS = 4  # entry point, table, tasks, and whether to share them among threads
+
+# The pool's words, with those that different threads write on cache lines of their own.
+THREADS, SPINS, NDARRAY, READ_TENSOR, WANTED_THREADS, IS_CHOSEN = range(6)
+OWNED, IS_CONTESTED, IS_FROM_MAIN = range(8, 11)
+JOB, SLEEPERS, JOB_STAGE, JOB_FRAME, JOB_SCRATCH, JOB_SCRATCH_BYTES, JOB_THREADS, JOB_CORE = range(16, 24)
+HELPING, HELPED = 24, 25
+# PyTorch's team, if there is one to use: see `openmp`. The clock is that of one of the main thread's members.
+TEAM_RUN, TEAM_SIZE, TEAM_RANK, TEAM_MEMBER, TEAM_IS_AWAKE, MAIN_THREAD, TEAM_CLOCK = range(32, 39)
+WORKERS, WORKER_WORDS = 48, 16
+NEXT_TASK, LAST_TASK, ASLEEP, ALARM = 0, 1, 8, 9
+POOL_WORDS = WORKERS + MAX_THREADS * WORKER_WORDS
+
+DONE, UNSUITABLE, OUT_OF_MEMORY = range(3)
+# Two fields of an ndarray. NumPy's C API inlines their offsets, so they cannot move.
+_ARRAY_DATA_OFFSET = object.__basicsize__
+_ARRAY_FLAGS_OFFSET = _ARRAY_DATA_OFFSET + 48
+ALIGNED, WRITEABLE = 0x100, 0x400
+# The words of DLPack's `DLTensor`. The third holds the number of axes, then the dtype's code, bits and lanes.
+TENSOR_WORDS = 6
+TENSOR_DATA, TENSOR_DEVICE, TENSOR_FORM, TENSOR_SHAPE, TENSOR_STRIDES, TENSOR_OFFSET = range(TENSOR_WORDS)
+_TYPE_OFFSET = object.__basicsize__ - 8
+
+
+@primitive
+def run_task(stage: Vector, frame: Vector, task: Vector, scratch: Vector) -> None:
+    entry = builder().inttoptr(get(stage, 0).ir, ENTRY_TYPE.as_pointer())
+    builder().call(entry, [address_of(frame), address_of(get(stage, 1)), task.ir, address_of(scratch)])
+
+
+@primitive
+def run_share(pool: Vector, thread: Operand) -> None:
+    """Runs this thread's share of the job's tasks, then what is left of the others' shares.
+
+    With fixed shares a thread meets the same data in each stage and call, and finds it in its cache.
+    """
+    build, threads = builder(), get(pool, JOB_THREADS)
+    stage, frame = get(pool, JOB_STAGE), get(pool, JOB_FRAME)
+    scratch = get(pool, JOB_SCRATCH) + get(pool, JOB_SCRATCH_BYTES) * thread
+    with emit.counted_loop(threads.ir) as turn:
+        share = pool + 8 * (WORKERS + (Vector(INT64, 1, turn) + thread) % threads * WORKER_WORDS)
+        claim = build.append_basic_block("claim")
+        build.branch(claim)
+        build.position_at_end(claim)
+        task = atomic("add", share, NEXT_TASK, 1)
+        with build.if_then((task < get(share, LAST_TASK)).ir):
+            run_task(stage, frame, task, scratch)
+            build.branch(claim)
+
+
+@no_type_check  # Numba types a kernel
+def gather(script, args, frame):
+    """Fills the caller's slots. Gives how many tensors were among the arrays, or -1 if one is unsuitable."""
+    pool, buffers, tensors = get(script, POOL), get(script, BUFFERS), 0
+    tensor = stack_words(TENSOR_WORDS)
+    for slot in range(buffers):
+        array, needed_flags = get(args, slot), get(script, HEADER_WORDS + slot)
+        if get(array + _TYPE_OFFSET, 0) == get(pool, NDARRAY):
+            if get(array + _ARRAY_FLAGS_OFFSET, 0) & needed_flags != needed_flags:
+                return -1
+            put(frame, slot, get(array + _ARRAY_DATA_OFFSET, 0))
+        elif array != get(script, NONE):
+            if get(pool, READ_TENSOR) == 0 or call_at(get(pool, READ_TENSOR), array, tensor):
+                python("PyErr_Clear")
+                return -1
+            address = get(tensor, TENSOR_DATA) + get(tensor, TENSOR_OFFSET)
+            if address & (get(tensor, TENSOR_FORM) // (8 << 40) & 31) - 1:
+                return -1
+            put(frame, slot, address)
+            tensors += 1
+    for slot in range(buffers, buffers + get(script, REALS)):
+        put(frame, slot, float_bits(get(args, slot)))
+
+    record = script + 8 * (HEADER_WORDS + buffers)
+    for _ in range(get(script, OVERLAPS)):
+        first, second = get(frame, get(record, 0)), get(frame, get(record, 1))
+        overlaps = first < second + get(record, 3) and second < first + get(record, 2)
+        if overlaps and (first != second or get(record, 4) == 0):
+            return -1
+        record += 8 * OVERLAP_WORDS
+    return tensors
+
+
+@no_type_check
+def execute(script, frame, has_tensors):
+    """Runs the stages, once the caller's slots are filled. It does not need the GIL."""
+    pool, threads, team = get(script, POOL), 1, 0  # 1 on a team, and 2 on that of the main thread
+    if get(script, IS_LONG):
+        threads = get(pool, THREADS)
+        if get(pool, MAIN_THREAD) and (has_tensors or get(pool, IS_CONTESTED)):
+            is_main = python("PyThread_get_thread_ident") == get(pool, MAIN_THREAD)
+            size, wanted = call_at(get(pool, TEAM_SIZE)), get(pool, WANTED_THREADS)
+            is_enough = size >= wanted or get(pool, IS_CHOSEN) == 0
+            if is_enough and (
+                has_tensors or (is_main and size > 1 and call_at(get(pool, TEAM_IS_AWAKE), pool))
+            ):
+                threads, team = size if size < wanted else wanted, 2 if is_main else 1
+            if is_main and team == 0:
+                put(pool, IS_CONTESTED, 0)
+
+    shared_bytes, scratch_bytes = get(script, SHARED_BYTES), get(script, SCRATCH_BYTES)
+    allocation = 0
+    if shared_bytes + scratch_bytes:
+        allocation = python("PyMem_RawMalloc", shared_bytes + threads * scratch_bytes + LINE + SLACK_BYTES)
+        if allocation == 0:
+            return OUT_OF_MEMORY
+    memory = (allocation + LINE - 1) // LINE * LINE
+    record = script + 8 * (HEADER_WORDS + get(script, BUFFERS) + OVERLAP_WORDS * get(script, OVERLAPS))
+    for _ in range(get(script, TEMPORARIES)):
+        put(frame, get(record, 0), memory + get(record, 1))
+        record += 8 * PLACEMENT_WORDS
+    for _ in range(get(script, CONSTANTS)):
+        put(frame, get(record, 0), get(record, 1))
+        record += 8 * PLACEMENT_WORDS
+
+    float_mode = enter_default_float_mode()
+    for _ in range(get(script, STAGES)):
+        tasks = get(record, 2)
+        # While another call has the pool, this one runs on its own thread.
+        if threads > 1 and get(record, 3) and atomic("xchg", pool, OWNED, 1) == 0:
+            crew = threads if threads < tasks else tasks
+            put(pool, JOB_STAGE, record)
+            put(pool, JOB_FRAME, frame)
+            put(pool, JOB_SCRATCH, memory + shared_bytes)
+            put(pool, JOB_SCRATCH_BYTES, scratch_bytes)
+            put(pool, JOB_THREADS, crew)
+            for thread in range(crew):
+                put(pool, WORKERS + thread * WORKER_WORDS + NEXT_TASK, tasks * thread // crew)
+                put(pool, WORKERS + thread * WORKER_WORDS + LAST_TASK, tasks * (thread + 1) // crew)
+            if team:
+                put(pool, IS_FROM_MAIN, team - 1)
+                # Always the whole team: for a smaller one, the runtime would end the spare threads.
+                call_at(get(pool, TEAM_RUN), get(pool, TEAM_MEMBER), pool, 0, 0)
+            else:
+                put(pool, JOB_CORE, current_core())
+                job = atomic("add", pool, JOB, 1) + 1  # odd: the job is open
+                if get(pool, SLEEPERS):
+                    for thread in range(1, crew):
+                        worker = pool + 8 * (WORKERS + thread * WORKER_WORDS)
+                        if atomic("xchg", worker, ASLEEP, 0):
+                            python("PyThread_release_lock", get(worker, ALARM))
+                run_share(pool, 0)
+                atomic("add", pool, JOB, 1)  # even: no one else may join
+                waited = 0
+                while get(pool, HELPING):
+                    waited += 1
+                    pause(waited)
+                if get(pool, HELPED) != job:  # perhaps because the team has the cores
+                    put(pool, IS_CONTESTED, 1)
+            atomic("xchg", pool, OWNED, 0)
+        else:
+            for task in range(tasks):
+                run_task(record, frame, task, memory + shared_bytes)
+        record += 8 * STAGE_WORDS
+    restore_float_mode(float_mode)
+    if allocation:
+        python("PyMem_RawFree", allocation)
+    return DONE
+
+
+@no_type_check
+def work(pool, thread):
+    worker = pool + 8 * (WORKERS + thread * WORKER_WORDS)
+    last_job, idle, next_move = 0, 0, 0
+    enter_default_float_mode()  # a new thread has the mode of the one that started it
+    while get(pool, THREADS):  # never zero: a worker lasts as long as its process
+        job = get(pool, JOB)
+        if job & 1 and job != last_job:
+            last_job = job
+            # Linux may wake a worker on the core of its waker, and take many calls to part the two.
+            core = current_core()
+            if core >= 0 and core == get(pool, JOB_CORE) and job >= next_move:
+                next_move = job + _JOBS_BETWEEN_MOVES
+                leave_core(core)
+            atomic("add", pool, HELPING, 1)
+            if get(pool, JOB) == job and thread < get(pool, JOB_THREADS):
+                put(pool, HELPED, job)
+                run_share(pool, thread)
+                idle = 0
+            atomic("add", pool, HELPING, -1)
+        elif idle < get(pool, SPINS):
+            idle += 1
+            pause(idle)
+        else:
+            atomic("add", pool, SLEEPERS, 1)
+            atomic("xchg", worker, ASLEEP, 1)
+            # If a job has just opened, stay up, unless its caller has already rung the alarm.
+            if get(pool, JOB) == job or atomic("xchg", worker, ASLEEP, 0) == 0:
+                python("PyThread_acquire_lock", get(worker, ALARM), 1)
+            atomic("add", pool, SLEEPERS, -1)
+            idle = next_move = 0
+    return 0
+
+
+def _emit_launch(state: ir.Value, args: ir.Value, _count: ir.Value) -> list[llvm.ModuleRef]:
+    from ..compiling.frontend import inline_kernel
+
+    build = builder()
+    script, frame = get(Vector(INT64, 1, state) + _ARRAY_DATA_OFFSET, 0), stack_words(MAX_SLOTS)
+    gathering, tensors = inline_kernel(gather, [script, Vector(INT64, 1, args), frame])
+    with build.if_then((tensors < 0).ir):
+        build.ret(python("PyBool_FromLong", 0).ir)
+    is_long, interpreter = (get(script, IS_LONG) != 0).ir, stack_words(1)
+    with build.if_then(is_long):
+        put(interpreter, 0, python("PyEval_SaveThread"))
+    execution, status = inline_kernel(execute, [script, frame, tensors])
+    with build.if_then(is_long):
+        python("PyEval_RestoreThread", get(interpreter, 0))
+    with build.if_then((status == OUT_OF_MEMORY).ir):
+        build.ret(python("PyErr_NoMemory").ir)
+    build.ret(python("PyBool_FromLong", 1).ir)
+    return [gathering, execution]
+
+
+def _emit_work(*words: ir.Value) -> list[llvm.ModuleRef]:
+    from ..compiling.frontend import inline_kernel
+
+    module, _ = inline_kernel(work, [Vector(INT64, 1, word) for word in words])
+    builder().ret_void()
+    return [module]
+
+
+class _Script(np.ndarray[Any, Any]):
+    keeps_alive: object
+
+
+def builtin(words: list[int], keeps_alive: object) -> Callable[..., bool]:
+    """A built-in function that runs a script."""
+    script = np.array(words, INT64).view(_Script)
+    script.keeps_alive = keeps_alive
+    address = compiler.specialise(execute, (), ir.FunctionType(I64, [I64] * 3), _emit_launch)
+    return builtin_function("launch", address, script)
+
+
+@cache
+def worker_loop() -> Callable[[int, int], None]:
+    """`work`, to be called on a thread of its own. It runs without the GIL."""
+    address = compiler.specialise(work, (), ir.FunctionType(VOID, [I64] * 2), _emit_work)
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address)

@@ -1,0 +1,1 @@
+"""What a kernel computes with: vectors, their loads and stores, and accumulators."""

@@ -1,0 +1,1 @@
+"""What an op takes, and how a call's dtypes, sizes and attributes are matched with that."""
