@@ -103,7 +103,7 @@ if TYPE_CHECKING:
     from ._registry import registry
     from ._runtime.cpu import get_num_threads, set_num_threads
     from ._runtime.registry import KernelNotFoundError
-    from ._runtime.variables import Variable
+    from ._runtime.calls.variables import Variable
 else:
     from ._runtime import lazy as _lazy
 

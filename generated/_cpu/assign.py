@@ -39,4 +39,4 @@ schedule_complex = schedule_int
 schedule_bool = schedule_int
 
 
-__edition__ = "assign", "9a004c171862"
+__edition__ = "assign", "85847bae30b0"

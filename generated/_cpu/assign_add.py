@@ -38,4 +38,4 @@ def schedule_int(plan, *, S, new_ref, ref, value, **_):
 schedule_complex = schedule_int
 
 
-__edition__ = "assign_add", "a1f512517d71"
+__edition__ = "assign_add", "58d773cdbec4"

@@ -38,4 +38,4 @@ def schedule_int(plan, *, S, new_ref, ref, value, **_):
 schedule_complex = schedule_int
 
 
-__edition__ = "assign_sub", "d303d7ce2029"
+__edition__ = "assign_sub", "d5ece7b2f54e"

@@ -252,4 +252,4 @@ def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, str
         )
 
 
-__edition__ = "avg_pool1d", "4adb26b7904f"
+__edition__ = "avg_pool1d", "0b86010762a0"

@@ -381,4 +381,4 @@ def schedule_nhwc(
             )
 
 
-__edition__ = "avg_pool2d", "e1ac4689de75"
+__edition__ = "avg_pool2d", "4b6acd9ebd52"

@@ -387,4 +387,4 @@ def schedule_nhwc(
         )
 
 
-__edition__ = "avg_pool3d", "1670d1212764"
+__edition__ = "avg_pool3d", "435f138dd768"

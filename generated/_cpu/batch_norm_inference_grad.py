@@ -289,4 +289,4 @@ def schedule(
     plan.allow_in_place(doffset, mean, variance, scale)
 
 
-__edition__ = "batch_norm_inference", "4255d04c1b06"
+__edition__ = "batch_norm_inference", "288e366c862b"

@@ -247,7 +247,6 @@ def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_
                 batch_norm_training_y_no_b, *_tiles, x, mean_value, y_factor, offset, y, C, plan.fixed(LANES),
                 work=_work,
             )
-        plan.allow_in_place(mean, scale)
     with plan.otherwise():
         if plan.has_axes(B):
             with plan.alternative(plan.suits_turning(C, B, A * B + A * B, longest=0.5)):
@@ -271,4 +270,4 @@ def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "fe2bc808e1a4"
+__edition__ = "batch_norm_training", "19408c131f02"

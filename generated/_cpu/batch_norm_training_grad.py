@@ -439,4 +439,4 @@ def schedule(
     plan.allow_in_place(doffset, variance, scale)
 
 
-__edition__ = "batch_norm_training", "fe2bc808e1a4"
+__edition__ = "batch_norm_training", "19408c131f02"

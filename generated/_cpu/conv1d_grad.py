@@ -190,4 +190,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv1d", "ef716571bfb7"
+__edition__ = "conv1d", "84a248ca8b1d"

@@ -49,4 +49,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv3d", "1f946a311e5e"
+__edition__ = "conv3d", "fd77d420929f"

@@ -206,4 +206,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv3d", "1f946a311e5e"
+__edition__ = "conv3d", "fd77d420929f"

@@ -43,4 +43,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv_transpose3d", "4197972faaae"
+__edition__ = "conv_transpose3d", "7ad3b5ef0c81"

@@ -25,4 +25,4 @@ def schedule(plan, *, S, alpha, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "elu", "828178f879c0"
+__edition__ = "elu", "a6fbad6952ca"

@@ -201,4 +201,4 @@ def schedule_check1(plan, *, C, L, N, S, subscript, violated, **_):
     )
 
 
-__edition__ = "from_blocked", "6a503beb2d7b"
+__edition__ = "from_blocked", "18c92f573b19"

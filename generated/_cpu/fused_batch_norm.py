@@ -544,8 +544,6 @@ def schedule_nchw(
                 fused_batch_norm_y_nchw_no_s, *_tiles, x, side_input, batch_mean, running_mean, y_factor,
                 offset, y, C, activation_is_relu, has_side_input, training, plan.fixed(LANES), work=_work,
             )
-        plan.allow_in_place(saved_mean, running_variance, scale)
-        plan.allow_in_place(new_mean, running_variance, scale)
     with plan.otherwise():
         if plan.has_axes(S):
             with plan.alternative(plan.suits_turning(C, S, N * S + N * S + N * S, longest=0.5)):
@@ -618,11 +616,9 @@ def schedule_nhwc(
             fused_batch_norm_y_nhwc, *_tiles, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
             activation_is_relu, has_side_input, training, plan.fixed(LANES), work=_work,
         )
-    plan.allow_in_place(saved_mean, running_variance, scale)
     plan.allow_in_place(saved_inv_std, running_variance, scale)
     plan.allow_in_place(y, x, side_input)
-    plan.allow_in_place(new_mean, running_variance, scale)
     plan.allow_in_place(new_variance, running_variance, scale)
 
 
-__edition__ = "fused_batch_norm", "ecd38dd2d8b3"
+__edition__ = "fused_batch_norm", "209833bb72e1"

@@ -1377,4 +1377,4 @@ def schedule_nhwc(
     plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "fused_batch_norm", "ecd38dd2d8b3"
+__edition__ = "fused_batch_norm", "209833bb72e1"

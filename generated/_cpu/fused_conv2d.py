@@ -83,4 +83,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "fused_conv2d", "5843760985c0"
+__edition__ = "fused_conv2d", "ac0bd030c39f"

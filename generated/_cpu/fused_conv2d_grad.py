@@ -750,4 +750,4 @@ def schedule_nhwc(
     plan.allow_in_place(dresidual, y, residual, dy)
 
 
-__edition__ = "fused_conv2d", "5843760985c0"
+__edition__ = "fused_conv2d", "ac0bd030c39f"

@@ -32,4 +32,4 @@ def schedule(plan, *, S, approximate_is_tanh, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "gelu", "340d46929f09"
+__edition__ = "gelu", "8455abe01d2e"

@@ -43,4 +43,4 @@ def schedule(plan, *, S, approximate_is_tanh, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "gelu", "340d46929f09"
+__edition__ = "gelu", "8455abe01d2e"

@@ -234,4 +234,4 @@ def schedule(
     plan.allow_in_place(doffset, scale)
 
 
-__edition__ = "layer_norm", "98787602b08c"
+__edition__ = "layer_norm", "42dadd5d3390"

@@ -25,4 +25,4 @@ def schedule(plan, *, S, alpha, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "leaky_relu", "6caac9b56faf"
+__edition__ = "leaky_relu", "2a5b22eafb40"

@@ -29,4 +29,4 @@ def schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "leaky_relu", "6caac9b56faf"
+__edition__ = "leaky_relu", "2a5b22eafb40"

@@ -9,7 +9,7 @@ import numpy as np
 from .._runtime.cpu import simd
 
 
-def max_pool1d_grad_i0_offset_nchw(
+def max_pool1d_grad_i0_offset(
     o0_start, o0_stop, pick_start, pick_stop, i0_offset, I0, R0, dilation0, low0, stride0, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
@@ -201,7 +201,7 @@ def max_pool1d_grad_dx_nhwc_one_window(
                 simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
 
 
-def max_pool1d_grad_y_max_position_nhwc(
+def max_pool1d_grad_y_max_position_nhwc_by_phase(
     n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y_max_position, C, I0, O0, R0, dilation0, low0,
     stride0, POSITION, TERM, LANES,
 ):
@@ -251,27 +251,47 @@ def max_pool1d_grad_dx_nhwc_by_phase(
 
 
 def max_pool1d_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, c_start, c_stop, y_max_position, dy, dx, C, I0, O0, R0, dilation0,
-    low0, stride0, TERM, LANES,
+    n_start, n_stop, x, y_max_position, dx_sum, i0_offset, dy, dx, C, I0, O0, R0, dilation0, low0, stride0,
+    POSITION, TERM, LANES,
 ):
     for n in range(n_start, n_stop):
-        for i0 in range(i0_start, i0_stop):
-            for c in range(c_start, c_stop, LANES):
-                o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
-                whole = simd.fork((c + LANES <= c_stop) & o0_inside)
-                lanes = simd.lanes(LANES, c_stop - c, whole)
-                # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c],
-                #     where=y_max_position[n, (i0 - r0 * dilation0 + low0) / stride0, c] == r0)
-                dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
+        for o0 in range(O0):
+            for c in range(0, C, LANES):
+                i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
+                whole = simd.fork((c + LANES <= C) & i0_inside)
+                lanes = simd.lanes(LANES, C - c, whole)
+                # y_max_position[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
+                y_max_position_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
                 for r0 in range(R0):
-                    o0 = (i0 - r0 * dilation0 + low0) // stride0
-                    if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
-                        holds = simd.is_position(simd.load(y_max_position, (n * O0 + o0) * C + c, lanes), r0)
-                        dy_value = simd.load(dy, (n * O0 + o0) * C + c, lanes)
-                        dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
-                dx_sum = simd.per_lane(dx_sum_so_far)
+                    i0 = o0 * stride0 + r0 * dilation0 - low0
+                    if whole or simd.inside(i0, I0):
+                        simd.fetch_ahead(
+                            x,
+                            (n * I0 + i0) * C + c + simd.where(I0 * C <= 16384, simd.maximum(I0 * C, 512), 0),
+                            LANES,
+                        )
+                        x_value = simd.load(x, (n * I0 + i0) * C + c, lanes)
+                        y_max_position_so_far = simd.accumulate(y_max_position_so_far, x_value, True, r0)
+                y_max_position_new = simd.per_lane(y_max_position_so_far)
+                simd.store(y_max_position, o0 * C + c, y_max_position_new, lanes)
+        simd.clear(dx_sum, 0, I0 * C)
+        for o0 in range(O0):
+            for c in range(C):
+                # dx_sum[n, i0_offset[o0, y_max_position[n, o0, c]], c] += dy[n, o0, c] where i0_offset[o0,
+                #     y_max_position[n, o0, c]] >= 0
+                y_max_position_no0c = simd.to_index(simd.load(y_max_position, o0 * C + c))
+                if simd.inside(y_max_position_no0c, R0):
+                    i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * R0 + y_max_position_no0c))
+                    if i0_offset_value >= 0:
+                        dy_no0c = simd.load(dy, (n * O0 + o0) * C + c)
+                        simd.add_to(dx_sum, i0_offset_value * C + c, dy_no0c)
+        for i0_2 in range(I0):
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
                 # dx[n, i0, c] = dx_sum[n, i0, c]
-                simd.store(dx, (n * I0 + i0) * C + c, dx_sum, lanes)
+                dx_sum_ni0c = simd.load(dx_sum, i0_2 * C + c, lanes)
+                simd.store(dx, (n * I0 + i0_2) * C + c, dx_sum_ni0c, lanes)
 
 
 def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, wants_dx, x, **_):
@@ -286,7 +306,7 @@ def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, w
         _work = 11 * O0 * R0 / 16
         _tiles = plan.tiles([O0, R0], _work, [1, LANES])
         plan.run(
-            max_pool1d_grad_i0_offset_nchw, *_tiles, i0_offset, I0, R0, plan.small(dilation0), low0,
+            max_pool1d_grad_i0_offset, *_tiles, i0_offset, I0, R0, plan.small(dilation0), low0,
             plan.small(stride0), plan.fixed(LANES), work=_work, derives=[i0_offset],
         )
         y_max_position = plan.scratch(plan.positions(I0), O0 + LANES)
@@ -319,7 +339,7 @@ def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, w
             _work = 11 * O0 * R0 / 16
             _tiles = plan.tiles([O0, R0], _work, [1, LANES])
             plan.run(
-                max_pool1d_grad_i0_offset_nchw, *_tiles, i0_offset, I0, R0, plan.small(dilation0), low0,
+                max_pool1d_grad_i0_offset, *_tiles, i0_offset, I0, R0, plan.small(dilation0), low0,
                 plan.small(stride0), plan.fixed(LANES), work=_work, derives=[i0_offset],
             )
             with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
@@ -365,16 +385,18 @@ def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, w
             max_pool1d_grad_dx_nhwc_one_window, *_tiles, y_max_position, dy, dx, C, I0, O0, plan.fixed(LANES),
             work=_work,
         )
+        plan.allow_in_place(dx, x)
+        plan.allow_slabs("N", y_max_position, dx, x, dy)
     with plan.otherwise():
-        y_max_position = plan.temporary(plan.positions(R0), N * O0 * C)
-        _work = 11 * C * N * O0 * R0 / 16
-        _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-        plan.run(
-            max_pool1d_grad_y_max_position_nhwc, *_tiles, x, y_max_position, C, I0, O0, plan.small(R0),
-            plan.small(dilation0), low0, plan.small(stride0), plan.positions(R0), plan.real,
-            plan.fixed(LANES), work=_work, derives=[y_max_position],
-        )
-        if dilation0 == 1 and stride0 > 0:
+        if dilation0 == 1 and stride0 > 0 and R0 <= 3 * stride0:
+            y_max_position = plan.temporary(plan.positions(R0), N * O0 * C)
+            _work = 11 * C * N * O0 * R0 / 16
+            _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
+            plan.run(
+                max_pool1d_grad_y_max_position_nhwc_by_phase, *_tiles, x, y_max_position, C, I0, O0,
+                plan.small(R0), plan.small(dilation0), low0, plan.small(stride0), plan.positions(R0),
+                plan.real, plan.fixed(LANES), work=_work, derives=[y_max_position],
+            )
             _work = (36 * ((R0 + stride0 - 1) // stride0) * C * I0 * N + 3 * C * I0 * N) / 16
             _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
             plan.run(
@@ -382,15 +404,25 @@ def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, w
                 low0, plan.small(stride0), plan.small((R0 + stride0 - 1) // stride0), plan.real,
                 plan.fixed(LANES), work=_work,
             )
+            plan.allow_in_place(dx, x)
+            plan.allow_slabs("N", y_max_position, dx, x, dy)
         else:
-            _work = (34 * C * I0 * N * R0 + 3 * C * I0 * N) / 16
-            _tiles = plan.tiles([N, I0, C], _work, [1, 1, LANES])
+            i0_offset = plan.temporary(np.dtype("int64"), O0 * R0)
+            _work = 11 * O0 * R0 / 16
+            _tiles = plan.tiles([O0, R0], _work, [1, LANES])
             plan.run(
-                max_pool1d_grad_dx_nhwc, *_tiles, y_max_position, dy, dx, C, I0, O0, plan.small(R0),
-                plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
+                max_pool1d_grad_i0_offset, *_tiles, i0_offset, I0, R0, plan.small(dilation0), low0,
+                plan.small(stride0), plan.fixed(LANES), work=_work, derives=[i0_offset],
             )
-    plan.allow_in_place(dx, x)
-    plan.allow_slabs("N", y_max_position, dx, x, dy)
+            y_max_position = plan.scratch(plan.positions(R0), O0 * C)
+            dx_sum = plan.scratch(plan.real, I0 * C)
+            _work = (11 * C * N * O0 * R0 + 411 * C * N * O0 + 3 * C * I0 * N) / 16
+            _tiles = plan.tiles([N], _work, [1])
+            plan.run(
+                max_pool1d_grad_dx_nhwc, *_tiles, x, y_max_position, dx_sum, i0_offset, dy, dx, C, I0, O0,
+                plan.small(R0), plan.small(dilation0), low0, plan.small(stride0), plan.positions(R0),
+                plan.real, plan.fixed(LANES), work=_work,
+            )
 
 
-__edition__ = "max_pool1d", "e28b8eaa8a1b"
+__edition__ = "max_pool1d", "6a4d2a0a4ed2"

@@ -302,4 +302,4 @@ def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride
         )
 
 
-__edition__ = "max_pool1d_with_argmax", "20b43707b67c"
+__edition__ = "max_pool1d_with_argmax", "0fcb5c5f5f70"

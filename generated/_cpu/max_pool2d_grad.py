@@ -9,7 +9,7 @@ import numpy as np
 from .._runtime.cpu import simd
 
 
-def max_pool2d_grad_i0_offset_nchw(
+def max_pool2d_grad_i0_offset(
     o0_start, o0_stop, pick_start, pick_stop, i0_offset, I0, I1, R0, R1, dilation0, low0, stride0, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
@@ -26,7 +26,7 @@ def max_pool2d_grad_i0_offset_nchw(
             simd.store(i0_offset, o0 * (R0 * R1) + pick, chosen, lanes)
 
 
-def max_pool2d_grad_i1_offset_nchw(
+def max_pool2d_grad_i1_offset(
     o1_start, o1_stop, pick_start, pick_stop, i1_offset, I1, R0, R1, dilation1, low1, stride1, LANES,
 ):
     for o1 in range(o1_start, o1_stop):
@@ -265,7 +265,7 @@ def max_pool2d_grad_dx_nhwc_one_window(
                     simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
 
 
-def max_pool2d_grad_y_max_position_nhwc(
+def max_pool2d_grad_y_max_position_nhwc_by_phase(
     n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, y_max_position, C, I0, I1, O0,
     O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, POSITION, TERM, LANES,
 ):
@@ -335,37 +335,56 @@ def max_pool2d_grad_dx_nhwc_by_phase(
 
 
 def max_pool2d_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, y_max_position, dy, dx, C, I0, I1,
-    O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, TERM, LANES,
+    n_start, n_stop, x, y_max_position, dx_sum, i0_offset, i1_offset, dy, dx, C, I0, I1, O0, O1, R0, R1,
+    dilation0, dilation1, low0, low1, stride0, stride1, POSITION, TERM, LANES,
 ):
+    chosen = simd.where(I0 * I1 * C <= 16384, simd.maximum(I0 * I1 * C, 512), 0)
     for n in range(n_start, n_stop):
-        for i0 in range(i0_start, i0_stop):
-            for i1 in range(i1_start, i1_stop):
-                for c in range(c_start, c_stop, LANES):
-                    o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
-                    o1_inside = simd.spans(i1 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1)
-                    whole = simd.fork((c + LANES <= c_stop) & o0_inside & o1_inside)
-                    lanes = simd.lanes(LANES, c_stop - c, whole)
-                    # dx_sum[n, i0, i1, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
-                    #     dilation1 + low1) / stride1, c], where=y_max_position[n, (i0 - r0 * dilation0 +
-                    #     low0) / stride0, (i1 - r1 * dilation1 + low1) / stride1, c] == r0 * R1 + r1)
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for c in range(0, C, LANES):
+                    i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
+                    i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
+                    whole = simd.fork((c + LANES <= C) & i0_inside & i1_inside)
+                    lanes = simd.lanes(LANES, C - c, whole)
+                    # y_max_position[n, o0, o1, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 *
+                    #     stride1 + r1 * dilation1 - low1, c])
+                    y_max_position_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
                     for r0 in range(R0):
-                        o0 = (i0 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
-                            product = (n * O0 + o0) * O1
+                        i0 = o0 * stride0 + r0 * dilation0 - low0
+                        if whole or simd.inside(i0, I0):
                             for r1 in range(R1):
-                                o1 = (i1 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
-                                    holds = simd.is_position(
-                                        simd.load(y_max_position, (product + o1) * C + c, lanes),
-                                        r0 * R1 + r1,
+                                i1 = o1 * stride1 + r1 * dilation1 - low1
+                                if whole or simd.inside(i1, I1):
+                                    simd.fetch_ahead(x, ((n * I0 + i0) * I1 + i1) * C + c + chosen, LANES)
+                                    x_value = simd.load(x, ((n * I0 + i0) * I1 + i1) * C + c, lanes)
+                                    y_max_position_so_far = simd.accumulate(
+                                        y_max_position_so_far, x_value, True, r0 * R1 + r1,
                                     )
-                                    dy_value = simd.load(dy, (product + o1) * C + c, lanes)
-                                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
-                    dx_sum = simd.per_lane(dx_sum_so_far)
-                    # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
-                    simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
+                    y_max_position_new = simd.per_lane(y_max_position_so_far)
+                    simd.store(y_max_position, (o0 * O1 + o1) * C + c, y_max_position_new, lanes)
+        simd.clear(dx_sum, 0, I0 * I1 * C)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for c in range(C):
+                    # dx_sum[n, 0, i0_offset[o0, y_max_position[n, o0, o1, c]] + i1_offset[o1,
+                    #     y_max_position[n, o0, o1, c]], c] += dy[n, o0, o1, c] where i0_offset[o0,
+                    #     y_max_position[n, o0, o1, c]] + i1_offset[o1, y_max_position[n, o0, o1, c]] >= 0
+                    y_max_position_value = simd.to_index(simd.load(y_max_position, (o0 * O1 + o1) * C + c))
+                    if simd.inside(y_max_position_value, R0 * R1):
+                        i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1) + y_max_position_value))
+                        i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1) + y_max_position_value))
+                        i1 = i0_offset_value + i1_offset_value
+                        if i1 >= 0:
+                            dy_value = simd.load(dy, ((n * O0 + o0) * O1 + o1) * C + c)
+                            simd.add_to(dx_sum, i1 * C + c, dy_value)
+        for i0i1 in range(I0 * I1):
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
+                dx_sum_value = simd.load(dx_sum, i0i1 * C + c, lanes)
+                simd.store(dx, (n * (I0 * I1) + i0i1) * C + c, dx_sum_value, lanes)
 
 
 def schedule_nchw(
@@ -383,15 +402,15 @@ def schedule_nchw(
         _work = 32 * O0 * (R0 * R1) / 16
         _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
         plan.run(
-            max_pool2d_grad_i0_offset_nchw, *_tiles, i0_offset, I0, plan.small(I1), plan.small(R0),
-            plan.small(R1), plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES), work=_work,
+            max_pool2d_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(R0), plan.small(R1),
+            plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES), work=_work,
             derives=[i0_offset],
         )
         i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
         _work = 21 * O1 * (R0 * R1) / 16
         _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
         plan.run(
-            max_pool2d_grad_i1_offset_nchw, *_tiles, i1_offset, I1, R0, plan.small(R1), plan.small(dilation1),
+            max_pool2d_grad_i1_offset, *_tiles, i1_offset, I1, R0, plan.small(R1), plan.small(dilation1),
             low1, plan.small(stride1), plan.fixed(LANES), work=_work, derives=[i1_offset],
         )
         y_max_position = plan.scratch(plan.positions(I0 * I1), O0 * O1)
@@ -425,7 +444,7 @@ def schedule_nchw(
             _work = 32 * O0 * (R0 * R1) / 16
             _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
             plan.run(
-                max_pool2d_grad_i0_offset_nchw, *_tiles, i0_offset, I0, plan.small(I1), plan.small(R0),
+                max_pool2d_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(R0),
                 plan.small(R1), plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES),
                 work=_work, derives=[i0_offset],
             )
@@ -433,9 +452,8 @@ def schedule_nchw(
             _work = 21 * O1 * (R0 * R1) / 16
             _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
             plan.run(
-                max_pool2d_grad_i1_offset_nchw, *_tiles, i1_offset, I1, R0, plan.small(R1),
-                plan.small(dilation1), low1, plan.small(stride1), plan.fixed(LANES), work=_work,
-                derives=[i1_offset],
+                max_pool2d_grad_i1_offset, *_tiles, i1_offset, I1, R0, plan.small(R1), plan.small(dilation1),
+                low1, plan.small(stride1), plan.fixed(LANES), work=_work, derives=[i1_offset],
             )
             with plan.alternative(R1 >= 5 and (R1 > O1 or stride1 >= 5), is_possible=R1 >= 5):
                 y_max_position = plan.scratch(plan.positions(R0 * R1), O0 * O1)
@@ -485,17 +503,19 @@ def schedule_nhwc(
             max_pool2d_grad_dx_nhwc_one_window, *_tiles, y_max_position, dy, dx, C, I0, I1, O0, O1,
             plan.small(R1), plan.fixed(LANES), work=_work,
         )
+        plan.allow_in_place(dx, x)
+        plan.allow_slabs("N", y_max_position, dx, x, dy)
     with plan.otherwise():
-        y_max_position = plan.temporary(plan.positions(R0 * R1), N * O0 * O1 * C)
-        _work = 19 * C * N * O0 * O1 * R0 * R1 / 16
-        _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
-        plan.run(
-            max_pool2d_grad_y_max_position_nhwc, *_tiles, x, y_max_position, C, I0, I1, O0, O1,
-            plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-            plan.small(stride0), plan.small(stride1), plan.positions(R0 * R1), plan.real, plan.fixed(LANES),
-            work=_work, derives=[y_max_position],
-        )
-        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0:
+        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and R0 * R1 <= 3 * stride0 * stride1:
+            y_max_position = plan.temporary(plan.positions(R0 * R1), N * O0 * O1 * C)
+            _work = 19 * C * N * O0 * O1 * R0 * R1 / 16
+            _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
+            plan.run(
+                max_pool2d_grad_y_max_position_nhwc_by_phase, *_tiles, x, y_max_position, C, I0, I1, O0, O1,
+                plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
+                plan.small(stride0), plan.small(stride1), plan.positions(R0 * R1), plan.real,
+                plan.fixed(LANES), work=_work, derives=[y_max_position],
+            )
             _work = (68 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * C * I0 * I1 * N + 3 * C * I0 * I1 * N) / 16
             _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
             plan.run(
@@ -504,16 +524,34 @@ def schedule_nhwc(
                 plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
                 plan.real, plan.fixed(LANES), work=_work,
             )
+            plan.allow_in_place(dx, x)
+            plan.allow_slabs("N", y_max_position, dx, x, dy)
         else:
-            _work = (64 * C * I0 * I1 * N * R0 * R1 + 3 * C * I0 * I1 * N) / 16
-            _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
+            i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1))
+            _work = 32 * O0 * (R0 * R1) / 16
+            _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
             plan.run(
-                max_pool2d_grad_dx_nhwc, *_tiles, y_max_position, dy, dx, C, I0, I1, O0, O1, plan.small(R0),
-                plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
-                plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
+                max_pool2d_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(R0),
+                plan.small(R1), plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES),
+                work=_work, derives=[i0_offset],
             )
-    plan.allow_in_place(dx, x)
-    plan.allow_slabs("N", y_max_position, dx, x, dy)
+            i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
+            _work = 21 * O1 * (R0 * R1) / 16
+            _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
+            plan.run(
+                max_pool2d_grad_i1_offset, *_tiles, i1_offset, I1, R0, plan.small(R1), plan.small(dilation1),
+                low1, plan.small(stride1), plan.fixed(LANES), work=_work, derives=[i1_offset],
+            )
+            y_max_position = plan.scratch(plan.positions(R0 * R1), O0 * O1 * C)
+            dx_sum = plan.scratch(plan.real, I0 * I1 * C)
+            _work = (19 * C * N * O0 * O1 * R0 * R1 + 415 * C * N * O0 * O1 + 3 * C * (I0 * I1) * N) / 16
+            _tiles = plan.tiles([N], _work, [1])
+            plan.run(
+                max_pool2d_grad_dx_nhwc, *_tiles, x, y_max_position, dx_sum, i0_offset, i1_offset, dy, dx, C,
+                I0, I1, O0, O1, plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1),
+                low0, low1, plan.small(stride0), plan.small(stride1), plan.positions(R0 * R1), plan.real,
+                plan.fixed(LANES), work=_work,
+            )
 
 
-__edition__ = "max_pool2d", "d9e7e0e20233"
+__edition__ = "max_pool2d", "4448d8f08caf"

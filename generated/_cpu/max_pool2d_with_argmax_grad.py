@@ -9,7 +9,7 @@ import numpy as np
 from .._runtime.cpu import simd
 
 
-def max_pool2d_with_argmax_grad_i0_offset_nchw(
+def max_pool2d_with_argmax_grad_i0_offset(
     o0_start, o0_stop, pick_start, pick_stop, i0_offset, I0, I1, R0, R1, dilation0, low0, stride0, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
@@ -26,7 +26,7 @@ def max_pool2d_with_argmax_grad_i0_offset_nchw(
             simd.store(i0_offset, o0 * (R0 * R1) + pick, chosen, lanes)
 
 
-def max_pool2d_with_argmax_grad_i1_offset_nchw(
+def max_pool2d_with_argmax_grad_i1_offset(
     o1_start, o1_stop, pick_start, pick_stop, i1_offset, I1, R0, R1, dilation1, low1, stride1, LANES,
 ):
     for o1 in range(o1_start, o1_stop):
@@ -295,7 +295,7 @@ def max_pool2d_with_argmax_grad_dx_nhwc_one_window(
                     simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
 
 
-def max_pool2d_with_argmax_grad_argmax_found_nhwc(
+def max_pool2d_with_argmax_grad_argmax_found_nhwc_by_phase(
     n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, argmax_found, C, I0, I1, O0,
     O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, POSITION, TERM, LANES,
 ):
@@ -370,43 +370,63 @@ def max_pool2d_with_argmax_grad_dx_nhwc_by_phase(
 
 
 def max_pool2d_with_argmax_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, c_start, c_stop, argmax, argmax_found, dy, dx, C,
-    I0, I1, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, has_argmax, TERM, LANES,
+    n_start, n_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, dy, dx, C, I0, I1, O0, O1, R0, R1,
+    dilation0, dilation1, low0, low1, stride0, stride1, has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
+    chosen = simd.where(I0 * I1 * C <= 16384, simd.maximum(I0 * I1 * C, 512), 0)
     for n in range(n_start, n_stop):
-        for i0 in range(i0_start, i0_stop):
-            for i1 in range(i1_start, i1_stop):
-                for c in range(c_start, c_stop, LANES):
-                    o0_inside = simd.spans(i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
-                    o1_inside = simd.spans(i1 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1)
-                    whole = simd.fork((c + LANES <= c_stop) & o0_inside & o1_inside)
-                    lanes = simd.lanes(LANES, c_stop - c, whole)
-                    # dx_sum[n, i0, i1, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
-                    #     dilation1 + low1) / stride1, c], where=where(has_argmax, int(argmax[n, (i0 - r0 *
-                    #     dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) / stride1, c]),
-                    #     argmax_found[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1)
-                    #     / stride1, c]) == r0 * R1 + r1)
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for c in range(0, C, LANES):
+                    i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
+                    i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
+                    whole = simd.fork((c + LANES <= C) & i0_inside & i1_inside)
+                    lanes = simd.lanes(LANES, C - c, whole)
+                    # argmax_found[n, o0, o1, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 *
+                    #     stride1 + r1 * dilation1 - low1, c])
+                    argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
                     for r0 in range(R0):
-                        o0 = (i0 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
-                            product = (n * O0 + o0) * O1
+                        i0 = o0 * stride0 + r0 * dilation0 - low0
+                        if whole or simd.inside(i0, I0):
                             for r1 in range(R1):
-                                o1 = (i1 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
-                                    argmax_value = simd.load(argmax, (product + o1) * C + c, lanes)
-                                    holds = simd.is_position(
-                                        simd.where(
-                                            has_argmax, argmax_value,
-                                            simd.load(argmax_found, (product + o1) * C + c, lanes),
-                                        ),
-                                        r0 * R1 + r1,
+                                i1 = o1 * stride1 + r1 * dilation1 - low1
+                                if whole or simd.inside(i1, I1):
+                                    if wants_dx & (not has_argmax):
+                                        simd.fetch_ahead(x, ((n * I0 + i0) * I1 + i1) * C + c + chosen, LANES)
+                                    x_value = simd.load(x, ((n * I0 + i0) * I1 + i1) * C + c, lanes)
+                                    argmax_found_so_far = simd.accumulate(
+                                        argmax_found_so_far, x_value, True, r0 * R1 + r1,
                                     )
-                                    dy_value = simd.load(dy, (product + o1) * C + c, lanes)
-                                    dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
-                    dx_sum = simd.per_lane(dx_sum_so_far)
-                    # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
-                    simd.store(dx, ((n * I0 + i0) * I1 + i1) * C + c, dx_sum, lanes)
+                    argmax_found_new = simd.per_lane(argmax_found_so_far)
+                    if wants_dx & (not has_argmax):
+                        simd.store(argmax_found, (o0 * O1 + o1) * C + c, argmax_found_new, lanes)
+        simd.clear(dx_sum, 0, I0 * I1 * C)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for c in range(C):
+                    # dx_sum[n, 0, i0_offset[o0, where(has_argmax, int(argmax[n, o0, o1, c]), argmax_found[n,
+                    #     o0, o1, c])] + i1_offset[o1, where(has_argmax, int(argmax[n, o0, o1, c]),
+                    #     argmax_found[n, o0, o1, c])], c] += dy[n, o0, o1, c] where i0_offset[o0,
+                    #     where(has_argmax, int(argmax[n, o0, o1, c]), argmax_found[n, o0, o1, c])] +
+                    #     i1_offset[o1, where(has_argmax, int(argmax[n, o0, o1, c]), argmax_found[n, o0, o1,
+                    #     c])] >= 0
+                    argmax_value = simd.load(argmax, ((n * O0 + o0) * O1 + o1) * C + c)
+                    argmax_found_value = simd.to_index(simd.load(argmax_found, (o0 * O1 + o1) * C + c))
+                    chosen_2 = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                    if simd.inside(chosen_2, R0 * R1):
+                        i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1) + chosen_2))
+                        i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1) + chosen_2))
+                        i1 = i0_offset_value + i1_offset_value
+                        if i1 >= 0:
+                            dy_value = simd.load(dy, ((n * O0 + o0) * O1 + o1) * C + c)
+                            simd.add_to(dx_sum, i1 * C + c, dy_value)
+        for i0i1 in range(I0 * I1):
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
+                dx_sum_value = simd.load(dx_sum, i0i1 * C + c, lanes)
+                simd.store(dx, (n * (I0 * I1) + i0i1) * C + c, dx_sum_value, lanes)
 
 
 def schedule_nchw(
@@ -424,15 +444,15 @@ def schedule_nchw(
         _work = 32 * O0 * (R0 * R1) / 16
         _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
         plan.run(
-            max_pool2d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, I0, plan.small(I1),
-            plan.small(R0), plan.small(R1), plan.small(dilation0), low0, plan.small(stride0),
-            plan.fixed(LANES), work=_work, derives=[i0_offset],
+            max_pool2d_with_argmax_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(R0),
+            plan.small(R1), plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES), work=_work,
+            derives=[i0_offset],
         )
         i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
         _work = 21 * O1 * (R0 * R1) / 16
         _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
         plan.run(
-            max_pool2d_with_argmax_grad_i1_offset_nchw, *_tiles, i1_offset, I1, R0, plan.small(R1),
+            max_pool2d_with_argmax_grad_i1_offset, *_tiles, i1_offset, I1, R0, plan.small(R1),
             plan.small(dilation1), low1, plan.small(stride1), plan.fixed(LANES), work=_work,
             derives=[i1_offset],
         )
@@ -472,15 +492,15 @@ def schedule_nchw(
             _work = 32 * O0 * (R0 * R1) / 16
             _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_i0_offset_nchw, *_tiles, i0_offset, I0, plan.small(I1),
-                plan.small(R0), plan.small(R1), plan.small(dilation0), low0, plan.small(stride0),
-                plan.fixed(LANES), work=_work, derives=[i0_offset],
+                max_pool2d_with_argmax_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(R0),
+                plan.small(R1), plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES),
+                work=_work, derives=[i0_offset],
             )
             i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
             _work = 21 * O1 * (R0 * R1) / 16
             _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_i1_offset_nchw, *_tiles, i1_offset, I1, R0, plan.small(R1),
+                max_pool2d_with_argmax_grad_i1_offset, *_tiles, i1_offset, I1, R0, plan.small(R1),
                 plan.small(dilation1), low1, plan.small(stride1), plan.fixed(LANES), work=_work,
                 derives=[i1_offset],
             )
@@ -541,21 +561,22 @@ def schedule_nhwc(
             max_pool2d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, C, I0, I1,
             O0, O1, plan.small(R1), has_argmax, plan.fixed(LANES), work=_work,
         )
+        plan.allow_in_place(dx, x)
         plan.allow_slabs("N", argmax_found, dx, x, argmax, dy)
     with plan.otherwise():
-        argmax_found = plan.temporary(
-            plan.positions(R0 * R1), N * O0 * O1 * C if wants_dx and not has_argmax else 0,
-        )
-        if wants_dx and not has_argmax:
-            _work = 19 * C * N * O0 * O1 * R0 * R1 / 16
-            _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
-            plan.run(
-                max_pool2d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, C, I0, I1, O0, O1,
-                plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                plan.small(stride0), plan.small(stride1), plan.positions(R0 * R1), plan.real,
-                plan.fixed(LANES), work=_work, derives=[argmax_found],
+        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and R0 * R1 <= 3 * stride0 * stride1:
+            argmax_found = plan.temporary(
+                plan.positions(R0 * R1), N * O0 * O1 * C if wants_dx and not has_argmax else 0,
             )
-        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0:
+            if wants_dx and not has_argmax:
+                _work = 19 * C * N * O0 * O1 * R0 * R1 / 16
+                _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
+                plan.run(
+                    max_pool2d_with_argmax_grad_argmax_found_nhwc_by_phase, *_tiles, x, argmax_found, C, I0,
+                    I1, O0, O1, plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1),
+                    low0, low1, plan.small(stride0), plan.small(stride1), plan.positions(R0 * R1), plan.real,
+                    plan.fixed(LANES), work=_work, derives=[argmax_found],
+                )
             _work = (69 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * C * I0 * I1 * N + 3 * C * I0 * I1 * N) / 16
             _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
             plan.run(
@@ -564,18 +585,37 @@ def schedule_nhwc(
                 plan.small(stride1), has_argmax, plan.small((R0 + stride0 - 1) // stride0),
                 plan.small((R1 + stride1 - 1) // stride1), plan.real, plan.fixed(LANES), work=_work,
             )
+            plan.allow_in_place(dx, x)
             plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
         else:
-            _work = (65 * C * I0 * I1 * N * R0 * R1 + 3 * C * I0 * I1 * N) / 16
-            _tiles = plan.tiles([N, I0, I1, C], _work, [1, 1, 1, LANES])
+            i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1))
+            _work = 32 * O0 * (R0 * R1) / 16
+            _tiles = plan.tiles([O0, R0 * R1], _work, [1, LANES])
             plan.run(
-                max_pool2d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, C, I0, I1, O0, O1,
-                plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                plan.small(stride0), plan.small(stride1), has_argmax, plan.real, plan.fixed(LANES),
-                work=_work,
+                max_pool2d_with_argmax_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(R0),
+                plan.small(R1), plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES),
+                work=_work, derives=[i0_offset],
             )
-            plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
-    plan.allow_in_place(dx, x)
+            i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1))
+            _work = 21 * O1 * (R0 * R1) / 16
+            _tiles = plan.tiles([O1, R0 * R1], _work, [1, LANES])
+            plan.run(
+                max_pool2d_with_argmax_grad_i1_offset, *_tiles, i1_offset, I1, R0, plan.small(R1),
+                plan.small(dilation1), low1, plan.small(stride1), plan.fixed(LANES), work=_work,
+                derives=[i1_offset],
+            )
+            argmax_found = plan.scratch(
+                plan.positions(R0 * R1), O0 * O1 * C if wants_dx and not has_argmax else 0,
+            )
+            dx_sum = plan.scratch(plan.real, I0 * I1 * C)
+            _work = (19 * C * N * O0 * O1 * R0 * R1 + 416 * C * N * O0 * O1 + 3 * C * (I0 * I1) * N) / 16
+            _tiles = plan.tiles([N], _work, [1])
+            plan.run(
+                max_pool2d_with_argmax_grad_dx_nhwc, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset,
+                i1_offset, dy, dx, C, I0, I1, O0, O1, plan.small(R0), plan.small(R1), plan.small(dilation0),
+                plan.small(dilation1), low0, low1, plan.small(stride0), plan.small(stride1), has_argmax,
+                wants_dx, plan.positions(R0 * R1), plan.real, plan.fixed(LANES), work=_work,
+            )
 
 
-__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"
+__edition__ = "max_pool2d_with_argmax", "57bc1651a8bf"

@@ -4,12 +4,66 @@
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 """The CPU kernels of `max_pool3d_with_argmax_grad`, and the schedules that launch them."""
 
+import numpy as np
+
 from .._runtime.cpu import simd
 
 
+def max_pool3d_with_argmax_grad_i0_offset(
+    o0_start, o0_stop, pick_start, pick_stop, i0_offset, I0, I1, I2, R0, R1, R2, dilation0, low0, stride0,
+    LANES,
+):
+    for o0 in range(o0_start, o0_stop):
+        for pick in range(pick_start, pick_stop, LANES):
+            whole = simd.fork(pick + LANES <= pick_stop)
+            lanes = simd.lanes(LANES, pick_stop - pick, whole)
+            # i0_offset[o0, pick] = where(0 <= o0 * stride0 + pick // (R1 * R2) % R0 * dilation0 - low0 < I0
+            #     and stride0 != 0, (o0 * stride0 + pick // (R1 * R2) % R0 * dilation0 - low0) * I1 * I2,
+            #     -1152921504606846976)
+            total = o0 * stride0 + simd.ramp(pick, lanes) // (R1 * R2) % R0 * dilation0
+            difference = total - low0
+            chosen = simd.where(
+                simd.inside(difference, I0) & (stride0 != 0), difference * I1 * I2, -1152921504606846976,
+            )
+            simd.store(i0_offset, o0 * (R0 * R1 * R2) + pick, chosen, lanes)
+
+
+def max_pool3d_with_argmax_grad_i1_offset(
+    o1_start, o1_stop, pick_start, pick_stop, i1_offset, I1, I2, R0, R1, R2, dilation1, low1, stride1, LANES,
+):
+    for o1 in range(o1_start, o1_stop):
+        for pick in range(pick_start, pick_stop, LANES):
+            whole = simd.fork(pick + LANES <= pick_stop)
+            lanes = simd.lanes(LANES, pick_stop - pick, whole)
+            # i1_offset[o1, pick] = where(0 <= o1 * stride1 + pick // R2 % R1 * dilation1 - low1 < I1 and
+            #     stride1 != 0, (o1 * stride1 + pick // R2 % R1 * dilation1 - low1) * I2,
+            #     -1152921504606846976)
+            difference = o1 * stride1 + simd.ramp(pick, lanes) // R2 % R1 * dilation1 - low1
+            chosen = simd.where(
+                simd.inside(difference, I1) & (stride1 != 0), difference * I2, -1152921504606846976,
+            )
+            simd.store(i1_offset, o1 * (R0 * R1 * R2) + pick, chosen, lanes)
+
+
+def max_pool3d_with_argmax_grad_i2_offset(
+    o2_start, o2_stop, pick_start, pick_stop, i2_offset, I2, R0, R1, R2, dilation2, low2, stride2, LANES,
+):
+    for o2 in range(o2_start, o2_stop):
+        for pick in range(pick_start, pick_stop, LANES):
+            whole = simd.fork(pick + LANES <= pick_stop)
+            lanes = simd.lanes(LANES, pick_stop - pick, whole)
+            # i2_offset[o2, pick] = where(0 <= o2 * stride2 + pick % R2 * dilation2 - low2 < I2 and stride2 !=
+            #     0, o2 * stride2 + pick % R2 * dilation2 - low2, -1152921504606846976)
+            difference = o2 * stride2 + simd.ramp(pick, lanes) % R2 * dilation2 - low2
+            chosen = simd.where(
+                simd.inside(difference, I2) & (stride2 != 0), difference, -1152921504606846976,
+            )
+            simd.store(i2_offset, o2 * (R0 * R1 * R2) + pick, chosen, lanes)
+
+
 def max_pool3d_with_argmax_grad_dx_nchw_one_window(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R1, R2, has_argmax, wants_dx,
-    POSITION, TERM, LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, i2_offset, dy, dx, I0, I1, I2,
+    O0, O1, O2, R0, R1, R2, has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -27,22 +81,35 @@ def max_pool3d_with_argmax_grad_dx_nchw_one_window(
                     argmax_found_new = simd.across_lanes(argmax_found_so_far)
                     if wants_dx & (not has_argmax):
                         simd.store(argmax_found, (o0 * O1 + o1) * O2 + o2, argmax_found_new)
-        argmax_value = simd.peek(argmax, nc * O0 * O1 * O2)
-        argmax_found_value = simd.to_index(simd.peek(argmax_found, 0))
-        chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
-        dy_value = simd.peek(dy, nc * O0 * O1 * O2)
-        for i0 in range(I0):
-            for i1 in range(I1):
-                for i2 in range(0, I2, LANES):
-                    whole = simd.fork(i2 + LANES <= I2)
-                    lanes = simd.lanes(LANES, I2 - i2, whole)
-                    # dx_sum[n, c, i0, i1, i2] = where(where(has_argmax, int(argmax[n, c, 0, 0, 0]),
-                    #     argmax_found[n, c, 0, 0, 0]) == i0 * R1 * R2 + i1 * R2 + i2, dy[n, c, 0, 0, 0], 0)
-                    chosen_2 = simd.where(
-                        chosen == i0 * R1 * R2 + i1 * R2 + simd.ramp(i2, lanes), dy_value, 0,
-                    )
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx, ((nc * I0 + i0) * I1 + i1) * I2 + i2, chosen_2, lanes)
+        simd.clear(dx_sum, 0, I0 * I1 * I2)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    # dx_sum[n, c, 0, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1, o2]),
+                    #     argmax_found[n, c, o0, o1, o2])] + i1_offset[o1, where(has_argmax, int(argmax[n, c,
+                    #     o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] + i2_offset[o2, where(has_argmax,
+                    #     int(argmax[n, c, o0, o1, o2]), argmax_found[n, c, o0, o1, o2])]] += dy[n, c, o0, o1,
+                    #     o2] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1, o2]),
+                    #     argmax_found[n, c, o0, o1, o2])] + i1_offset[o1, where(has_argmax, int(argmax[n, c,
+                    #     o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] + i2_offset[o2, where(has_argmax,
+                    #     int(argmax[n, c, o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] >= 0
+                    argmax_value = simd.load(argmax, ((nc * O0 + o0) * O1 + o1) * O2 + o2)
+                    argmax_found_value = simd.to_index(simd.load(argmax_found, (o0 * O1 + o1) * O2 + o2))
+                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                    if simd.inside(chosen, R0 * R1 * R2):
+                        i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1 * R2) + chosen))
+                        i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1 * R2) + chosen))
+                        i2_offset_value = simd.to_index(simd.load(i2_offset, o2 * (R0 * R1 * R2) + chosen))
+                        total = i0_offset_value + i1_offset_value + i2_offset_value
+                        if total >= 0:
+                            dy_value = simd.load(dy, ((nc * O0 + o0) * O1 + o1) * O2 + o2)
+                            simd.add_to(dx_sum, total, dy_value)
+        for i0i1i2 in range(0, I0 * I1 * I2, LANES):
+            whole = simd.fork(i0i1i2 + LANES <= I0 * I1 * I2)
+            lanes = simd.lanes(LANES, I0 * I1 * I2 - i0i1i2, whole)
+            # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
+            dx_sum_value = simd.load(dx_sum, i0i1i2, LANES)
+            simd.store(dx, nc * (I0 * I1 * I2) + i0i1i2, dx_sum_value, lanes)
 
 
 def max_pool3d_with_argmax_grad_dx_nchw_by_taps(
@@ -118,212 +185,10 @@ def max_pool3d_with_argmax_grad_dx_nchw_by_taps(
         simd.turn_rows(turn_dx_out, dx_tile, 0, dx, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
 
 
-def max_pool3d_with_argmax_grad_dx_nchw_by_phase_wide(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
-    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, has_argmax, wants_dx, POSITION, TERM,
-    r0_steps, r1_steps, r2_steps, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(O0):
-            for o1 in range(O1):
-                for o2 in range(O2):
-                    # argmax_found[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1
-                    #     * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
-                    argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if simd.inside(i1, I1):
-                                    for r2 in range(0, R2, LANES):
-                                        i2_inside = simd.spans(
-                                            o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * dilation2,
-                                        )
-                                        whole = simd.fork((r2 + LANES <= R2) & i2_inside)
-                                        lanes = simd.lanes(LANES, R2 - r2, whole)
-                                        i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        x_value = simd.peek(
-                                            x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, dilation2,
-                                        )
-                                        argmax_found_so_far = simd.accumulate(
-                                            argmax_found_so_far, x_value,
-                                            (whole | simd.inside(i2, I2, lanes, dilation2)) & simd.in_use(lanes),
-                                            (r0 * R1 + r1) * R2 + simd.ramp(r2, lanes),
-                                        )
-                    argmax_found_new = simd.across_lanes(argmax_found_so_far)
-                    if wants_dx & (not has_argmax):
-                        simd.store(argmax_found, (o0 * O1 + o1) * O2 + o2, argmax_found_new)
-        for i0_2 in range(I0):
-            remainder = (i0_2 + low0) % stride0
-            quotient = (i0_2 + low0) // stride0
-            for i1_2 in range(I1):
-                remainder_2 = (i1_2 + low1) % stride1
-                quotient_2 = (i1_2 + low1) // stride1
-                for i2_2 in range(I2):
-                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
-                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step], where=(R2 == stride2 or 0 <=
-                    #     (i2 + low2) % stride2 + r2_step * stride2 < R2) and where(has_argmax, int(argmax[n,
-                    #     c, (i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2)
-                    #     // stride2 - r2_step]), argmax_found[n, c, (i0 + low0) // stride0 - r0_step, (i1 +
-                    #     low1) // stride1 - r1_step, (i2 + low2) // stride2 - r2_step]) == ((i0 + low0) %
-                    #     stride0 + r0_step * stride0) * R1 * R2 + ((i1 + low1) % stride1 + r1_step * stride1)
-                    #     * R2 + ((i2 + low2) % stride2 + r2_step * stride2))
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
-                    total = i2_2 + low2
-                    remainder_3 = total % stride2
-                    quotient_3 = total // stride2
-                    for r0_step in range(r0_steps):
-                        o0_2 = quotient - r0_step
-                        if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0_2, O0):
-                            product = (nc * O0 + o0_2) * O1
-                            product_3 = o0_2 * O1
-                            total_2 = remainder + r0_step * stride0
-                            product_5 = total_2 * R1 * R2
-                            for r1_step in range(r1_steps):
-                                o1_2 = quotient_2 - r1_step
-                                if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1_2, O1):
-                                    product_2 = (product + o1_2) * O2
-                                    product_4 = (product_3 + o1_2) * O2
-                                    total_3 = remainder_2 + r1_step * stride1
-                                    total_4 = product_5 + total_3 * R2
-                                    for r2_step in range(0, r2_steps, LANES):
-                                        stays_inside = simd.spans(
-                                            i2_2 + low2 - r2_step * stride2, O2 * stride2,
-                                            (LANES - 1) * -stride2,
-                                        )
-                                        whole = simd.fork((r2_step + LANES <= r2_steps) & stays_inside)
-                                        lanes = simd.lanes(LANES, r2_steps - r2_step, whole)
-                                        holds = (R2 == stride2) | simd.inside(
-                                            remainder_3 + r2_step * stride2, R2, lanes, stride2,
-                                        )
-                                        o2_2 = quotient_3 - r2_step
-                                        argmax_value = simd.peek(argmax, product_2 + o2_2, LANES, -1)
-                                        argmax_found_value = simd.to_index(simd.peek(argmax_found, product_4 + o2_2, LANES, -1))
-                                        chosen = simd.where(
-                                            has_argmax, simd.to_index(argmax_value), argmax_found_value,
-                                        )
-                                        product_6 = simd.ramp(r2_step, lanes) * stride2
-                                        total_5 = remainder_3 + product_6
-                                        holds_2 = whole | simd.inside(
-                                            total - r2_step * stride2, O2 * stride2, lanes, -stride2,
-                                        )
-                                        dy_value = simd.peek(dy, product_2 + o2_2, LANES, -1)
-                                        dx_sum_so_far = simd.accumulate(
-                                            dx_sum_so_far, dy_value,
-                                            holds & (chosen == total_4 + total_5) & holds_2 & simd.in_use(lanes),
-                                        )
-                    dx_sum = simd.across_lanes(dx_sum_so_far)
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum)
-
-
-def max_pool3d_with_argmax_grad_dx_nchw_by_phase(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
-    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, has_argmax, wants_dx, POSITION, TERM,
-    r0_steps, r1_steps, r2_steps, LANES,
-):
-    product = ((R2 + stride2 - 1) // stride2 - 1) * -stride2
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(O0):
-            for o1 in range(O1):
-                for o2 in range(0, O2, LANES):
-                    i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                    i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                    i2_inside = simd.spans(
-                        o2 * stride2 - low2, I2, (LANES - 1) * stride2, (R2 - 1) * dilation2,
-                    )
-                    whole = simd.fork((o2 + LANES <= O2) & i0_inside & i1_inside & i2_inside)
-                    lanes = simd.lanes(LANES, O2 - o2, whole)
-                    # argmax_found[n, c, o0, o1, o2] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1
-                    #     * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
-                    argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if whole or simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if whole or simd.inside(i1, I1):
-                                    for r2 in range(R2):
-                                        i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        x_value = simd.peek(
-                                            x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes, stride2,
-                                        )
-                                        argmax_found_so_far = simd.accumulate(
-                                            argmax_found_so_far, x_value,
-                                            (whole | simd.inside(i2, I2, lanes, stride2)),
-                                            (r0 * R1 + r1) * R2 + r2,
-                                        )
-                    argmax_found_new = simd.per_lane(argmax_found_so_far)
-                    if wants_dx & (not has_argmax):
-                        simd.store(argmax_found, (o0 * O1 + o1) * O2 + o2, argmax_found_new, lanes)
-        for i0_2 in range(I0):
-            remainder = (i0_2 + low0) % stride0
-            quotient = (i0_2 + low0) // stride0
-            total_3 = nc * O0 * O1 * O2 + quotient * O1 * O2
-            product_4 = quotient * O1 * O2
-            for i1_2 in range(I1):
-                remainder_2 = (i1_2 + low1) % stride1
-                quotient_2 = (i1_2 + low1) // stride1
-                product_3 = quotient_2 * O2
-                for i2_2 in range(0, I2, LANES):
-                    stays_inside = simd.spans(i2_2 + low2, O2 * stride2, LANES - 1, product)
-                    whole = simd.fork((i2_2 + LANES <= I2) & stays_inside)
-                    lanes = simd.lanes(LANES, I2 - i2_2, whole)
-                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 + low0) // stride0 - r0_step, (i1 + low1) //
-                    #     stride1 - r1_step, (i2 + low2) // stride2 - r2_step], where=(R2 == stride2 or 0 <=
-                    #     (i2 + low2) % stride2 + r2_step * stride2 < R2) and where(has_argmax, int(argmax[n,
-                    #     c, (i0 + low0) // stride0 - r0_step, (i1 + low1) // stride1 - r1_step, (i2 + low2)
-                    #     // stride2 - r2_step]), argmax_found[n, c, (i0 + low0) // stride0 - r0_step, (i1 +
-                    #     low1) // stride1 - r1_step, (i2 + low2) // stride2 - r2_step]) == ((i0 + low0) %
-                    #     stride0 + r0_step * stride0) * R1 * R2 + ((i1 + low1) % stride1 + r1_step * stride1)
-                    #     * R2 + ((i2 + low2) % stride2 + r2_step * stride2))
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, r0_steps, r1_steps, r2_steps)
-                    total = simd.ramp(i2_2, lanes) + low2
-                    remainder_3 = total % stride2
-                    for r0_step in range(r0_steps):
-                        o0_2 = quotient - r0_step
-                        if simd.inside(remainder + r0_step * stride0, R0) and simd.inside(o0_2, O0):
-                            total_4 = total_3 - r0_step * O1 * O2 + product_3
-                            total_5 = product_4 - r0_step * O1 * O2 + product_3
-                            total_6 = remainder + r0_step * stride0
-                            product_5 = total_6 * R1 * R2
-                            for r1_step in range(r1_steps):
-                                o1_2 = quotient_2 - r1_step
-                                if simd.inside(remainder_2 + r1_step * stride1, R1) and simd.inside(o1_2, O1):
-                                    difference = total_4 - r1_step * O2
-                                    difference_2 = total_5 - r1_step * O2
-                                    total_7 = remainder_2 + r1_step * stride1
-                                    total_8 = product_5 + total_7 * R2
-                                    for r2_step in range(r2_steps):
-                                        product_2 = r2_step * stride2
-                                        total_2 = remainder_3 + product_2
-                                        argmax_value = simd.repeat(
-                                            argmax, difference - r2_step, i2_2 + low2, stride2, lanes,
-                                        )
-                                        argmax_found_value = simd.to_index(simd.repeat(argmax_found, difference_2 - r2_step, i2_2 + low2, stride2, lanes))
-                                        chosen = simd.where(
-                                            has_argmax, simd.to_index(argmax_value), argmax_found_value,
-                                        )
-                                        holds = ((R2 == stride2) | simd.inside(total_2, R2)) & (chosen == total_8 + total_2)
-                                        holds_2 = whole | simd.inside(
-                                            i2_2 + low2 - product_2, O2 * stride2, lanes,
-                                        )
-                                        dy_value = simd.repeat(
-                                            dy, difference - r2_step, i2_2 + low2, stride2, lanes,
-                                        )
-                                        dx_sum_so_far = simd.accumulate(
-                                            dx_sum_so_far, dy_value, holds & holds_2,
-                                        )
-                    dx_sum = simd.per_lane(dx_sum_so_far)
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum, lanes)
-
-
 def max_pool3d_with_argmax_grad_dx_nchw_wide(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
-    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, has_argmax, wants_dx, POSITION, TERM,
-    LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, i2_offset, dy, dx, I0, I1, I2,
+    O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2,
+    has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -356,56 +221,41 @@ def max_pool3d_with_argmax_grad_dx_nchw_wide(
                     argmax_found_new = simd.across_lanes(argmax_found_so_far)
                     if wants_dx & (not has_argmax):
                         simd.store(argmax_found, (o0 * O1 + o1) * O2 + o2, argmax_found_new)
-        for i0_2 in range(I0):
-            for i1_2 in range(I1):
-                for i2_2 in range(I2):
-                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
-                    #     * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2],
-                    #     where=where(has_argmax, int(argmax[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1
-                    #     - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2]),
-                    #     argmax_found[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
-                    #     low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2]) == r0 * R1 * R2 + r1 * R2
-                    #     + r2)
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
-                    for r0 in range(R0):
-                        o0_2 = (i0_2 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0_2 - r0 * dilation0 + low0, stride0) and simd.inside(o0_2, O0):
-                            product = (nc * O0 + o0_2) * O1
-                            product_3 = o0_2 * O1
-                            for r1 in range(R1):
-                                o1_2 = (i1_2 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1_2 - r1 * dilation1 + low1, stride1) and simd.inside(o1_2, O1):
-                                    product_2 = (product + o1_2) * O2
-                                    product_4 = (product_3 + o1_2) * O2
-                                    for r2 in range(0, R2, LANES):
-                                        o2_inside = simd.spans(
-                                            i2_2 - r2 * dilation2 + low2, O2 * simd.maximum(stride2, 0),
-                                            (LANES - 1) * -dilation2,
-                                        )
-                                        whole = simd.fork((r2 + LANES <= R2) & o2_inside)
-                                        lanes = simd.lanes(LANES, R2 - r2, whole)
-                                        total = i2_2 - simd.ramp(r2, lanes) * dilation2 + low2
-                                        o2_2 = total // stride2
-                                        argmax_value = simd.peek(argmax, product_2 + o2_2)
-                                        argmax_found_value = simd.to_index(simd.peek(argmax_found, product_4 + o2_2))
-                                        chosen = simd.where(
-                                            has_argmax, simd.to_index(argmax_value), argmax_found_value,
-                                        )
-                                        holds = (chosen == r0 * R1 * R2 + r1 * R2 + simd.ramp(r2, lanes)) & simd.divisible(total, stride2)
-                                        dy_value = simd.peek(dy, product_2 + o2_2)
-                                        dx_sum_so_far = simd.accumulate(
-                                            dx_sum_so_far, dy_value,
-                                            holds & (whole | simd.inside(o2_2, O2)) & simd.in_use(lanes),
-                                        )
-                    dx_sum = simd.across_lanes(dx_sum_so_far)
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum)
+        simd.clear(dx_sum, 0, I0 * I1 * I2)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    # dx_sum[n, c, 0, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1, o2]),
+                    #     argmax_found[n, c, o0, o1, o2])] + i1_offset[o1, where(has_argmax, int(argmax[n, c,
+                    #     o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] + i2_offset[o2, where(has_argmax,
+                    #     int(argmax[n, c, o0, o1, o2]), argmax_found[n, c, o0, o1, o2])]] += dy[n, c, o0, o1,
+                    #     o2] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1, o2]),
+                    #     argmax_found[n, c, o0, o1, o2])] + i1_offset[o1, where(has_argmax, int(argmax[n, c,
+                    #     o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] + i2_offset[o2, where(has_argmax,
+                    #     int(argmax[n, c, o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] >= 0
+                    argmax_value = simd.load(argmax, ((nc * O0 + o0) * O1 + o1) * O2 + o2)
+                    argmax_found_value = simd.to_index(simd.load(argmax_found, (o0 * O1 + o1) * O2 + o2))
+                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                    if simd.inside(chosen, R0 * R1 * R2):
+                        i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1 * R2) + chosen))
+                        i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1 * R2) + chosen))
+                        i2_offset_value = simd.to_index(simd.load(i2_offset, o2 * (R0 * R1 * R2) + chosen))
+                        total = i0_offset_value + i1_offset_value + i2_offset_value
+                        if total >= 0:
+                            dy_value = simd.load(dy, ((nc * O0 + o0) * O1 + o1) * O2 + o2)
+                            simd.add_to(dx_sum, total, dy_value)
+        for i0i1i2 in range(0, I0 * I1 * I2, LANES):
+            whole = simd.fork(i0i1i2 + LANES <= I0 * I1 * I2)
+            lanes = simd.lanes(LANES, I0 * I1 * I2 - i0i1i2, whole)
+            # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
+            dx_sum_value = simd.load(dx_sum, i0i1i2, LANES)
+            simd.store(dx, nc * (I0 * I1 * I2) + i0i1i2, dx_sum_value, lanes)
 
 
 def max_pool3d_with_argmax_grad_dx_nchw(
-    nc_start, nc_stop, x, argmax_found, argmax, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0,
-    dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, has_argmax, wants_dx, POSITION, TERM,
-    LANES,
+    nc_start, nc_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, i2_offset, dy, dx, I0, I1, I2,
+    O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2,
+    has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
     for nc in range(nc_start, nc_stop):
         for o0 in range(O0):
@@ -440,63 +290,35 @@ def max_pool3d_with_argmax_grad_dx_nchw(
                     argmax_found_new = simd.per_lane(argmax_found_so_far)
                     if wants_dx & (not has_argmax):
                         simd.store(argmax_found, (o0 * O1 + o1) * O2 + o2, argmax_found_new, lanes)
-        for i0_2 in range(I0):
-            for i1_2 in range(I1):
-                for i2_2 in range(0, I2, LANES):
-                    o0_inside = simd.spans(i0_2 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0)
-                    o1_inside = simd.spans(i1_2 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1)
-                    o2_inside = simd.spans(
-                        i2_2 + low2, O2 * simd.maximum(stride2, 0), LANES - 1, (R2 - 1) * -dilation2,
-                    )
-                    whole = simd.fork((i2_2 + LANES <= I2) & o0_inside & o1_inside & o2_inside)
-                    lanes = simd.lanes(LANES, I2 - i2_2, whole)
-                    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
-                    #     * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2],
-                    #     where=where(has_argmax, int(argmax[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1
-                    #     - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2]),
-                    #     argmax_found[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
-                    #     low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2]) == r0 * R1 * R2 + r1 * R2
-                    #     + r2)
-                    dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
-                    for r0 in range(R0):
-                        o0_2 = (i0_2 - r0 * dilation0 + low0) // stride0
-                        if simd.divisible(i0_2 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0_2, O0)):
-                            total = nc * O0 * O1 * O2 + o0_2 * O1 * O2
-                            product = o0_2 * O1 * O2
-                            for r1 in range(R1):
-                                o1_2 = (i1_2 - r1 * dilation1 + low1) // stride1
-                                if simd.divisible(i1_2 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1_2, O1)):
-                                    total_2 = total + o1_2 * O2
-                                    total_3 = product + o1_2 * O2
-                                    for r2 in range(R2):
-                                        argmax_value = simd.spread(
-                                            argmax, total_2, i2_2 - r2 * dilation2 + low2, stride2, lanes,
-                                        )
-                                        holds = simd.is_position(
-                                            simd.where(
-                                                has_argmax, argmax_value,
-                                                simd.spread(
-                                                    argmax_found, total_3, i2_2 - r2 * dilation2 + low2,
-                                                    stride2, lanes,
-                                                ),
-                                            ),
-                                            r0 * R1 * R2 + r1 * R2 + r2,
-                                        )
-                                        holds_2 = holds & simd.divisible(
-                                            i2_2 - r2 * dilation2 + low2, stride2, lanes,
-                                        )
-                                        holds_3 = whole | simd.quotient_inside(
-                                            i2_2 - r2 * dilation2 + low2, stride2, O2, lanes,
-                                        )
-                                        dy_value = simd.spread(
-                                            dy, total_2, i2_2 - r2 * dilation2 + low2, stride2, lanes,
-                                        )
-                                        dx_sum_so_far = simd.accumulate(
-                                            dx_sum_so_far, dy_value, holds_2 & holds_3,
-                                        )
-                    dx_sum = simd.per_lane(dx_sum_so_far)
-                    # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
-                    simd.store(dx, ((nc * I0 + i0_2) * I1 + i1_2) * I2 + i2_2, dx_sum, lanes)
+        simd.clear(dx_sum, 0, I0 * I1 * I2)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    # dx_sum[n, c, 0, 0, i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1, o2]),
+                    #     argmax_found[n, c, o0, o1, o2])] + i1_offset[o1, where(has_argmax, int(argmax[n, c,
+                    #     o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] + i2_offset[o2, where(has_argmax,
+                    #     int(argmax[n, c, o0, o1, o2]), argmax_found[n, c, o0, o1, o2])]] += dy[n, c, o0, o1,
+                    #     o2] where i0_offset[o0, where(has_argmax, int(argmax[n, c, o0, o1, o2]),
+                    #     argmax_found[n, c, o0, o1, o2])] + i1_offset[o1, where(has_argmax, int(argmax[n, c,
+                    #     o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] + i2_offset[o2, where(has_argmax,
+                    #     int(argmax[n, c, o0, o1, o2]), argmax_found[n, c, o0, o1, o2])] >= 0
+                    argmax_value = simd.load(argmax, ((nc * O0 + o0) * O1 + o1) * O2 + o2)
+                    argmax_found_value = simd.to_index(simd.load(argmax_found, (o0 * O1 + o1) * O2 + o2))
+                    chosen = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                    if simd.inside(chosen, R0 * R1 * R2):
+                        i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1 * R2) + chosen))
+                        i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1 * R2) + chosen))
+                        i2_offset_value = simd.to_index(simd.load(i2_offset, o2 * (R0 * R1 * R2) + chosen))
+                        total = i0_offset_value + i1_offset_value + i2_offset_value
+                        if total >= 0:
+                            dy_value = simd.load(dy, ((nc * O0 + o0) * O1 + o1) * O2 + o2)
+                            simd.add_to(dx_sum, total, dy_value)
+        for i0i1i2 in range(0, I0 * I1 * I2, LANES):
+            whole = simd.fork(i0i1i2 + LANES <= I0 * I1 * I2)
+            lanes = simd.lanes(LANES, I0 * I1 * I2 - i0i1i2, whole)
+            # dx[n, c, i0, i1, i2] = dx_sum[n, c, i0, i1, i2]
+            dx_sum_value = simd.load(dx_sum, i0i1i2, LANES)
+            simd.store(dx, nc * (I0 * I1 * I2) + i0i1i2, dx_sum_value, lanes)
 
 
 def max_pool3d_with_argmax_grad_argmax_found_nhwc_one_window(
@@ -546,7 +368,7 @@ def max_pool3d_with_argmax_grad_dx_nhwc_one_window(
                         simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
 
 
-def max_pool3d_with_argmax_grad_argmax_found_nhwc(
+def max_pool3d_with_argmax_grad_argmax_found_nhwc_by_phase(
     n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x,
     argmax_found, C, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2,
     stride0, stride1, stride2, POSITION, TERM, LANES,
@@ -650,62 +472,83 @@ def max_pool3d_with_argmax_grad_dx_nhwc_by_phase(
 
 
 def max_pool3d_with_argmax_grad_dx_nhwc(
-    n_start, n_stop, i0_start, i0_stop, i1_start, i1_stop, i2_start, i2_stop, c_start, c_stop, argmax,
-    argmax_found, dy, dx, C, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1,
-    low2, stride0, stride1, stride2, has_argmax, TERM, LANES,
+    n_start, n_stop, x, argmax_found, dx_sum, argmax, i0_offset, i1_offset, i2_offset, dy, dx, C, I0, I1, I2,
+    O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2,
+    has_argmax, wants_dx, POSITION, TERM, LANES,
 ):
+    chosen = simd.where(I0 * I1 * I2 * C <= 16384, simd.maximum(I0 * I1 * I2 * C, 512), 0)
     for n in range(n_start, n_stop):
-        for i0 in range(i0_start, i0_stop):
-            for i1 in range(i1_start, i1_stop):
-                for i2 in range(i2_start, i2_stop):
-                    for c in range(c_start, c_stop, LANES):
-                        o0_inside = simd.spans(
-                            i0 + low0, O0 * simd.maximum(stride0, 0), (R0 - 1) * -dilation0,
-                        )
-                        o1_inside = simd.spans(
-                            i1 + low1, O1 * simd.maximum(stride1, 0), (R1 - 1) * -dilation1,
-                        )
-                        o2_inside = simd.spans(
-                            i2 + low2, O2 * simd.maximum(stride2, 0), (R2 - 1) * -dilation2,
-                        )
-                        whole = simd.fork((c + LANES <= c_stop) & o0_inside & o1_inside & o2_inside)
-                        lanes = simd.lanes(LANES, c_stop - c, whole)
-                        # dx_sum[n, i0, i1, i2, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 -
-                        #     r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2, c],
-                        #     where=where(has_argmax, int(argmax[n, (i0 - r0 * dilation0 + low0) / stride0,
-                        #     (i1 - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2,
-                        #     c]), argmax_found[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
-                        #     dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2, c]) == r0 *
-                        #     R1 * R2 + r1 * R2 + r2)
-                        dx_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    for c in range(0, C, LANES):
+                        i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
+                        i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
+                        i2_inside = simd.spans(o2 * stride2 - low2, I2, (R2 - 1) * dilation2)
+                        whole = simd.fork((c + LANES <= C) & i0_inside & i1_inside & i2_inside)
+                        lanes = simd.lanes(LANES, C - c, whole)
+                        # argmax_found[n, o0, o1, o2, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0,
+                        #     o1 * stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c])
+                        argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
                         for r0 in range(R0):
-                            o0 = (i0 - r0 * dilation0 + low0) // stride0
-                            if simd.divisible(i0 - r0 * dilation0 + low0, stride0) and (whole or simd.inside(o0, O0)):
-                                product = (n * O0 + o0) * O1
+                            i0 = o0 * stride0 + r0 * dilation0 - low0
+                            if whole or simd.inside(i0, I0):
                                 for r1 in range(R1):
-                                    o1 = (i1 - r1 * dilation1 + low1) // stride1
-                                    if simd.divisible(i1 - r1 * dilation1 + low1, stride1) and (whole or simd.inside(o1, O1)):
-                                        product_2 = (product + o1) * O2
+                                    i1 = o1 * stride1 + r1 * dilation1 - low1
+                                    if whole or simd.inside(i1, I1):
                                         for r2 in range(R2):
-                                            o2 = (i2 - r2 * dilation2 + low2) // stride2
-                                            if simd.divisible(i2 - r2 * dilation2 + low2, stride2) and (whole or simd.inside(o2, O2)):
-                                                argmax_value = simd.load(
-                                                    argmax, (product_2 + o2) * C + c, lanes,
+                                            i2 = o2 * stride2 + r2 * dilation2 - low2
+                                            if whole or simd.inside(i2, I2):
+                                                if wants_dx & (not has_argmax):
+                                                    simd.fetch_ahead(
+                                                        x,
+                                                        (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c + chosen,
+                                                        LANES,
+                                                    )
+                                                x_value = simd.load(
+                                                    x, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, lanes,
                                                 )
-                                                holds = simd.is_position(
-                                                    simd.where(
-                                                        has_argmax, argmax_value,
-                                                        simd.load(
-                                                            argmax_found, (product_2 + o2) * C + c, lanes,
-                                                        ),
-                                                    ),
-                                                    r0 * R1 * R2 + r1 * R2 + r2,
+                                                argmax_found_so_far = simd.accumulate(
+                                                    argmax_found_so_far, x_value, True,
+                                                    (r0 * R1 + r1) * R2 + r2,
                                                 )
-                                                dy_value = simd.load(dy, (product_2 + o2) * C + c, lanes)
-                                                dx_sum_so_far = simd.accumulate(dx_sum_so_far, dy_value, holds)
-                        dx_sum = simd.per_lane(dx_sum_so_far)
-                        # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
-                        simd.store(dx, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, dx_sum, lanes)
+                        argmax_found_new = simd.per_lane(argmax_found_so_far)
+                        if wants_dx & (not has_argmax):
+                            simd.store(
+                                argmax_found, ((o0 * O1 + o1) * O2 + o2) * C + c, argmax_found_new, lanes,
+                            )
+        simd.clear(dx_sum, 0, I0 * I1 * I2 * C)
+        for o0 in range(O0):
+            for o1 in range(O1):
+                for o2 in range(O2):
+                    for c in range(C):
+                        # dx_sum[n, 0, 0, i0_offset[o0, where(has_argmax, int(argmax[n, o0, o1, o2, c]),
+                        #     argmax_found[n, o0, o1, o2, c])] + i1_offset[o1, where(has_argmax, int(argmax[n,
+                        #     o0, o1, o2, c]), argmax_found[n, o0, o1, o2, c])] + i2_offset[o2,
+                        #     where(has_argmax, int(argmax[n, o0, o1, o2, c]), argmax_found[n, o0, o1, o2,
+                        #     c])], c] += dy[n, o0, o1, o2, c] where i0_offset[o0, where(has_argmax,
+                        #     int(argmax[n, o0, o1, o2, c]), argmax_found[n, o0, o1, o2, c])] + i1_offset[o1,
+                        #     where(has_argmax, int(argmax[n, o0, o1, o2, c]), argmax_found[n, o0, o1, o2,
+                        #     c])] + i2_offset[o2, where(has_argmax, int(argmax[n, o0, o1, o2, c]),
+                        #     argmax_found[n, o0, o1, o2, c])] >= 0
+                        argmax_value = simd.load(argmax, (((n * O0 + o0) * O1 + o1) * O2 + o2) * C + c)
+                        argmax_found_value = simd.to_index(simd.load(argmax_found, ((o0 * O1 + o1) * O2 + o2) * C + c))
+                        chosen_2 = simd.where(has_argmax, simd.to_index(argmax_value), argmax_found_value)
+                        if simd.inside(chosen_2, R0 * R1 * R2):
+                            i0_offset_value = simd.to_index(simd.load(i0_offset, o0 * (R0 * R1 * R2) + chosen_2))
+                            i1_offset_value = simd.to_index(simd.load(i1_offset, o1 * (R0 * R1 * R2) + chosen_2))
+                            i2_offset_value = simd.to_index(simd.load(i2_offset, o2 * (R0 * R1 * R2) + chosen_2))
+                            i2 = i0_offset_value + i1_offset_value + i2_offset_value
+                            if i2 >= 0:
+                                dy_value = simd.load(dy, (((n * O0 + o0) * O1 + o1) * O2 + o2) * C + c)
+                                simd.add_to(dx_sum, i2 * C + c, dy_value)
+        for i0i1i2 in range(I0 * I1 * I2):
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                # dx[n, i0, i1, i2, c] = dx_sum[n, i0, i1, i2, c]
+                dx_sum_value = simd.load(dx_sum, i0i1i2 * C + c, lanes)
+                simd.store(dx, (n * (I0 * I1 * I2) + i0i1i2) * C + c, dx_sum_value, lanes)
 
 
 def schedule_nchw(
@@ -719,14 +562,39 @@ def schedule_nchw(
         R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
         is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
     ):
+        i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1 * R2))
+        _work = 33 * O0 * (R0 * R1 * R2) / 16
+        _tiles = plan.tiles([O0, R0 * R1 * R2], _work, [1, LANES])
+        plan.run(
+            max_pool3d_with_argmax_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(I2),
+            plan.small(R0), R1, R2, plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES),
+            work=_work, derives=[i0_offset],
+        )
+        i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1 * R2))
+        _work = 32 * O1 * (R0 * R1 * R2) / 16
+        _tiles = plan.tiles([O1, R0 * R1 * R2], _work, [1, LANES])
+        plan.run(
+            max_pool3d_with_argmax_grad_i1_offset, *_tiles, i1_offset, I1, plan.small(I2), R0, plan.small(R1),
+            plan.small(R2), plan.small(dilation1), low1, plan.small(stride1), plan.fixed(LANES), work=_work,
+            derives=[i1_offset],
+        )
+        i2_offset = plan.temporary(np.dtype("int64"), O2 * (R0 * R1 * R2))
+        _work = 21 * O2 * (R0 * R1 * R2) / 16
+        _tiles = plan.tiles([O2, R0 * R1 * R2], _work, [1, LANES])
+        plan.run(
+            max_pool3d_with_argmax_grad_i2_offset, *_tiles, i2_offset, I2, R0, R1, plan.small(R2),
+            plan.small(dilation2), low2, plan.small(stride2), plan.fixed(LANES), work=_work,
+            derives=[i2_offset],
+        )
         argmax_found = plan.scratch(
             plan.positions(I0 * I1 * I2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
         )
-        _work = (4 * (I0 * I1 * I2) * (N * C) * O0 * O1 * O2 + 400 * (N * C) * O0 * O1 * O2 + 18 * I0 * I1 * I2 * (N * C)) / 16
+        dx_sum = plan.scratch(plan.real, I0 * I1 * I2 + LANES)
+        _work = (4 * (I0 * I1 * I2) * (N * C) * O0 * O1 * O2 + 419 * (N * C) * O0 * O1 * O2 + 3 * (I0 * I1 * I2) * (N * C)) / 16
         _tiles = plan.tiles([N * C], _work, [1])
         plan.run(
-            max_pool3d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, argmax, dy, dx, I0, I1,
-            I2, O0, O1, O2, plan.small(R1), plan.small(R2), has_argmax, wants_dx,
+            max_pool3d_with_argmax_grad_dx_nchw_one_window, *_tiles, x, argmax_found, dx_sum, argmax,
+            i0_offset, i1_offset, i2_offset, dy, dx, I0, I1, I2, O0, O1, O2, R0, R1, R2, has_argmax, wants_dx,
             plan.positions(I0 * I1 * I2), plan.real, plan.fixed(LANES), work=_work,
         )
     with plan.otherwise():
@@ -753,64 +621,59 @@ def schedule_nchw(
                 plan.turn_out(dx, LANES), plan.fixed(LANES), work=_work,
             )
         with plan.otherwise():
-            if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0 and R2 <= stride2:
-                with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-                    argmax_found = plan.scratch(
-                        plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
-                    )
-                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 93 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [1])
-                    plan.run(
-                        max_pool3d_with_argmax_grad_dx_nchw_by_phase_wide, *_tiles, x, argmax_found, argmax,
-                        dy, dx, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2),
-                        plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1, low2,
-                        plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax, wants_dx,
-                        plan.positions(R0 * R1 * R2), plan.real, plan.small((R0 + stride0 - 1) // stride0),
-                        plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
-                        plan.fixed(LANES), work=_work,
-                    )
-                with plan.otherwise():
-                    argmax_found = plan.scratch(
-                        plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
-                    )
-                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 93 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * I0 * I1 * I2 * (N * C) + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [1])
-                    plan.run(
-                        max_pool3d_with_argmax_grad_dx_nchw_by_phase, *_tiles, x, argmax_found, argmax, dy,
-                        dx, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2),
-                        plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1, low2,
-                        plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax, wants_dx,
-                        plan.positions(R0 * R1 * R2), plan.real, plan.small((R0 + stride0 - 1) // stride0),
-                        plan.small((R1 + stride1 - 1) // stride1), plan.small((R2 + stride2 - 1) // stride2),
-                        plan.fixed(LANES), work=_work,
-                    )
-            else:
-                with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-                    argmax_found = plan.scratch(
-                        plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
-                    )
-                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 96 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [1])
-                    plan.run(
-                        max_pool3d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, argmax, dy, dx,
-                        I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2),
-                        plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0, low1, low2,
-                        plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax, wants_dx,
-                        plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
-                    )
-                with plan.otherwise():
-                    argmax_found = plan.scratch(
-                        plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
-                    )
-                    _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 400 * (N * C) * O0 * O1 * O2 + 96 * I0 * I1 * I2 * (N * C) * R0 * R1 * R2 + 403 * I0 * I1 * I2 * (N * C)) / 16
-                    _tiles = plan.tiles([N * C], _work, [1])
-                    plan.run(
-                        max_pool3d_with_argmax_grad_dx_nchw, *_tiles, x, argmax_found, argmax, dy, dx, I0, I1,
-                        I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
-                        plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
-                        plan.small(stride1), plan.small(stride2), has_argmax, wants_dx,
-                        plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
-                    )
+            i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1 * R2))
+            _work = 33 * O0 * (R0 * R1 * R2) / 16
+            _tiles = plan.tiles([O0, R0 * R1 * R2], _work, [1, LANES])
+            plan.run(
+                max_pool3d_with_argmax_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(I2),
+                plan.small(R0), R1, R2, plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES),
+                work=_work, derives=[i0_offset],
+            )
+            i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1 * R2))
+            _work = 32 * O1 * (R0 * R1 * R2) / 16
+            _tiles = plan.tiles([O1, R0 * R1 * R2], _work, [1, LANES])
+            plan.run(
+                max_pool3d_with_argmax_grad_i1_offset, *_tiles, i1_offset, I1, plan.small(I2), R0,
+                plan.small(R1), plan.small(R2), plan.small(dilation1), low1, plan.small(stride1),
+                plan.fixed(LANES), work=_work, derives=[i1_offset],
+            )
+            i2_offset = plan.temporary(np.dtype("int64"), O2 * (R0 * R1 * R2))
+            _work = 21 * O2 * (R0 * R1 * R2) / 16
+            _tiles = plan.tiles([O2, R0 * R1 * R2], _work, [1, LANES])
+            plan.run(
+                max_pool3d_with_argmax_grad_i2_offset, *_tiles, i2_offset, I2, R0, R1, plan.small(R2),
+                plan.small(dilation2), low2, plan.small(stride2), plan.fixed(LANES), work=_work,
+                derives=[i2_offset],
+            )
+            with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
+                argmax_found = plan.scratch(
+                    plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
+                )
+                dx_sum = plan.scratch(plan.real, I0 * I1 * I2 + LANES)
+                _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 419 * (N * C) * O0 * O1 * O2 + 3 * (I0 * I1 * I2) * (N * C)) / 16
+                _tiles = plan.tiles([N * C], _work, [1])
+                plan.run(
+                    max_pool3d_with_argmax_grad_dx_nchw_wide, *_tiles, x, argmax_found, dx_sum, argmax,
+                    i0_offset, i1_offset, i2_offset, dy, dx, I0, I1, I2, O0, O1, O2, plan.small(R0),
+                    plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
+                    plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
+                    plan.small(stride2), has_argmax, wants_dx, plan.positions(R0 * R1 * R2), plan.real,
+                    plan.fixed(LANES), work=_work,
+                )
+            with plan.otherwise():
+                argmax_found = plan.scratch(
+                    plan.positions(R0 * R1 * R2), O0 * O1 * O2 if wants_dx and not has_argmax else 0,
+                )
+                dx_sum = plan.scratch(plan.real, I0 * I1 * I2 + LANES)
+                _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 419 * (N * C) * O0 * O1 * O2 + 3 * (I0 * I1 * I2) * (N * C)) / 16
+                _tiles = plan.tiles([N * C], _work, [1])
+                plan.run(
+                    max_pool3d_with_argmax_grad_dx_nchw, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset,
+                    i1_offset, i2_offset, dy, dx, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1),
+                    plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0,
+                    low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax,
+                    wants_dx, plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
+                )
 
 
 def schedule_nhwc(
@@ -841,22 +704,23 @@ def schedule_nhwc(
             max_pool3d_with_argmax_grad_dx_nhwc_one_window, *_tiles, argmax, argmax_found, dy, dx, C, I0, I1,
             I2, O0, O1, O2, plan.small(R1), plan.small(R2), has_argmax, plan.fixed(LANES), work=_work,
         )
+        plan.allow_in_place(dx, x)
         plan.allow_slabs("N", argmax_found, dx, x, argmax, dy)
     with plan.otherwise():
-        argmax_found = plan.temporary(
-            plan.positions(R0 * R1 * R2), N * O0 * O1 * O2 * C if wants_dx and not has_argmax else 0,
-        )
-        if wants_dx and not has_argmax:
-            _work = 27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 / 16
-            _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
-            plan.run(
-                max_pool3d_with_argmax_grad_argmax_found_nhwc, *_tiles, x, argmax_found, C, I0, I1, I2, O0,
-                O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
-                plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
-                plan.small(stride1), plan.small(stride2), plan.positions(R0 * R1 * R2), plan.real,
-                plan.fixed(LANES), work=_work, derives=[argmax_found],
+        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0 and R0 * R1 * R2 <= 3 * stride0 * stride1 * stride2:
+            argmax_found = plan.temporary(
+                plan.positions(R0 * R1 * R2), N * O0 * O1 * O2 * C if wants_dx and not has_argmax else 0,
             )
-        if dilation0 == 1 and stride0 > 0 and dilation1 == 1 and stride1 > 0 and dilation2 == 1 and stride2 > 0:
+            if wants_dx and not has_argmax:
+                _work = 27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 / 16
+                _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
+                plan.run(
+                    max_pool3d_with_argmax_grad_argmax_found_nhwc_by_phase, *_tiles, x, argmax_found, C, I0,
+                    I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
+                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
+                    plan.small(stride1), plan.small(stride2), plan.positions(R0 * R1 * R2), plan.real,
+                    plan.fixed(LANES), work=_work, derives=[argmax_found],
+                )
             _work = (102 * ((R0 + stride0 - 1) // stride0) * ((R1 + stride1 - 1) // stride1) * ((R2 + stride2 - 1) // stride2) * C * I0 * I1 * I2 * N + 3 * C * I0 * I1 * I2 * N) / 16
             _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
             plan.run(
@@ -866,19 +730,46 @@ def schedule_nhwc(
                 plan.small((R0 + stride0 - 1) // stride0), plan.small((R1 + stride1 - 1) // stride1),
                 plan.small((R2 + stride2 - 1) // stride2), plan.real, plan.fixed(LANES), work=_work,
             )
+            plan.allow_in_place(dx, x)
             plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
         else:
-            _work = (96 * C * I0 * I1 * I2 * N * R0 * R1 * R2 + 3 * C * I0 * I1 * I2 * N) / 16
-            _tiles = plan.tiles([N, I0, I1, I2, C], _work, [1, 1, 1, 1, LANES])
+            i0_offset = plan.temporary(np.dtype("int64"), O0 * (R0 * R1 * R2))
+            _work = 33 * O0 * (R0 * R1 * R2) / 16
+            _tiles = plan.tiles([O0, R0 * R1 * R2], _work, [1, LANES])
             plan.run(
-                max_pool3d_with_argmax_grad_dx_nhwc, *_tiles, argmax, argmax_found, dy, dx, C, I0, I1, I2, O0,
-                O1, O2, plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
-                plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
-                plan.small(stride1), plan.small(stride2), has_argmax, plan.real, plan.fixed(LANES),
-                work=_work,
+                max_pool3d_with_argmax_grad_i0_offset, *_tiles, i0_offset, I0, plan.small(I1), plan.small(I2),
+                plan.small(R0), R1, R2, plan.small(dilation0), low0, plan.small(stride0), plan.fixed(LANES),
+                work=_work, derives=[i0_offset],
             )
-            plan.allow_slabs("N", argmax_found, dx, x, dy, argmax)
-    plan.allow_in_place(dx, x)
+            i1_offset = plan.temporary(np.dtype("int64"), O1 * (R0 * R1 * R2))
+            _work = 32 * O1 * (R0 * R1 * R2) / 16
+            _tiles = plan.tiles([O1, R0 * R1 * R2], _work, [1, LANES])
+            plan.run(
+                max_pool3d_with_argmax_grad_i1_offset, *_tiles, i1_offset, I1, plan.small(I2), R0,
+                plan.small(R1), plan.small(R2), plan.small(dilation1), low1, plan.small(stride1),
+                plan.fixed(LANES), work=_work, derives=[i1_offset],
+            )
+            i2_offset = plan.temporary(np.dtype("int64"), O2 * (R0 * R1 * R2))
+            _work = 21 * O2 * (R0 * R1 * R2) / 16
+            _tiles = plan.tiles([O2, R0 * R1 * R2], _work, [1, LANES])
+            plan.run(
+                max_pool3d_with_argmax_grad_i2_offset, *_tiles, i2_offset, I2, R0, R1, plan.small(R2),
+                plan.small(dilation2), low2, plan.small(stride2), plan.fixed(LANES), work=_work,
+                derives=[i2_offset],
+            )
+            argmax_found = plan.scratch(
+                plan.positions(R0 * R1 * R2), O0 * O1 * O2 * C if wants_dx and not has_argmax else 0,
+            )
+            dx_sum = plan.scratch(plan.real, I0 * I1 * I2 * C)
+            _work = (27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 420 * C * N * O0 * O1 * O2 + 3 * C * (I0 * I1 * I2) * N) / 16
+            _tiles = plan.tiles([N], _work, [1])
+            plan.run(
+                max_pool3d_with_argmax_grad_dx_nhwc, *_tiles, x, argmax_found, dx_sum, argmax, i0_offset,
+                i1_offset, i2_offset, dy, dx, C, I0, I1, I2, O0, O1, O2, plan.small(R0), plan.small(R1),
+                plan.small(R2), plan.small(dilation0), plan.small(dilation1), plan.small(dilation2), low0,
+                low1, low2, plan.small(stride0), plan.small(stride1), plan.small(stride2), has_argmax,
+                wants_dx, plan.positions(R0 * R1 * R2), plan.real, plan.fixed(LANES), work=_work,
+            )
 
 
-__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"
+__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"

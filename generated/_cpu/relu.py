@@ -33,4 +33,4 @@ def schedule_int(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "relu", "afa86572f63b"
+__edition__ = "relu", "697eadafcf9b"

@@ -33,4 +33,4 @@ def schedule_int(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "relu6", "5a8e1d2c2c2b"
+__edition__ = "relu6", "b5db2c82d3ae"

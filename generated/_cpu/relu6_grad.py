@@ -29,4 +29,4 @@ def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "relu6", "5a8e1d2c2c2b"
+__edition__ = "relu6", "b5db2c82d3ae"

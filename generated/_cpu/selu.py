@@ -26,4 +26,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "selu", "c3c511576be1"
+__edition__ = "selu", "33a108987cc5"

@@ -34,4 +34,4 @@ def schedule(plan, *, S, dx, dy, has_y, wants_dx, x, y, **_):
     plan.allow_in_place(dx, dy, y, x)
 
 
-__edition__ = "sigmoid", "d7ff26103ffa"
+__edition__ = "sigmoid", "d9583ececc96"

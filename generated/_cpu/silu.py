@@ -26,4 +26,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "silu", "1c7feac66015"
+__edition__ = "silu", "03c0277bdf53"

@@ -259,4 +259,4 @@ def schedule(plan, *, A, B, C, dx, dy, has_y, wants_dx, x, y, **_):
     plan.allow_in_place(dx, x, dy, y)
 
 
-__edition__ = "softmax", "7263510261f1"
+__edition__ = "softmax", "798547a93357"

@@ -94,4 +94,4 @@ def schedule(plan, *, B, C, L, N, S, x, y, **_):
                 )
 
 
-__edition__ = "to_blocked", "bd79f620b931"
+__edition__ = "to_blocked", "32a11c398e2a"

@@ -74,4 +74,4 @@ def schedule(plan, *, C, N, S, x, y, **_):
                 )
 
 
-__edition__ = "to_channels_first", "500911705588"
+__edition__ = "to_channels_first", "3bab8a9fe36b"

@@ -74,4 +74,4 @@ def schedule(plan, *, C, N, S, x, y, **_):
                 )
 
 
-__edition__ = "to_channels_last", "e7a5dea6d560"
+__edition__ = "to_channels_last", "612aba865358"

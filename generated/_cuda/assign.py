@@ -30,4 +30,4 @@ schedule_complex = schedule_float
 schedule_bool = schedule_float
 
 
-__edition__ = "assign", "9a004c171862"
+__edition__ = "assign", "85847bae30b0"

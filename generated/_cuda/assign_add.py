@@ -27,4 +27,4 @@ schedule_int = schedule_float
 schedule_complex = schedule_float
 
 
-__edition__ = "assign_add", "a1f512517d71"
+__edition__ = "assign_add", "58d773cdbec4"

@@ -27,4 +27,4 @@ schedule_int = schedule_float
 schedule_complex = schedule_float
 
 
-__edition__ = "assign_sub", "d303d7ce2029"
+__edition__ = "assign_sub", "d5ece7b2f54e"

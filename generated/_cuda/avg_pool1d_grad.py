@@ -103,4 +103,4 @@ def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, start0, st
     )
 
 
-__edition__ = "avg_pool1d", "4adb26b7904f"
+__edition__ = "avg_pool1d", "0b86010762a0"

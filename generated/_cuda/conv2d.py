@@ -43,4 +43,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv2d", "ef5709d516ca"
+__edition__ = "conv2d", "7b024a7c86b3"

@@ -117,4 +117,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv2d", "ef5709d516ca"
+__edition__ = "conv2d", "7b024a7c86b3"

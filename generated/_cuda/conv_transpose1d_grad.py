@@ -110,4 +110,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose1d", "dbadf0ee5573"
+__edition__ = "conv_transpose1d", "cd0ba935e107"

@@ -25,4 +25,4 @@ def schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "elu", "828178f879c0"
+__edition__ = "elu", "a6fbad6952ca"

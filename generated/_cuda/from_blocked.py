@@ -71,4 +71,4 @@ def schedule_check1(plan, *, C, L, N, S, subscript, violated, **_):
     plan.run(from_blocked_subscript_check1, _loops, violated, subscript, plan.small(L), N, S, reductions=2)
 
 
-__edition__ = "from_blocked", "6a503beb2d7b"
+__edition__ = "from_blocked", "18c92f573b19"

@@ -22,4 +22,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "hardswish", "604c06e0349b"
+__edition__ = "hardswish", "4201bb0bd562"

@@ -26,4 +26,4 @@ def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "hardswish", "604c06e0349b"
+__edition__ = "hardswish", "4201bb0bd562"

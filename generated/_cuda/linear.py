@@ -16,4 +16,4 @@ def schedule(plan, *, A, C, K, bias, has_bias, w, x, y, **_):
     )
 
 
-__edition__ = "linear", "da5cfd6bcfc4"
+__edition__ = "linear", "f32d8205504b"

@@ -131,4 +131,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d_with_argmax", "20b43707b67c"
+__edition__ = "max_pool1d_with_argmax", "0fcb5c5f5f70"

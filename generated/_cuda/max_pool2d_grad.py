@@ -179,4 +179,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool2d", "d9e7e0e20233"
+__edition__ = "max_pool2d", "4448d8f08caf"

@@ -137,4 +137,4 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"
+__edition__ = "max_pool2d_with_argmax", "57bc1651a8bf"

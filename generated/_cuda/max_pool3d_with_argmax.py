@@ -149,4 +149,4 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"
+__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"

@@ -219,4 +219,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"
+__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"

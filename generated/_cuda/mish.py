@@ -25,4 +25,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "mish", "fbb84173fc0b"
+__edition__ = "mish", "6d414363251b"

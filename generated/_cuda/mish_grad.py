@@ -34,4 +34,4 @@ def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "mish", "fbb84173fc0b"
+__edition__ = "mish", "6d414363251b"

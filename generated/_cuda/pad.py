@@ -162,4 +162,4 @@ def schedule_rank5(
     )
 
 
-__edition__ = "pad", "d7b708e1209a"
+__edition__ = "pad", "827c4993ded8"

@@ -25,4 +25,4 @@ def schedule_float(plan, *, S, x, y, **_):
 schedule_int = schedule_float
 
 
-__edition__ = "relu", "afa86572f63b"
+__edition__ = "relu", "697eadafcf9b"

@@ -25,4 +25,4 @@ def schedule_float(plan, *, S, x, y, **_):
 schedule_int = schedule_float
 
 
-__edition__ = "relu6", "5a8e1d2c2c2b"
+__edition__ = "relu6", "b5db2c82d3ae"

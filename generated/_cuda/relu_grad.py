@@ -23,4 +23,4 @@ def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "relu", "afa86572f63b"
+__edition__ = "relu", "697eadafcf9b"

@@ -25,4 +25,4 @@ def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "selu", "c3c511576be1"
+__edition__ = "selu", "33a108987cc5"

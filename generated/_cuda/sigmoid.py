@@ -21,4 +21,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "sigmoid", "d7ff26103ffa"
+__edition__ = "sigmoid", "d9583ececc96"

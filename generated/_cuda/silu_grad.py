@@ -30,4 +30,4 @@ def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "silu", "1c7feac66015"
+__edition__ = "silu", "03c0277bdf53"

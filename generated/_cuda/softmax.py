@@ -74,4 +74,4 @@ def schedule(plan, *, A, B, C, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "softmax", "7263510261f1"
+__edition__ = "softmax", "798547a93357"

@@ -22,4 +22,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "softplus", "1cdcccb80457"
+__edition__ = "softplus", "0dfcbb605e00"

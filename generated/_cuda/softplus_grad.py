@@ -26,4 +26,4 @@ def schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "softplus", "1cdcccb80457"
+__edition__ = "softplus", "0dfcbb605e00"

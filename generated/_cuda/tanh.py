@@ -21,4 +21,4 @@ def schedule(plan, *, S, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "tanh", "f3a818c7b4b6"
+__edition__ = "tanh", "5ff56876189e"

@@ -24,4 +24,4 @@ def schedule(plan, *, S, dx, dy, has_y, wants_dx, x, y, **_):
     plan.allow_in_place(dx, dy, y, x)
 
 
-__edition__ = "tanh", "f3a818c7b4b6"
+__edition__ = "tanh", "5ff56876189e"

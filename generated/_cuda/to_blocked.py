@@ -22,4 +22,4 @@ def schedule(plan, *, B, C, L, N, S, x, y, **_):
     plan.run(to_blocked_y, _loops, x, y, B, C, L, N, S, reach=B * L + L)
 
 
-__edition__ = "to_blocked", "bd79f620b931"
+__edition__ = "to_blocked", "32a11c398e2a"

@@ -20,4 +20,4 @@ def schedule(plan, *, C, N, S, x, y, **_):
     plan.run(to_channels_first_y, _loops, x, y, C, N, S)
 
 
-__edition__ = "to_channels_first", "500911705588"
+__edition__ = "to_channels_first", "3bab8a9fe36b"

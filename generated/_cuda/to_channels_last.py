@@ -20,4 +20,4 @@ def schedule(plan, *, C, N, S, x, y, **_):
     plan.run(to_channels_last_y, _loops, x, y, C, N, S)
 
 
-__edition__ = "to_channels_last", "e7a5dea6d560"
+__edition__ = "to_channels_last", "612aba865358"

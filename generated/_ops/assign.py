@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -96,4 +96,4 @@ def assign(
     return _op.call(_key, (ref, value), (use_locking, validate_shape))
 
 
-__edition__ = "assign", "9a004c171862"
+__edition__ = "assign", "85847bae30b0"

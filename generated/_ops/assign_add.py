@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -82,4 +82,4 @@ def assign_add(ref: _rt.Array, value: _rt.Array, *, use_locking: bool = True) ->
     return _op.call(_key, (ref, value), (use_locking,))
 
 
-__edition__ = "assign_add", "a1f512517d71"
+__edition__ = "assign_add", "58d773cdbec4"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -146,4 +146,4 @@ def avg_pool1d_grad(
     )
 
 
-__edition__ = "avg_pool1d", "4adb26b7904f"
+__edition__ = "avg_pool1d", "0b86010762a0"

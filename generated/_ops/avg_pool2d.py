@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -153,4 +153,4 @@ def avg_pool2d(
     )
 
 
-__edition__ = "avg_pool2d", "e1ac4689de75"
+__edition__ = "avg_pool2d", "4b6acd9ebd52"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -92,4 +92,4 @@ def batch_norm_inference(
     return _op.call(_key, (x, scale, offset, mean, variance), (epsilon, axis), out)
 
 
-__edition__ = "batch_norm_inference", "4255d04c1b06"
+__edition__ = "batch_norm_inference", "288e366c862b"

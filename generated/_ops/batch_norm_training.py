@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class BatchNormTrainingResult(NamedTuple):
@@ -99,4 +99,4 @@ def batch_norm_training(
     return _general
 
 
-__edition__ = "batch_norm_training", "fe2bc808e1a4"
+__edition__ = "batch_norm_training", "19408c131f02"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class Conv1dGradResult(NamedTuple):
@@ -166,4 +166,4 @@ def conv1d_grad(
     )
 
 
-__edition__ = "conv1d", "ef716571bfb7"
+__edition__ = "conv1d", "84a248ca8b1d"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class Conv2dGradResult(NamedTuple):
@@ -179,4 +179,4 @@ def conv2d_grad(
     )
 
 
-__edition__ = "conv2d", "ef5709d516ca"
+__edition__ = "conv2d", "7b024a7c86b3"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -153,4 +153,4 @@ def conv3d(
     )
 
 
-__edition__ = "conv3d", "1f946a311e5e"
+__edition__ = "conv3d", "fd77d420929f"

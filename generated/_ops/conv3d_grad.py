@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class Conv3dGradResult(NamedTuple):
@@ -186,4 +186,4 @@ def conv3d_grad(
     )
 
 
-__edition__ = "conv3d", "1f946a311e5e"
+__edition__ = "conv3d", "fd77d420929f"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -140,4 +140,4 @@ def conv_transpose1d(
     )
 
 
-__edition__ = "conv_transpose1d", "dbadf0ee5573"
+__edition__ = "conv_transpose1d", "cd0ba935e107"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class ConvTranspose2dGradResult(NamedTuple):
@@ -187,4 +187,4 @@ def conv_transpose2d_grad(
     )
 
 
-__edition__ = "conv_transpose2d", "0ab3daab9267"
+__edition__ = "conv_transpose2d", "a68d5dbeee61"

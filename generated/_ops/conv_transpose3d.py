@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -163,4 +163,4 @@ def conv_transpose3d(
     )
 
 
-__edition__ = "conv_transpose3d", "4197972faaae"
+__edition__ = "conv_transpose3d", "7ad3b5ef0c81"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class ConvTranspose3dGradResult(NamedTuple):
@@ -194,4 +194,4 @@ def conv_transpose3d_grad(
     )
 
 
-__edition__ = "conv_transpose3d", "4197972faaae"
+__edition__ = "conv_transpose3d", "7ad3b5ef0c81"

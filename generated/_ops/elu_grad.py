@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -76,4 +76,4 @@ def elu_grad(
     return _op.call(_key, (dy, x), (alpha, wrt), out)
 
 
-__edition__ = "elu", "828178f879c0"
+__edition__ = "elu", "a6fbad6952ca"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -79,4 +79,4 @@ def from_blocked(x: _rt.Array, *, channels: int, out: _rt.Array | None = None) -
     return _op.call(_key, (x,), (channels,), out)
 
 
-__edition__ = "from_blocked", "6a503beb2d7b"
+__edition__ = "from_blocked", "18c92f573b19"

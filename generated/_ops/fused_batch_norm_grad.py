@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class FusedBatchNormGradResult(NamedTuple):
@@ -223,4 +223,4 @@ def fused_batch_norm_grad(
     )
 
 
-__edition__ = "fused_batch_norm", "ecd38dd2d8b3"
+__edition__ = "fused_batch_norm", "209833bb72e1"

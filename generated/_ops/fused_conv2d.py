@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -181,4 +181,4 @@ def fused_conv2d(
     )
 
 
-__edition__ = "fused_conv2d", "5843760985c0"
+__edition__ = "fused_conv2d", "ac0bd030c39f"

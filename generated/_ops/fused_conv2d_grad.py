@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class FusedConv2dGradResult(NamedTuple):
@@ -243,4 +243,4 @@ def fused_conv2d_grad(
     )
 
 
-__edition__ = "fused_conv2d", "5843760985c0"
+__edition__ = "fused_conv2d", "ac0bd030c39f"

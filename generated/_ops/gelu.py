@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -70,4 +70,4 @@ def gelu(x: _rt.Array, *, approximate: str = "none", out: _rt.Array | None = Non
     return _op.call(_key, (x,), (approximate,), out)
 
 
-__edition__ = "gelu", "340d46929f09"
+__edition__ = "gelu", "8455abe01d2e"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -81,4 +81,4 @@ def gelu_grad(
     return _op.call(_key, (dy, x), (approximate, wrt), out)
 
 
-__edition__ = "gelu", "340d46929f09"
+__edition__ = "gelu", "8455abe01d2e"

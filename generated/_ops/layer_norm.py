@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -78,4 +78,4 @@ def layer_norm(
     return _op.call(_key, (x, scale, offset), (epsilon,), out)
 
 
-__edition__ = "layer_norm", "98787602b08c"
+__edition__ = "layer_norm", "42dadd5d3390"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class LayerNormGradResult(NamedTuple):
@@ -121,4 +121,4 @@ def layer_norm_grad(
     return _op.call(_key, (dy, x, scale, offset), (epsilon, precise, wrt), out)
 
 
-__edition__ = "layer_norm", "98787602b08c"
+__edition__ = "layer_norm", "42dadd5d3390"

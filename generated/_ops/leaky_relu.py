@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -65,4 +65,4 @@ def leaky_relu(x: _rt.Array, *, alpha: float = 0.01, out: _rt.Array | None = Non
     return _op.call(_key, (x,), (alpha,), out)
 
 
-__edition__ = "leaky_relu", "6caac9b56faf"
+__edition__ = "leaky_relu", "2a5b22eafb40"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -73,4 +73,4 @@ def linear(
     return _op.call(_key, (x, w, bias), (precise,), out)
 
 
-__edition__ = "linear", "da5cfd6bcfc4"
+__edition__ = "linear", "f32d8205504b"

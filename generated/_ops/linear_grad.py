@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class LinearGradResult(NamedTuple):
@@ -107,4 +107,4 @@ def linear_grad(
     return _op.call(_key, (dy, x, w, bias), (precise, wrt), out)
 
 
-__edition__ = "linear", "da5cfd6bcfc4"
+__edition__ = "linear", "f32d8205504b"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -142,4 +142,4 @@ def max_pool1d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool1d", "e28b8eaa8a1b"
+__edition__ = "max_pool1d", "6a4d2a0a4ed2"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -145,4 +145,4 @@ def max_pool1d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool1d_with_argmax", "20b43707b67c"
+__edition__ = "max_pool1d_with_argmax", "0fcb5c5f5f70"

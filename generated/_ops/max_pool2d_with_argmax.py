@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class MaxPool2dWithArgmaxResult(NamedTuple):
@@ -172,4 +172,4 @@ def max_pool2d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"
+__edition__ = "max_pool2d_with_argmax", "57bc1651a8bf"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -158,4 +158,4 @@ def max_pool2d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool2d_with_argmax", "2e3a0db15528"
+__edition__ = "max_pool2d_with_argmax", "57bc1651a8bf"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -158,4 +158,4 @@ def max_pool3d_grad(
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
 
 
-__edition__ = "max_pool3d", "dfb0dcd822be"
+__edition__ = "max_pool3d", "5109c5954be7"

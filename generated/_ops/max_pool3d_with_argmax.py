@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 class MaxPool3dWithArgmaxResult(NamedTuple):
@@ -185,4 +185,4 @@ def max_pool3d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"
+__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -180,4 +180,4 @@ def max_pool3d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool3d_with_argmax", "0ca022c5dc3d"
+__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes_rank1(s: _rt.Sizes) -> None:
@@ -221,4 +221,4 @@ def pad_grad(
     return _op.call(_key, (dy, x), (low, high, interior, value, wrt), out)
 
 
-__edition__ = "pad", "d7b708e1209a"
+__edition__ = "pad", "827c4993ded8"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -78,4 +78,4 @@ def softmax(
     return _op.call(_key, (x,), (axis, precise), out)
 
 
-__edition__ = "softmax", "7263510261f1"
+__edition__ = "softmax", "798547a93357"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -64,4 +64,4 @@ def to_blocked(x: _rt.Array, *, block: int = 16, out: _rt.Array | None = None) -
     return _op.call(_key, (x,), (block,), out)
 
 
-__edition__ = "to_blocked", "bd79f620b931"
+__edition__ = "to_blocked", "32a11c398e2a"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._registry import registry as _registry
 from .._runtime import api as _rt
 from .._runtime.frameworks import is_compiling as _is_compiling
-from .._runtime.keys import key_of as _key_of
+from .._runtime.calls.keys import key_of as _key_of
 
 
 def _shapes(s: _rt.Sizes) -> None:
@@ -56,4 +56,4 @@ def to_channels_last(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array
     return _op.call(_key, (x,), (), out)
 
 
-__edition__ = "to_channels_last", "e7a5dea6d560"
+__edition__ = "to_channels_last", "612aba865358"

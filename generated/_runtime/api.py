@@ -8,13 +8,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
-from .dispatch import Dispatcher
+from .calls.dispatch import Dispatcher
+from .calls.prepared import Prepared, snapshot
+from .calls.variables import Variable
 from .dtypes import FLOATS, INTEGERS
 from .frameworks import bridge
-from .prepared import Prepared, snapshot
-from .signature import VARIABLE_KEYWORDS, Argument, Attribute, Check, Instance, Signature
-from .sizes import Sizes, pads, per_axis, require, require_int64
-from .variables import Variable
+from .shapes.signature import VARIABLE_KEYWORDS, Argument, Attribute, Check, Instance, Signature
+from .shapes.sizes import Sizes, pads, per_axis, require, require_int64
 
 __all__ = [
     "FLOATS",

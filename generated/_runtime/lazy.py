@@ -13,7 +13,7 @@ from .loading import load
 # What a package has besides its ops, and where each is.
 EXPORTS = {
     "KernelNotFoundError": "._runtime.registry",
-    "Variable": "._runtime.variables",
+    "Variable": "._runtime.calls.variables",
     "get_num_threads": "._runtime.cpu",
     "registry": "._registry",
     "set_num_threads": "._runtime.cpu",

@@ -40,7 +40,7 @@ class Kernel:
 
     @cached_property
     def _caller(self) -> Callable[..., Any]:
-        from .prepared import Prepared  # which imports this module
+        from .calls.prepared import Prepared  # which imports this module
 
         return Prepared(load(f"._ops.{self.op}", self._package)._op, {}, self)
 

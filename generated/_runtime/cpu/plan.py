@@ -16,13 +16,15 @@ from numpy.typing import DTypeLike
 from .. import cache
 from ..common.numbers import LARGEST_FIXED
 from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
-from . import script, target, tiling, turning
+from . import target, tiling
 from .allocation import aligned_empty
-from .reductions import STATE_WORDS
-from .script import Frame, Launch
-from .slabs import Batch
-from .stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
-from .vector import DType
+from .launching import script
+from .launching.script import Frame, Launch
+from .launching.slabs import Batch
+from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
+from .vectors import turning
+from .vectors.reductions import STATE_WORDS
+from .vectors.vector import DType
 
 _MAX_TABLE_BYTES = 1 << 16
 _MAX_LANES = 32

@@ -6,7 +6,6 @@
 
 from math import inf, nan
 
-from .lanes import divisible, fork, in_use, inside, lanes, quotient_inside, ramp, spans
 from .mathlib import (
     cos,
     erf,
@@ -24,8 +23,9 @@ from .mathlib import (
     sqrt,
     tanh,
 )
-from .memory import add_to, clear, fetch_ahead, load, peek, prefetch, repeat, spread, store
-from .reductions import (
+from .vectors.lanes import divisible, fork, in_use, inside, lanes, quotient_inside, ramp, spans
+from .vectors.memory import add_each, add_to, clear, fetch_ahead, load, peek, prefetch, repeat, spread, store
+from .vectors.reductions import (
     about,
     accumulate,
     across_lanes,
@@ -39,15 +39,15 @@ from .reductions import (
     search,
     suspend,
 )
-from .turning import turn_rows
-from .values import absolute, cast, is_position, to_index, where
-from .vector import fma, maximum, minimum
+from .vectors.turning import turn_rows
+from .vectors.values import absolute, cast, is_position, to_index, where
+from .vectors.vector import fma, maximum, minimum
 
 __all__ = [
-    "about", "absolute", "accumulate", "across_lanes", "add_to", "any_not_finite", "cast", "centred", "clear",
-    "cos", "divisible", "erf", "erfc", "exp", "expm1", "fetch_ahead", "finite_or", "floor", "fma", "fork",
-    "gaussian", "in_use", "inf", "inside", "is_position", "lanes", "load", "log", "log1p", "maximum", "merge",
-    "minimum", "nan", "one_block", "peek", "per_lane", "power", "prefetch", "quotient_inside", "ramp",
-    "reduction", "repeat", "rsqrt", "search", "sigmoid", "sin", "spans", "spread", "sqrt", "store", "suspend",
-    "tanh", "to_index", "turn_rows", "where",
+    "about", "absolute", "accumulate", "across_lanes", "add_each", "add_to", "any_not_finite", "cast",
+    "centred", "clear", "cos", "divisible", "erf", "erfc", "exp", "expm1", "fetch_ahead", "finite_or",
+    "floor", "fma", "fork", "gaussian", "in_use", "inf", "inside", "is_position", "lanes", "load", "log",
+    "log1p", "maximum", "merge", "minimum", "nan", "one_block", "peek", "per_lane", "power", "prefetch",
+    "quotient_inside", "ramp", "reduction", "repeat", "rsqrt", "search", "sigmoid", "sin", "spans", "spread",
+    "sqrt", "store", "suspend", "tanh", "to_index", "turn_rows", "where",
 ]  # fmt: skip

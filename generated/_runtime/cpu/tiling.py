@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..common.numbers import ceil_divide, round_up
-from .reductions import BLOCK_TERMS
-from .stage import Tiles
+from .launching.stage import Tiles
+from .vectors.reductions import BLOCK_TERMS
 
 LONG_WORK = 10_000  # from here on, threads save more than it costs to hand them the job
 _TASK_WORK = (2_500, 60_000)  # a task is worth claiming, yet short enough to balance the load

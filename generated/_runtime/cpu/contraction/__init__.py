@@ -12,10 +12,11 @@ from ...contraction.notation import Array, Index, Read, Subscript, indices
 from ...contraction.problem import state
 from ...device import Real
 from ..plan import Plan
-from ..vector import DType, Operand
+from ..vectors.vector import DType, Operand
 from . import direct
 from .library import Epilogue, compile_library, same
 from .options import list_options
+from .patches import as_patches
 from .routines.elementwise import Constant, Elements, Parameter, Scalar
 from .routines.tiles import Arithmetic, add
 from .stages import Stages
@@ -61,6 +62,9 @@ def run(
         Stages(plan, routines),
     )
     if problem.outputs and problem.has_terms:
+        problem, margins = as_patches(problem)
+        for margin in margins:
+            direct.schedule_empty(stages, margin)
         min(list_options(problem, routines), key=lambda option: option.cycles).schedule(stages)
     elif problem.outputs:
         direct.schedule_empty(stages, problem)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ..vector import DType, Operand
+from ..vectors.vector import DType, Operand
 from .routines.calling import interpreter
 from .routines.elementwise import Elements, Parameter, Scalar, map_routine, transpose_routine, vector_width
 from .routines.padding import counting_routine, unlike_padding

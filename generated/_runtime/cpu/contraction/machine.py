@@ -5,7 +5,6 @@
 """What planning assumes of the machine. It never asks how many threads run, so no result depends on that."""
 
 from ...contraction.problem import Problem
-from ...contraction.views import View
 from ..target import CORES as CORES
 
 # How much of each cache a task may count on, from the first level to the last.
@@ -21,8 +20,3 @@ MOST_BYTES, MOST_TRANSFORMED_BYTES = 2 << 20, 4 << 20
 def comes_from_memory(problem: Problem) -> bool:
     """Whether its tensors are too large for the last cache."""
     return problem.bytes > LAST_CACHE_BYTES
-
-
-def is_far_constant(view: View, size: int) -> bool:
-    """A model's layers share the last cache, so a prepared filter of any size is gone by its next call."""
-    return view.is_constant and size >= FAR_BYTES

@@ -25,7 +25,6 @@ from .machine import (
     CROWDED_BYTES,
     NEAREST_BYTES,
     comes_from_memory,
-    is_far_constant,
 )
 from .mover import Layout
 from .pieces import share_of_terms, split
@@ -200,8 +199,7 @@ class Method:
     def fetches_ahead(self) -> bool:
         """Only tiles that compute much on what they read have time to spare."""
         is_busy = self.form is Form.OUTER and volume(self.groups[1]) >= _FEW_ROWS
-        has_far_filter = any(is_far_constant(view, view.bytes) for view in self.problem.operands)
-        return is_busy and (has_far_filter or comes_from_memory(self.problem)) and not self.is_large
+        return is_busy and comes_from_memory(self.problem) and not self.is_large
 
     # Reading
 

@@ -13,7 +13,6 @@ from ...contraction.problem import Problem
 from . import direct, direct_costs, winograd
 from .library import Library
 from .methods import methods
-from .patches import as_patches
 from .stages import Stages
 
 
@@ -24,7 +23,7 @@ class Option(NamedTuple):
 
 def list_options(problem: Problem, library: Library) -> Iterator[Option]:
     """It spends no time on a direct method that cannot beat an option before it."""
-    listed = list(methods(as_patches(problem) or problem, library))
+    listed = list(methods(problem, library))
     fast = [
         _transformed(form) for method in listed if library.transforms for form in winograd.likeliest(method)
     ]

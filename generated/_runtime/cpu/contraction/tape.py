@@ -20,9 +20,9 @@ import numpy as np
 
 from ...common.numbers import round_up
 from ...device import Buffer, Real
-from ..stage import Recipe, Scratch, Stage
+from ..launching.stage import Recipe, Scratch, Stage
 from ..target import CACHE_LINE_BYTES
-from ..vector import INT64, DType
+from ..vectors.vector import INT64, DType
 from .routines import calling, prefetching
 from .routines.calling import ADD, FLOOR_DIVIDE, JUMP_IF_LESS, LOAD, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
 

@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -100,10 +101,18 @@ class Core:
 
     def place(self, number: Tile, dtype: DType) -> list[Tile]:
         """The row and column of one of a thread's totals."""
-        own = number // self.own_columns, number % self.own_columns
-        return [
-            self._positions(side, dtype)[0] + self._distance(side, k, dtype) for side, k in enumerate(own)
-        ]
+        own = enumerate(self._own(number))
+        return [self._positions(side, dtype)[0] + self._distance(side, k, dtype) for side, k in own]
+
+    def lines(self, side: int) -> list[list[int]]:
+        """The numbers of a thread's totals, row by row or column by column."""
+        found: dict[int, list[int]] = {}
+        for number in range(math.prod(self.shape)):
+            found.setdefault(self._own(number)[side], []).append(number)
+        return list(found.values())
+
+    def _own(self, number: Number) -> tuple[Number, Number]:
+        return number // self.own_columns, number % self.own_columns
 
     @property
     def _counts(self) -> tuple[int, int]:
@@ -187,19 +196,17 @@ class TensorCore(Core):
     def put(self, totals: Tile, board: Panel) -> None:
         board = board.at(*self._first)
         for k in range(0, len(totals.items), 2):
-            board.store(board.offset(*self._from_first(k)).items[0], totals.items[k : k + 2])
+            board.store(board.offset(*self._own(k)).items[0], totals.items[k : k + 2])
 
     def place(self, number: Tile, dtype: DType) -> list[Tile]:
-        return [
-            first + distance for first, distance in zip(self._first, self._from_first(number), strict=True)
-        ]
+        return [first + distance for first, distance in zip(self._first, self._own(number), strict=True)]
 
     @property
     def _first(self) -> tuple[Tile, Tile]:
         lane = register("tid.x") % WARP
         return self._corner(0) + lane // 4, self._corner(1) + lane % 4 * 2
 
-    def _from_first(self, number: Number) -> tuple[Number, Number]:
+    def _own(self, number: Number) -> tuple[Number, Number]:
         """Of each 16 x 8 product, a thread has two neighbours in one row and the two 8 rows below."""
         matrix, across = number // 4, self.shape[1]
         return matrix // across * _MATRIX + number // 2 % 2 * 8, matrix % across * 8 + number % 2

@@ -152,7 +152,8 @@ class Direct:
             exact = exact_total(self.arithmetic, ports, self.steps * (self.turns * size), find)
             return where(output == constants(range(len(totals.items)), INT32), exact, totals)
 
-        return repeat(count_to_mend(totals).astype(self.steps.dtype), totals, mend)
+        count = count_to_mend(totals, ([number] for number in range(len(totals.items))))
+        return repeat(count.astype(self.steps.dtype), totals, mend)
 
     def _across_members(self, totals: Tile) -> Tile:
         """The first member ends with the totals of all."""

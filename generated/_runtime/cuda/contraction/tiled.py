@@ -171,7 +171,9 @@ class Tiled:
         board = Panel(machine().shared_memory(0), totals.dtype, literal(0), board_pitch(core), True)
         core.put(totals, board)
         if self.mends:
-            for_each(count_to_mend(totals), partial(self._mend, board, block, corner, start, end))
+            # What meets one operand's padding is a factor of the other's.
+            groups = (line for k, s in enumerate(self.streams) if s.port.sizes for line in core.lines(1 - k))
+            for_each(count_to_mend(totals, groups), partial(self._mend, board, block, corner, start, end))
         machine().barrier()
         self._store(board, block.origins[2:], corner)
 

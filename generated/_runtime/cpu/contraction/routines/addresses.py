@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from llvmlite import ir
 
-from ...emit import POINTER, builder
-from ...memory import UINT8, Pointer
-from ...vector import Operand
+from ...compiling.emit import POINTER, builder
+from ...vectors.memory import UINT8, Pointer
+from ...vectors.vector import Operand
 
 
 def shifted(tensor: Pointer, offset: Operand) -> Pointer:

@@ -13,12 +13,12 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from ....cache import source_digest
-from ... import compiler
-from ...emit import I64, POINTER, builder, primitive
-from ...memory import Pointer
-from ...stage import ENTRY_TYPE
-from ...vector import FLOAT64, INT64, DType, Vector, as_vector
-from ...words import get, put
+from ...compiling import compiler
+from ...compiling.emit import I64, POINTER, builder, primitive
+from ...launching.stage import ENTRY_TYPE
+from ...launching.words import get, put
+from ...vectors.memory import Pointer
+from ...vectors.vector import FLOAT64, INT64, DType, Vector, as_vector
 
 # A program is an array of words: this header, the registers' first values, then instructions.
 REGISTERS_OFFSET, REGISTER_COUNT, HEADER_WORDS = range(3)
@@ -85,7 +85,7 @@ def interpreter() -> int:
     """The address of `interpret`, as the entry point of a stage whose table is a program."""
 
     def emit(*arguments: ir.Value) -> list[llvm.ModuleRef]:
-        from ...frontend import inline_kernel
+        from ...compiling.frontend import inline_kernel
 
         words = (value if value.type == I64 else builder().ptrtoint(value, I64) for value in arguments)
         module, _ = inline_kernel(interpret, [Vector(INT64, 1, word) for word in words])
@@ -123,7 +123,7 @@ def routine(
     """The address of `kernel`, called with what `bind` gives. `variant` must determine `bind`."""
 
     def emit(registers: ir.Value, arguments: ir.Value) -> list[llvm.ModuleRef]:
-        from ...frontend import inline_kernel
+        from ...compiling.frontend import inline_kernel
 
         module, result = inline_kernel(kernel, bind(Arguments(registers, arguments)))
         builder().ret(as_vector(0 if result is None else result, INT64).ir)

@@ -11,12 +11,12 @@ from typing import Any, TypeAlias, no_type_check
 
 from ....cache import function_digest
 from ... import target
-from ...emit import counted_loop, primitive
-from ...lanes import Lanes, lanes, ramp, whole_lanes
-from ...memory import Pointer, load, store
-from ...records import branch
-from ...turning import transposed_in_groups
-from ...vector import INT64, DType, Operand, Vector, as_vector, constant, minimum, where
+from ...compiling.emit import counted_loop, primitive
+from ...compiling.records import branch
+from ...vectors.lanes import Lanes, lanes, ramp, whole_lanes
+from ...vectors.memory import Pointer, load, store
+from ...vectors.turning import transposed_in_groups
+from ...vectors.vector import INT64, DType, Operand, Vector, as_vector, constant, minimum, where
 from .addresses import moved, walk
 from .calling import Arguments, routine
 

@@ -8,10 +8,10 @@ A processor's own prefetchers work only while a loop walks memory, and a copy th
 nothing. Fetching a whole block at once would wait just as long.
 """
 
-from ...emit import I32, I64, VOID, builder, call, counted_loop, stack_slot
-from ...memory import Pointer, load, read, store, write
-from ...vector import INT64, Vector, where
-from ...words import address_of, get
+from ...compiling.emit import I32, I64, VOID, builder, call, counted_loop, stack_slot
+from ...launching.words import address_of, get
+from ...vectors.memory import Pointer, load, read, store, write
+from ...vectors.vector import INT64, Vector, where
 
 # The words of a queue. Addresses and distances in them have `FRACTION_BITS` below the byte.
 BURST, PACE, ADDRESS, END, NEXT_RUN, BASES = range(6)

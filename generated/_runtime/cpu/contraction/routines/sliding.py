@@ -15,11 +15,11 @@ from functools import cache
 from itertools import product
 from typing import Any, no_type_check
 
-from ...emit import builder, counted_loop, primitive, stack_slot
-from ...memory import Pointer, load, prefetch, read, store, write
-from ...records import branch
+from ...compiling.emit import builder, counted_loop, primitive, stack_slot
+from ...compiling.records import branch
 from ...target import CACHE_LINE_BYTES
-from ...vector import INT64, DType, Vector, constant, fma, minimum, where
+from ...vectors.memory import Pointer, load, prefetch, read, store, write
+from ...vectors.vector import INT64, DType, Vector, constant, fma, minimum, where
 from .addresses import moved, walk
 from .calling import Arguments, routine
 from .elementwise import vector_width

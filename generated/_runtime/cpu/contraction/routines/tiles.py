@@ -17,10 +17,10 @@ from typing import Any, no_type_check
 from ....cache import function_digest
 from ....common.numbers import identity
 from ... import target
-from ...emit import I64, builder, counted_loop, primitive, stack_slot
-from ...lanes import Lanes, lanes, whole_lanes
-from ...memory import Pointer, load, read, store, write
-from ...vector import INT64, DType, Operand, Vector, as_vector, constant, fma, maximum, minimum, where
+from ...compiling.emit import I64, builder, counted_loop, primitive, stack_slot
+from ...vectors.lanes import Lanes, lanes, whole_lanes
+from ...vectors.memory import Pointer, load, read, store, write
+from ...vectors.vector import INT64, DType, Operand, Vector, as_vector, constant, fma, maximum, minimum, where
 from .addresses import moved, shifted
 from .calling import Arguments, routine
 from .elementwise import vector_width

@@ -14,10 +14,10 @@ from typing import Any, no_type_check
 
 import numpy as np
 
-from ...emit import builder, counted_loop, primitive, stack_slot
-from ...memory import Pointer, load, read, store, write
-from ...values import absolute
-from ...vector import INT64, DType, Vector, constant, fma, minimum, where
+from ...compiling.emit import builder, counted_loop, primitive, stack_slot
+from ...vectors.memory import Pointer, load, read, store, write
+from ...vectors.values import absolute
+from ...vectors.vector import INT64, DType, Vector, constant, fma, minimum, where
 from .addresses import moved
 from .calling import Arguments, routine
 from .elementwise import Elements, Stream, vector_width
