@@ -88,6 +88,18 @@ def _inside(node: Expr, children: Sequence[Expr], integer_tensors: bool) -> Expr
     return all_of(children)
 
 
+def guard_scatters(program: Program) -> Program:
+    """Tests subscripts from tensors again as it adds: another thread may change them after their check."""
+
+    def guarded(statement: Statement) -> Statement:
+        if not isinstance(statement, Scatter):
+            return statement
+        guards = (guard for _, guard in axis_guards(Read(statement.target, statement.subscripts)))
+        return replace(statement, where=all_of([statement.where, *filter(reads, guards)]))
+
+    return replace(program, statements=tuple(map(guarded, program.statements)))
+
+
 def _bounds(statement: Statement) -> Iterator[Bound]:
     regions = [(statement.value, statement.when)]
     if isinstance(statement, Scatter):

@@ -10,7 +10,7 @@ from ..ir.kinds import Kind
 from ..ir.nodes import Call, Const, Expr, Tensor, call, rewrite
 from ..ir.program import Program
 from .checks import make_checks
-from .guards import make_guards_explicit
+from .guards import guard_scatters, make_guards_explicit
 from .hoisting import hoist_repeated, share_expensive
 from .inlining import inline_copies, inline_maps, inline_where
 from .lowered import Lowered
@@ -33,7 +33,7 @@ def lower(program: Program) -> Lowered:
     main, checked = (
         detach_outputs(extract_reductions(scatter_aside(guarded, integers=aside))) for aside in (False, True)
     )
-    return Lowered(normalize(replace(main, bounds=())), make_checks(checked, normalize))
+    return Lowered(normalize(guard_scatters(replace(main, bounds=()))), make_checks(checked, normalize))
 
 
 def normalize(program: Program) -> Program:

@@ -105,6 +105,13 @@ def test_a_window_over_whole_axes_runs_the_lanes_along_them():
     assert "for r in vectors" in found[0]
 
 
+def test_an_update_tests_each_subscript_that_it_reads_from_a_tensor():
+    (op,) = spec.load_text(
+        "op: f\ninputs: {t: 'float32[V]', ids: 'int64[N]'}\nupdates: [t]\nmath: t[ids[n]] += 1"
+    )
+    assert "simd.inside(" in cpu.render_module("f", {"schedule": passes.lower(op.instances[0].program).main})
+
+
 def test_short_rows_are_turned_into_lanes():
     math = "m[a] = max(x[a, b]); y[a, b] = x[a, b] - m[a]"
     (stage,) = stages(tensors(x="A, B"), tensors(y="A, B"), math, turned=True)

@@ -149,7 +149,6 @@ class TestOnTheEmulator:
         script = """
             from tests.cuda.emulator import DRIVER
             from opsmith import ops
-from opsmith.ops._runtime import cuda as runtime
             DRIVER.version = 11080
             class Foreign:
                 __cuda_array_interface__ = {"shape": (0,), "typestr": "<f4", "data": (0, False)}

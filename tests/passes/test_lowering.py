@@ -204,7 +204,7 @@ def test_a_new_index_keeps_clear_of_symbols():
 def test_a_scattered_update_is_read_back_unrounded():
     math = "ref[ids[n]] += x[n]\ny[v] = ref[v] * 2"
     assert normal_form("ref: T[V]; ids: int64[N]; x: T[N] -> y: T[V]", math, updates=["ref"]) == [
-        "new_ref_change[int(ids[n])] += x[n]",
+        "new_ref_change[int(ids[n])] += x[n] where 0 <= int(ids[n]) < V",
         "y[v] = (ref[v] + new_ref_change[v]) * 2",
         "new_ref[v] = ref[v] + new_ref_change[v]",
     ]

@@ -35,19 +35,19 @@ examples:
   - inputs: {x: [[0, 1]], scale: [2]}
     outputs: {y: [[1, 2.523188]]}
 """
-LINE = "{{ line.text }}"
+LINE = "{{ record.lines | source(1) }}"
 # The template, what is replaced in it and by what, and tests that must notice.
 FAULTS = {
     "a few ulps": (
         "kernels/code.py.j2",
         LINE,
-        '{{ line.text | replace("simd.tanh(", "1.000004 * simd.tanh(") }}',
+        '{{ record.lines | source(1) | replace("simd.tanh(", "1.000004 * simd.tanh(") }}',
         {"test_forward", "test_gradient"},
     ),
     "a lost tail": (
         "kernels/code.py.j2",
         LINE,
-        '{{ line.text | replace("_stop, LANES):", "_stop - 1, LANES):") }}',
+        '{{ record.lines | source(1) | replace("_stop, LANES):", "_stop - 1, LANES):") }}',
         {"test_forward"},
     ),
     "a result in the wrong array": (
