@@ -331,4 +331,4 @@ def schedule_nhwc(
         )
 
 
-__edition__ = "avg_pool2d", "4b6acd9ebd52"
+__edition__ = "avg_pool2d", "fe470225fe53"

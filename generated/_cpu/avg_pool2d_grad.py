@@ -288,8 +288,8 @@ def schedule_nchw(
         )
     with plan.otherwise():
         with plan.alternative(
-            R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and plan.suits_turning(N * C, O1, I0 * I1 + O0 * O1, longest=0.6 * R0 * R1),
-            is_possible=R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0,
+            R0 <= 8 and R1 <= 8 and stride0 != 0 and stride1 != 0 and plan.suits_turning(N * C, O1, I0 * I1 + O0 * O1, longest=0.6 * R0 * R1),
+            is_possible=R0 <= 8 and R1 <= 8 and stride0 != 0 and stride1 != 0,
         ):
             _work = (22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16
             _tiles = plan.tiles([O0, O1], _work, [1, LANES])
@@ -381,4 +381,4 @@ def schedule_nhwc(
             )
 
 
-__edition__ = "avg_pool2d", "4b6acd9ebd52"
+__edition__ = "avg_pool2d", "fe470225fe53"

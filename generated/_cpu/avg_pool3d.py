@@ -387,4 +387,4 @@ def schedule_nhwc(
         )
 
 
-__edition__ = "avg_pool3d", "435f138dd768"
+__edition__ = "avg_pool3d", "dc0ee959225c"

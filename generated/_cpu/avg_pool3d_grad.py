@@ -369,8 +369,8 @@ def schedule_nchw(
         )
     with plan.otherwise():
         with plan.alternative(
-            R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and R2 <= 8 and stride2 != 0 and plan.suits_turning(N * C, O2, I0 * I1 * I2 + O0 * O1 * O2, longest=0.6 * R0 * R1 * R2),
-            is_possible=R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and R2 <= 8 and stride2 != 0,
+            R0 <= 8 and R1 <= 8 and R2 <= 8 and stride0 != 0 and stride1 != 0 and stride2 != 0 and plan.suits_turning(N * C, O2, I0 * I1 * I2 + O0 * O1 * O2, longest=0.6 * R0 * R1 * R2),
+            is_possible=R0 <= 8 and R1 <= 8 and R2 <= 8 and stride0 != 0 and stride1 != 0 and stride2 != 0,
         ):
             _work = (32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16
             _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
@@ -470,4 +470,4 @@ def schedule_nhwc(
             )
 
 
-__edition__ = "avg_pool3d", "435f138dd768"
+__edition__ = "avg_pool3d", "dc0ee959225c"

@@ -144,4 +144,4 @@ def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_inference", "288e366c862b"
+__edition__ = "batch_norm_inference", "02dfb5afe87a"

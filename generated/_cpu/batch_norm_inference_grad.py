@@ -70,8 +70,7 @@ def batch_norm_inference_grad_doffset_no_b_merge(
     wants_dscale, TERM, part_count, part_size, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - mean[c]))
         dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
         # doffset_sum[c] = sum(dy[a, c])
@@ -219,7 +218,7 @@ def schedule(
     wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
-    with plan.alternative(B == 1):
+    if not plan.has_axes(B):
         dx_rsqrt = plan.temporary(plan.real, C if wants_dscale or wants_dx else 0)
         dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
         if wants_dscale or wants_dx:
@@ -262,8 +261,8 @@ def schedule(
                     batch_norm_inference_grad_dx_no_b, *_tiles, dy, dx_factor, dx, C, plan.fixed(LANES),
                     work=_work,
                 )
-    with plan.otherwise():
-        if plan.has_axes(B) and (wants_dscale or wants_dx or wants_doffset):
+    else:
+        if wants_dscale or wants_dx or wants_doffset:
             with plan.alternative(plan.suits_turning(C, B, A * B + A * B + A * B, longest=0.5)):
                 dx_tile = plan.tile(dx, A * B, LANES)
                 dy_tile = plan.tile(dy, A * B, LANES)
@@ -289,4 +288,4 @@ def schedule(
     plan.allow_in_place(doffset, mean, variance, scale)
 
 
-__edition__ = "batch_norm_inference", "288e366c862b"
+__edition__ = "batch_norm_inference", "02dfb5afe87a"

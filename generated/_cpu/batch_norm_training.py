@@ -48,8 +48,7 @@ def batch_norm_training_variance_no_b_merge(
     C, epsilon, TERM, part_count, part_size, REAL, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # mean_sum[c] = sum(x[a, c])
         mean_sum_so_far = simd.reduction("sum", TERM, LANES)
         # variance_sum[c] = sum((x[a, c] - mean_value[c]) * (x[a, c] - mean_value[c]))
@@ -213,7 +212,7 @@ def batch_norm_training_y(
 
 def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     LANES = plan.lanes(plan.real)
-    with plan.alternative(B == 1):
+    if not plan.has_axes(B):
         mean_value = plan.temporary(plan.real, C)
         y_factor = plan.temporary(plan.real, C)
         _work = 11 * A * C / 16
@@ -247,27 +246,26 @@ def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_
                 batch_norm_training_y_no_b, *_tiles, x, mean_value, y_factor, offset, y, C, plan.fixed(LANES),
                 work=_work,
             )
-    with plan.otherwise():
-        if plan.has_axes(B):
-            with plan.alternative(plan.suits_turning(C, B, A * B + A * B, longest=0.5)):
-                y_tile = plan.tile(y, A * B, LANES)
-                x_tile = plan.tile(x, A * B, LANES)
-                _work = (20 * A * B * C + 55 * C) / 16
-                _tiles = plan.tiles([C], _work, [LANES])
-                plan.run(
-                    batch_norm_training_y_turned, *_tiles, x, x_tile, mean, scale, variance, offset, y_tile,
-                    y, A, B, C, epsilon, plan.turn_in(x, LANES), plan.real, plan.real,
-                    plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                _work = (20 * A * B * C + 855 * C) / 16
-                _tiles = plan.tiles([C], _work, [1])
-                plan.run(
-                    batch_norm_training_y, *_tiles, x, mean, scale, variance, offset, y, A, B, C, epsilon,
-                    plan.real, plan.real, plan.fixed(LANES), work=_work,
-                )
+    else:
+        with plan.alternative(plan.suits_turning(C, B, A * B + A * B, longest=0.5)):
+            y_tile = plan.tile(y, A * B, LANES)
+            x_tile = plan.tile(x, A * B, LANES)
+            _work = (20 * A * B * C + 55 * C) / 16
+            _tiles = plan.tiles([C], _work, [LANES])
+            plan.run(
+                batch_norm_training_y_turned, *_tiles, x, x_tile, mean, scale, variance, offset, y_tile, y, A,
+                B, C, epsilon, plan.turn_in(x, LANES), plan.real, plan.real, plan.turn_out(y, LANES),
+                plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = (20 * A * B * C + 855 * C) / 16
+            _tiles = plan.tiles([C], _work, [1])
+            plan.run(
+                batch_norm_training_y, *_tiles, x, mean, scale, variance, offset, y, A, B, C, epsilon,
+                plan.real, plan.real, plan.fixed(LANES), work=_work,
+            )
     plan.allow_in_place(variance, scale)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "19408c131f02"
+__edition__ = "batch_norm_training", "579fc43cfcad"

@@ -79,8 +79,7 @@ def batch_norm_training_grad_doffset_no_b_merge(
     number = simd.cast(A, REAL)
     ratio_2 = -1 / number
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # mean_sum[c] = sum(x[a, c])
         mean_sum_so_far = simd.reduction("sum", TERM, LANES)
         # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])))
@@ -364,7 +363,7 @@ def schedule(
     wants_doffset, wants_dscale, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
-    with plan.alternative(B == 1):
+    if not plan.has_axes(B):
         mean_value_computed = plan.temporary(
             plan.real, C if not has_mean and (wants_dx or wants_dscale) else 0,
         )
@@ -412,8 +411,8 @@ def schedule(
                     batch_norm_training_grad_dx_no_b, *_tiles, dy, x, dx_factor, mean, mean_value_computed,
                     dx_factor2, dx_factor3, dx, C, has_mean, plan.fixed(LANES), work=_work,
                 )
-    with plan.otherwise():
-        if plan.has_axes(B) and (wants_dscale or wants_dx or wants_doffset):
+    else:
+        if wants_dscale or wants_dx or wants_doffset:
             with plan.alternative(plan.suits_turning(C, B, A * B + A * B + A * B, longest=0.5)):
                 dx_tile = plan.tile(dx, A * B, LANES)
                 x_tile = plan.tile(x, A * B, LANES)
@@ -439,4 +438,4 @@ def schedule(
     plan.allow_in_place(doffset, variance, scale)
 
 
-__edition__ = "batch_norm_training", "19408c131f02"
+__edition__ = "batch_norm_training", "579fc43cfcad"

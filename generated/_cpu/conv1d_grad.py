@@ -80,8 +80,7 @@ def conv1d_grad_dy_sum_nhwc_merge(
     gk_start, gk_stop, _dy_sum_parts, dy_sum, TERM, part_count, part_size, LANES,
 ):
     for gk in range(gk_start, gk_stop, LANES):
-        whole = simd.fork(gk + LANES <= gk_stop)
-        lanes = simd.lanes(LANES, gk_stop - gk, whole)
+        lanes = simd.lanes(LANES, gk_stop - gk)
         # dy_sum[g, k] = sum(dy[n, o0, g, k])
         dy_sum_so_far = simd.reduction("sum", TERM, LANES)
         for part in range(part_count):
@@ -190,4 +189,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv1d", "84a248ca8b1d"
+__edition__ = "conv1d", "1a68463ad293"

@@ -82,8 +82,7 @@ def conv3d_grad_dy_sum_nhwc_merge(
     gk_start, gk_stop, _dy_sum_parts, dy_sum, TERM, part_count, part_size, LANES,
 ):
     for gk in range(gk_start, gk_stop, LANES):
-        whole = simd.fork(gk + LANES <= gk_stop)
-        lanes = simd.lanes(LANES, gk_stop - gk, whole)
+        lanes = simd.lanes(LANES, gk_stop - gk)
         # dy_sum[g, k] = sum(dy[n, o0, o1, o2, g, k])
         dy_sum_so_far = simd.reduction("sum", TERM, LANES)
         for part in range(part_count):
@@ -206,4 +205,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv3d", "fd77d420929f"
+__edition__ = "conv3d", "3e71f83058a5"

@@ -29,4 +29,4 @@ def schedule_nhwc(plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, lo
     )
 
 
-__edition__ = "conv_transpose1d", "cd0ba935e107"
+__edition__ = "conv_transpose1d", "d810a2c00a14"

@@ -79,8 +79,7 @@ def conv_transpose1d_grad_dy_sum_nhwc_merge(
 ):
     for g in range(g_start, g_stop):
         for k in range(k_start, k_stop, LANES):
-            whole = simd.fork(k + LANES <= k_stop)
-            lanes = simd.lanes(LANES, k_stop - k, whole)
+            lanes = simd.lanes(LANES, k_stop - k)
             # dy_sum[k, g] = sum(dy[n, o0, g, k])
             dy_sum_so_far = simd.reduction("sum", TERM, LANES)
             for part in range(part_count):
@@ -219,4 +218,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose1d", "cd0ba935e107"
+__edition__ = "conv_transpose1d", "d810a2c00a14"

@@ -83,8 +83,7 @@ def conv_transpose2d_grad_dy_sum_nhwc_merge(
 ):
     for g in range(g_start, g_stop):
         for k in range(k_start, k_stop, LANES):
-            whole = simd.fork(k + LANES <= k_stop)
-            lanes = simd.lanes(LANES, k_stop - k, whole)
+            lanes = simd.lanes(LANES, k_stop - k)
             # dy_sum[k, g] = sum(dy[n, o0, o1, g, k])
             dy_sum_so_far = simd.reduction("sum", TERM, LANES)
             for part in range(part_count):
@@ -235,4 +234,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose2d", "a68d5dbeee61"
+__edition__ = "conv_transpose2d", "b52529e46239"

@@ -43,4 +43,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv_transpose3d", "7ad3b5ef0c81"
+__edition__ = "conv_transpose3d", "32832841ce54"

@@ -52,8 +52,7 @@ def fused_batch_norm_new_variance_nchw_no_s_merge(
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # batch_mean_sum[c] = sum(x[n, c])
         batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
         # batch_variance_sum[c] = sum((x[n, c] - batch_mean[c]) * (x[n, c] - batch_mean[c]))
@@ -380,8 +379,7 @@ def fused_batch_norm_new_variance_nhwc_merge(
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # batch_mean_sum[c] = sum(x[n, s, c])
         batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
         # batch_variance_sum[c] = sum((x[n, s, c] - batch_mean[c]) * (x[n, s, c] - batch_mean[c]))
@@ -505,7 +503,7 @@ def schedule_nchw(
     offset, running_mean, running_variance, saved_inv_std, saved_mean, scale, side_input, training, x, y, **_,
 ):
     LANES = plan.lanes(plan.real)
-    with plan.alternative(S == 1):
+    if not plan.has_axes(S):
         batch_mean = plan.temporary(plan.real, C if training else 0)
         y_factor = plan.temporary(plan.real, C)
         _work = 11 * C * N / 16
@@ -544,30 +542,29 @@ def schedule_nchw(
                 fused_batch_norm_y_nchw_no_s, *_tiles, x, side_input, batch_mean, running_mean, y_factor,
                 offset, y, C, activation_is_relu, has_side_input, training, plan.fixed(LANES), work=_work,
             )
-    with plan.otherwise():
-        if plan.has_axes(S):
-            with plan.alternative(plan.suits_turning(C, S, N * S + N * S + N * S, longest=0.5)):
-                y_tile = plan.tile(y, N * S, LANES)
-                x_tile = plan.tile(x, N * S, LANES)
-                side_input_tile = plan.tile(side_input, N * S, LANES)
-                _work = (24 * C * N * S + 74 * C) / 16
-                _tiles = plan.tiles([C], _work, [LANES])
-                plan.run(
-                    fused_batch_norm_y_nchw_turned, *_tiles, x, x_tile, side_input, side_input_tile,
-                    running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std, new_variance,
-                    offset, y_tile, y, C, N, S, count, activation_is_relu, epsilon, has_side_input, momentum,
-                    training, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.real, plan.real,
-                    plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                _work = (24 * C * N * S + 874 * C) / 16
-                _tiles = plan.tiles([C], _work, [1])
-                plan.run(
-                    fused_batch_norm_y_nchw, *_tiles, x, running_mean, saved_mean, new_mean, running_variance,
-                    scale, saved_inv_std, new_variance, side_input, offset, y, C, N, S, count,
-                    activation_is_relu, epsilon, has_side_input, momentum, training, plan.real, plan.real,
-                    plan.fixed(LANES), work=_work,
-                )
+    else:
+        with plan.alternative(plan.suits_turning(C, S, N * S + N * S + N * S, longest=0.5)):
+            y_tile = plan.tile(y, N * S, LANES)
+            x_tile = plan.tile(x, N * S, LANES)
+            side_input_tile = plan.tile(side_input, N * S, LANES)
+            _work = (24 * C * N * S + 74 * C) / 16
+            _tiles = plan.tiles([C], _work, [LANES])
+            plan.run(
+                fused_batch_norm_y_nchw_turned, *_tiles, x, x_tile, side_input, side_input_tile, running_mean,
+                saved_mean, new_mean, running_variance, scale, saved_inv_std, new_variance, offset, y_tile, y,
+                C, N, S, count, activation_is_relu, epsilon, has_side_input, momentum, training,
+                plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.real, plan.real,
+                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+            )
+        with plan.otherwise():
+            _work = (24 * C * N * S + 874 * C) / 16
+            _tiles = plan.tiles([C], _work, [1])
+            plan.run(
+                fused_batch_norm_y_nchw, *_tiles, x, running_mean, saved_mean, new_mean, running_variance,
+                scale, saved_inv_std, new_variance, side_input, offset, y, C, N, S, count, activation_is_relu,
+                epsilon, has_side_input, momentum, training, plan.real, plan.real, plan.fixed(LANES),
+                work=_work,
+            )
     plan.allow_in_place(saved_inv_std, running_variance, scale)
     plan.allow_in_place(y, x, side_input)
     plan.allow_in_place(new_variance, running_variance, scale)
@@ -621,4 +618,4 @@ def schedule_nhwc(
     plan.allow_in_place(new_variance, running_variance, scale)
 
 
-__edition__ = "fused_batch_norm", "209833bb72e1"
+__edition__ = "fused_batch_norm", "745cde6952f0"

@@ -104,8 +104,7 @@ def fused_batch_norm_grad_doffset_sum_early_nchw_no_s_merge(
     holds_3 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
     holds_4 = wants_dside_input & has_side_input | wants_dscale | wants_doffset
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # batch_mean_sum[c] = sum(x[n, c])
         batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
         # batch_variance_sum[c] = sum((x[n, c] - where(has_saved_mean and training, saved_mean[c],
@@ -256,8 +255,7 @@ def fused_batch_norm_grad_doffset_nchw_no_s_merge(
     ratio = -0.5 / number
     ratio_2 = -1 / number
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # doffset_sum_late[c] = sum(dy[n, c], where=where(activation_is_relu, not (x[n, c] - where(training
         #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
         #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c], 0) <= 0, True))
@@ -808,8 +806,7 @@ def fused_batch_norm_grad_doffset_sum_early_nhwc_merge(
     holds_3 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
     holds_4 = wants_dside_input & has_side_input | wants_dscale | wants_doffset
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # batch_mean_sum[c] = sum(x[n, s, c])
         batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
         # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
@@ -963,8 +960,7 @@ def fused_batch_norm_grad_doffset_nhwc_merge(
     ratio = -0.5 / number
     ratio_2 = -1 / number
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # doffset_sum_late[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] -
         #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
         #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c],
@@ -1140,7 +1136,7 @@ def schedule_nchw(
     side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, x, **_,
 ):
     LANES = plan.lanes(plan.real)
-    with plan.alternative(S == 1):
+    if not plan.has_axes(S):
         batch_mean_computed = plan.temporary(
             plan.real,
             C if not has_saved_mean and training and (activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale or wants_dx) else 0,
@@ -1237,8 +1233,8 @@ def schedule_nchw(
                     wants_dside_input, wants_dx, plan.fixed(LANES), work=_work,
                 )
         plan.allow_in_place(dside_input, x, dy, side_input)
-    with plan.otherwise():
-        if plan.has_axes(S) and (wants_dx or wants_doffset or wants_dscale or wants_dside_input):
+    else:
+        if wants_dx or wants_doffset or wants_dscale or wants_dside_input:
             with plan.alternative(plan.suits_turning(C, S, N * S + N * S + N * S + N * S + N * S, longest=0.5)):
                 dx_tile = plan.tile(dx, N * S, LANES)
                 dside_input_tile = plan.tile(dside_input, N * S, LANES)
@@ -1377,4 +1373,4 @@ def schedule_nhwc(
     plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "fused_batch_norm", "209833bb72e1"
+__edition__ = "fused_batch_norm", "745cde6952f0"

@@ -83,4 +83,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "fused_conv2d", "ac0bd030c39f"
+__edition__ = "fused_conv2d", "29271b87e289"

@@ -474,8 +474,7 @@ def fused_conv2d_grad_terms_sum_nhwc_merge(
     gk_start, gk_stop, _terms_sum_parts, terms_sum, TERM, part_count, part_size, LANES,
 ):
     for gk in range(gk_start, gk_stop, LANES):
-        whole = simd.fork(gk + LANES <= gk_stop)
-        lanes = simd.lanes(LANES, gk_stop - gk, whole)
+        lanes = simd.lanes(LANES, gk_stop - gk)
         # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
         #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
         #     activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g, k], d_conv_sum_computed[n,
@@ -750,4 +749,4 @@ def schedule_nhwc(
     plan.allow_in_place(dresidual, y, residual, dy)
 
 
-__edition__ = "fused_conv2d", "ac0bd030c39f"
+__edition__ = "fused_conv2d", "29271b87e289"

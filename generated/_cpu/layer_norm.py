@@ -98,4 +98,4 @@ def schedule(plan, *, A, C, epsilon, offset, scale, x, y, **_):
     plan.allow_in_place(y, x)
 
 
-__edition__ = "layer_norm", "42dadd5d3390"
+__edition__ = "layer_norm", "f1da3191111f"

@@ -169,8 +169,7 @@ def layer_norm_grad_doffset_merge(
     TERM, part_count, part_size, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
-        whole = simd.fork(c + LANES <= c_stop)
-        lanes = simd.lanes(LANES, c_stop - c, whole)
+        lanes = simd.lanes(LANES, c_stop - c)
         # dscale_sum[c] = sum(dy[a, c] * (x[a, c] - mean[a]) * inv_std[a])
         dscale_sum_so_far = simd.reduction("sum", TERM, LANES)
         # doffset_sum[c] = sum(dy[a, c])
@@ -234,4 +233,4 @@ def schedule(
     plan.allow_in_place(doffset, scale)
 
 
-__edition__ = "layer_norm", "42dadd5d3390"
+__edition__ = "layer_norm", "f1da3191111f"

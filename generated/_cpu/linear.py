@@ -16,4 +16,4 @@ def schedule(plan, *, A, C, K, bias, has_bias, w, x, y, **_):
     )
 
 
-__edition__ = "linear", "f32d8205504b"
+__edition__ = "linear", "86959133d2aa"

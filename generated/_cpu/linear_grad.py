@@ -33,8 +33,7 @@ def linear_grad_dy_sum_part(
 
 def linear_grad_dy_sum_merge(k_start, k_stop, _dy_sum_parts, dy_sum, TERM, part_count, part_size, LANES):
     for k in range(k_start, k_stop, LANES):
-        whole = simd.fork(k + LANES <= k_stop)
-        lanes = simd.lanes(LANES, k_stop - k, whole)
+        lanes = simd.lanes(LANES, k_stop - k)
         # dy_sum[k] = sum(dy[a, k])
         dy_sum_so_far = simd.reduction("sum", TERM, LANES)
         for part in range(part_count):
@@ -90,4 +89,4 @@ def schedule(plan, *, A, C, K, dbias, dw, dx, dy, w, wants_dbias, wants_dw, want
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "linear", "f32d8205504b"
+__edition__ = "linear", "86959133d2aa"

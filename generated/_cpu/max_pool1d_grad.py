@@ -319,8 +319,8 @@ def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, w
         )
     with plan.otherwise():
         with plan.alternative(
-            R0 <= 8 and stride0 != 0 and plan.suits_turning(N * C, O0, I0 + I0 + O0, longest=0.6 * R0),
-            is_possible=R0 <= 8 and stride0 != 0,
+            R0 <= 8 and stride0 != 0 and R0 <= 16 and plan.suits_turning(N * C, O0, I0 + I0 + O0, longest=0.6 * R0),
+            is_possible=R0 <= 8 and stride0 != 0 and R0 <= 16,
         ):
             dx_tile = plan.tile(dx, I0, LANES)
             x_tile = plan.tile(x, I0, LANES)
@@ -425,4 +425,4 @@ def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, w
             )
 
 
-__edition__ = "max_pool1d", "6a4d2a0a4ed2"
+__edition__ = "max_pool1d", "06fb5c8cc9ea"

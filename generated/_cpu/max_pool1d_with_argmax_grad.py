@@ -364,8 +364,8 @@ def schedule_nchw(
         )
     with plan.otherwise():
         with plan.alternative(
-            R0 <= 8 and stride0 != 0 and plan.suits_turning(N * C, O0, I0 + I0 + O0 + O0, longest=0.6 * R0),
-            is_possible=R0 <= 8 and stride0 != 0,
+            R0 <= 8 and stride0 != 0 and R0 <= 16 and plan.suits_turning(N * C, O0, I0 + I0 + O0 + O0, longest=0.6 * R0),
+            is_possible=R0 <= 8 and stride0 != 0 and R0 <= 16,
         ):
             dx_tile = plan.tile(dx, I0, LANES)
             x_tile = plan.tile(x, I0, LANES)
@@ -483,4 +483,4 @@ def schedule_nhwc(
             )
 
 
-__edition__ = "max_pool1d_with_argmax", "0fcb5c5f5f70"
+__edition__ = "max_pool1d_with_argmax", "f202c2b6a939"

@@ -363,4 +363,4 @@ def schedule_nhwc_int(
         )
 
 
-__edition__ = "max_pool2d_with_argmax", "57bc1651a8bf"
+__edition__ = "max_pool2d_with_argmax", "65b9d0df2a67"

@@ -467,8 +467,8 @@ def schedule_nchw(
         )
     with plan.otherwise():
         with plan.alternative(
-            R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and plan.suits_turning(N * C, O1, I0 * I1 + I0 * I1 + O0 * O1 + O0 * O1, longest=0.6 * R0 * R1),
-            is_possible=R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0,
+            R0 <= 8 and R1 <= 8 and stride0 != 0 and stride1 != 0 and R0 * R1 <= 16 and plan.suits_turning(N * C, O1, I0 * I1 + I0 * I1 + O0 * O1 + O0 * O1, longest=0.6 * R0 * R1),
+            is_possible=R0 <= 8 and R1 <= 8 and stride0 != 0 and stride1 != 0 and R0 * R1 <= 16,
         ):
             dx_tile = plan.tile(dx, I0 * I1, LANES)
             x_tile = plan.tile(x, I0 * I1, LANES)
@@ -618,4 +618,4 @@ def schedule_nhwc(
             )
 
 
-__edition__ = "max_pool2d_with_argmax", "57bc1651a8bf"
+__edition__ = "max_pool2d_with_argmax", "65b9d0df2a67"

@@ -599,8 +599,8 @@ def schedule_nchw(
         )
     with plan.otherwise():
         with plan.alternative(
-            R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and R2 <= 8 and stride2 != 0 and plan.suits_turning(N * C, O2, I0 * I1 * I2 + I0 * I1 * I2 + O0 * O1 * O2 + O0 * O1 * O2, longest=0.6 * R0 * R1 * R2),
-            is_possible=R0 <= 8 and stride0 != 0 and R1 <= 8 and stride1 != 0 and R2 <= 8 and stride2 != 0,
+            R0 <= 8 and R1 <= 8 and R2 <= 8 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 * R1 * R2 <= 16 and plan.suits_turning(N * C, O2, I0 * I1 * I2 + I0 * I1 * I2 + O0 * O1 * O2 + O0 * O1 * O2, longest=0.6 * R0 * R1 * R2),
+            is_possible=R0 <= 8 and R1 <= 8 and R2 <= 8 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 * R1 * R2 <= 16,
         ):
             dx_tile = plan.tile(dx, I0 * I1 * I2, LANES)
             x_tile = plan.tile(x, I0 * I1 * I2, LANES)
@@ -772,4 +772,4 @@ def schedule_nhwc(
             )
 
 
-__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"
+__edition__ = "max_pool3d_with_argmax", "2d1b26299d0a"

@@ -94,4 +94,4 @@ def schedule(
     plan.allow_in_place(dx, dy, x)
 
 
-__edition__ = "batch_norm_inference", "288e366c862b"
+__edition__ = "batch_norm_inference", "02dfb5afe87a"

@@ -89,4 +89,4 @@ def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "19408c131f02"
+__edition__ = "batch_norm_training", "579fc43cfcad"

@@ -159,4 +159,4 @@ def schedule(
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "batch_norm_training", "19408c131f02"
+__edition__ = "batch_norm_training", "579fc43cfcad"

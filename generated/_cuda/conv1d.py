@@ -35,4 +35,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv1d", "84a248ca8b1d"
+__edition__ = "conv1d", "1a68463ad293"

@@ -113,4 +113,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv1d", "84a248ca8b1d"
+__edition__ = "conv1d", "1a68463ad293"

@@ -43,4 +43,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv2d", "7b024a7c86b3"
+__edition__ = "conv2d", "ea7554721bf0"

@@ -117,4 +117,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv2d", "7b024a7c86b3"
+__edition__ = "conv2d", "ea7554721bf0"

@@ -49,4 +49,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv3d", "fd77d420929f"
+__edition__ = "conv3d", "3e71f83058a5"

@@ -127,4 +127,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv3d", "fd77d420929f"
+__edition__ = "conv3d", "3e71f83058a5"

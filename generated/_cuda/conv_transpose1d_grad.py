@@ -110,4 +110,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose1d", "cd0ba935e107"
+__edition__ = "conv_transpose1d", "d810a2c00a14"

@@ -41,4 +41,4 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv_transpose2d", "a68d5dbeee61"
+__edition__ = "conv_transpose2d", "b52529e46239"

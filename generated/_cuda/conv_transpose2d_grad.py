@@ -126,4 +126,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose2d", "a68d5dbeee61"
+__edition__ = "conv_transpose2d", "b52529e46239"

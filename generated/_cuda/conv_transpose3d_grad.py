@@ -132,4 +132,4 @@ def schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "conv_transpose3d", "7ad3b5ef0c81"
+__edition__ = "conv_transpose3d", "32832841ce54"

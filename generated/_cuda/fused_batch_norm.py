@@ -310,4 +310,4 @@ def schedule_nhwc(
     plan.allow_in_place(y, x, side_input)
 
 
-__edition__ = "fused_batch_norm", "209833bb72e1"
+__edition__ = "fused_batch_norm", "745cde6952f0"

@@ -559,4 +559,4 @@ def schedule_nhwc(
     plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "fused_batch_norm", "209833bb72e1"
+__edition__ = "fused_batch_norm", "745cde6952f0"

@@ -389,4 +389,4 @@ def schedule_nhwc(
     plan.allow_in_place(dresidual, y, residual, dy)
 
 
-__edition__ = "fused_conv2d", "ac0bd030c39f"
+__edition__ = "fused_conv2d", "29271b87e289"

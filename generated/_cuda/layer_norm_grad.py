@@ -161,4 +161,4 @@ def schedule(
     plan.allow_in_place(doffset, scale)
 
 
-__edition__ = "layer_norm", "42dadd5d3390"
+__edition__ = "layer_norm", "f1da3191111f"

@@ -53,4 +53,4 @@ def schedule(plan, *, A, C, K, dbias, dw, dx, dy, w, wants_dbias, wants_dw, want
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "linear", "f32d8205504b"
+__edition__ = "linear", "86959133d2aa"

@@ -69,4 +69,4 @@ def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y,
     )
 
 
-__edition__ = "max_pool1d", "6a4d2a0a4ed2"
+__edition__ = "max_pool1d", "06fb5c8cc9ea"

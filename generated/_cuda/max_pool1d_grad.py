@@ -117,4 +117,4 @@ def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, w
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d", "6a4d2a0a4ed2"
+__edition__ = "max_pool1d", "06fb5c8cc9ea"

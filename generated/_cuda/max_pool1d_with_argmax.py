@@ -87,4 +87,4 @@ def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride
     )
 
 
-__edition__ = "max_pool1d_with_argmax", "0fcb5c5f5f70"
+__edition__ = "max_pool1d_with_argmax", "f202c2b6a939"

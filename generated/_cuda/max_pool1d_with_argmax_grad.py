@@ -131,4 +131,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool1d_with_argmax", "0fcb5c5f5f70"
+__edition__ = "max_pool1d_with_argmax", "f202c2b6a939"

@@ -113,4 +113,4 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool2d", "4448d8f08caf"
+__edition__ = "max_pool2d", "920f6fd146b3"

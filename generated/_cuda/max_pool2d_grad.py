@@ -179,4 +179,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool2d", "4448d8f08caf"
+__edition__ = "max_pool2d", "920f6fd146b3"

@@ -189,4 +189,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool2d_with_argmax", "57bc1651a8bf"
+__edition__ = "max_pool2d_with_argmax", "65b9d0df2a67"

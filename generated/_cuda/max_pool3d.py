@@ -133,4 +133,4 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool3d", "5109c5954be7"
+__edition__ = "max_pool3d", "b93830361d89"

@@ -205,4 +205,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool3d", "5109c5954be7"
+__edition__ = "max_pool3d", "b93830361d89"

@@ -149,4 +149,4 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"
+__edition__ = "max_pool3d_with_argmax", "2d1b26299d0a"

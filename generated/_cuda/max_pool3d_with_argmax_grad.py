@@ -219,4 +219,4 @@ def schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"
+__edition__ = "max_pool3d_with_argmax", "2d1b26299d0a"

@@ -153,4 +153,4 @@ def avg_pool2d(
     )
 
 
-__edition__ = "avg_pool2d", "4b6acd9ebd52"
+__edition__ = "avg_pool2d", "fe470225fe53"

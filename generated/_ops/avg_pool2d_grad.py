@@ -160,4 +160,4 @@ def avg_pool2d_grad(
     )
 
 
-__edition__ = "avg_pool2d", "4b6acd9ebd52"
+__edition__ = "avg_pool2d", "fe470225fe53"

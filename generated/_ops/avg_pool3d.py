@@ -167,4 +167,4 @@ def avg_pool3d(
     )
 
 
-__edition__ = "avg_pool3d", "435f138dd768"
+__edition__ = "avg_pool3d", "dc0ee959225c"

@@ -176,4 +176,4 @@ def avg_pool3d_grad(
     )
 
 
-__edition__ = "avg_pool3d", "435f138dd768"
+__edition__ = "avg_pool3d", "dc0ee959225c"

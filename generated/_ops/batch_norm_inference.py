@@ -92,4 +92,4 @@ def batch_norm_inference(
     return _op.call(_key, (x, scale, offset, mean, variance), (epsilon, axis), out)
 
 
-__edition__ = "batch_norm_inference", "288e366c862b"
+__edition__ = "batch_norm_inference", "02dfb5afe87a"

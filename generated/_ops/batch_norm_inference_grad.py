@@ -126,4 +126,4 @@ def batch_norm_inference_grad(
     return _op.call(_key, (dy, x, scale, offset, mean, variance), (epsilon, axis, precise, wrt), out)
 
 
-__edition__ = "batch_norm_inference", "288e366c862b"
+__edition__ = "batch_norm_inference", "02dfb5afe87a"

@@ -99,4 +99,4 @@ def batch_norm_training(
     return _general
 
 
-__edition__ = "batch_norm_training", "19408c131f02"
+__edition__ = "batch_norm_training", "579fc43cfcad"

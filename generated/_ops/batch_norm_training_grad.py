@@ -139,4 +139,4 @@ def batch_norm_training_grad(
     return _op.call(_key, (dy, x, scale, offset, mean, variance), (epsilon, axis, precise, wrt), out)
 
 
-__edition__ = "batch_norm_training", "19408c131f02"
+__edition__ = "batch_norm_training", "579fc43cfcad"

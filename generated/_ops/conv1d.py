@@ -132,4 +132,4 @@ def conv1d(
     )
 
 
-__edition__ = "conv1d", "84a248ca8b1d"
+__edition__ = "conv1d", "1a68463ad293"

@@ -166,4 +166,4 @@ def conv1d_grad(
     )
 
 
-__edition__ = "conv1d", "84a248ca8b1d"
+__edition__ = "conv1d", "1a68463ad293"

@@ -142,4 +142,4 @@ def conv2d(
     )
 
 
-__edition__ = "conv2d", "7b024a7c86b3"
+__edition__ = "conv2d", "ea7554721bf0"

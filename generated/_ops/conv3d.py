@@ -153,4 +153,4 @@ def conv3d(
     )
 
 
-__edition__ = "conv3d", "fd77d420929f"
+__edition__ = "conv3d", "3e71f83058a5"

@@ -140,4 +140,4 @@ def conv_transpose1d(
     )
 
 
-__edition__ = "conv_transpose1d", "cd0ba935e107"
+__edition__ = "conv_transpose1d", "d810a2c00a14"

@@ -150,4 +150,4 @@ def conv_transpose2d(
     )
 
 
-__edition__ = "conv_transpose2d", "a68d5dbeee61"
+__edition__ = "conv_transpose2d", "b52529e46239"

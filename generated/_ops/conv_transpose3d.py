@@ -163,4 +163,4 @@ def conv_transpose3d(
     )
 
 
-__edition__ = "conv_transpose3d", "7ad3b5ef0c81"
+__edition__ = "conv_transpose3d", "32832841ce54"

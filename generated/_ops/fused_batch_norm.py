@@ -176,4 +176,4 @@ def fused_batch_norm(
     return _general
 
 
-__edition__ = "fused_batch_norm", "209833bb72e1"
+__edition__ = "fused_batch_norm", "745cde6952f0"

@@ -181,4 +181,4 @@ def fused_conv2d(
     )
 
 
-__edition__ = "fused_conv2d", "ac0bd030c39f"
+__edition__ = "fused_conv2d", "29271b87e289"

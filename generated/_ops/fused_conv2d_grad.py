@@ -243,4 +243,4 @@ def fused_conv2d_grad(
     )
 
 
-__edition__ = "fused_conv2d", "ac0bd030c39f"
+__edition__ = "fused_conv2d", "29271b87e289"

@@ -78,4 +78,4 @@ def layer_norm(
     return _op.call(_key, (x, scale, offset), (epsilon,), out)
 
 
-__edition__ = "layer_norm", "42dadd5d3390"
+__edition__ = "layer_norm", "f1da3191111f"

@@ -121,4 +121,4 @@ def layer_norm_grad(
     return _op.call(_key, (dy, x, scale, offset), (epsilon, precise, wrt), out)
 
 
-__edition__ = "layer_norm", "42dadd5d3390"
+__edition__ = "layer_norm", "f1da3191111f"

@@ -73,4 +73,4 @@ def linear(
     return _op.call(_key, (x, w, bias), (precise,), out)
 
 
-__edition__ = "linear", "f32d8205504b"
+__edition__ = "linear", "86959133d2aa"

@@ -107,4 +107,4 @@ def linear_grad(
     return _op.call(_key, (dy, x, w, bias), (precise, wrt), out)
 
 
-__edition__ = "linear", "f32d8205504b"
+__edition__ = "linear", "86959133d2aa"

@@ -142,4 +142,4 @@ def max_pool1d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool1d", "6a4d2a0a4ed2"
+__edition__ = "max_pool1d", "06fb5c8cc9ea"

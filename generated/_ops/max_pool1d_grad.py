@@ -133,4 +133,4 @@ def max_pool1d_grad(
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
 
 
-__edition__ = "max_pool1d", "6a4d2a0a4ed2"
+__edition__ = "max_pool1d", "06fb5c8cc9ea"

@@ -163,4 +163,4 @@ def max_pool1d_with_argmax(
     return _general
 
 
-__edition__ = "max_pool1d_with_argmax", "0fcb5c5f5f70"
+__edition__ = "max_pool1d_with_argmax", "f202c2b6a939"

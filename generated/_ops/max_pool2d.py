@@ -151,4 +151,4 @@ def max_pool2d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool2d", "4448d8f08caf"
+__edition__ = "max_pool2d", "920f6fd146b3"

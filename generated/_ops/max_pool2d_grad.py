@@ -142,4 +142,4 @@ def max_pool2d_grad(
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
 
 
-__edition__ = "max_pool2d", "4448d8f08caf"
+__edition__ = "max_pool2d", "920f6fd146b3"

@@ -158,4 +158,4 @@ def max_pool2d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool2d_with_argmax", "57bc1651a8bf"
+__edition__ = "max_pool2d_with_argmax", "65b9d0df2a67"

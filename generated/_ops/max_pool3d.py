@@ -164,4 +164,4 @@ def max_pool3d(
     return _op.call(_key, (x,), (window, stride, padding, dilation, ceil_mode, layout), out)
 
 
-__edition__ = "max_pool3d", "5109c5954be7"
+__edition__ = "max_pool3d", "b93830361d89"

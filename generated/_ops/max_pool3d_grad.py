@@ -158,4 +158,4 @@ def max_pool3d_grad(
     return _op.call(_key, (dy, x), (window, stride, padding, dilation, ceil_mode, layout, precise, wrt), out)
 
 
-__edition__ = "max_pool3d", "5109c5954be7"
+__edition__ = "max_pool3d", "b93830361d89"

@@ -180,4 +180,4 @@ def max_pool3d_with_argmax_grad(
     )
 
 
-__edition__ = "max_pool3d_with_argmax", "8b8fc4c11a4f"
+__edition__ = "max_pool3d_with_argmax", "2d1b26299d0a"

@@ -67,6 +67,13 @@ def test_pixels_shifted_far_away_stay_outside():
     np.testing.assert_array_equal(y, np.full((3, 32), 7))
 
 
+@pytest.mark.parametrize("shape", [(5, 40, 1, 1), (70, 3, 1), (9000, 16, 1)])
+def test_batch_norm_over_planes_of_one_pixel(shape):
+    x, scale = normal(*shape), np.ones(shape[1], np.float32)
+    expected = (x - x.mean(0, np.float64)) / np.sqrt(x.var(0, np.float64) + 1e-5)
+    np.testing.assert_allclose(ops.batch_norm_training(x, scale, scale - 1).y, expected, atol=1e-5)
+
+
 def test_turned_rows_may_be_overwritten_in_place():
     x = normal(45, 7)
     expected = ops.softmax(x)

@@ -225,7 +225,7 @@ def _merge_kernel(columns: _Columns, group: Group, stored: Sequence[Tensor], con
     body = writer.body
     writer.in_memory = {tensor.name for tensor in stored}
     bounds = tile_bounds(body, columns.kept)
-    with writer.loops(columns.outer, bounds):
+    with writer.loops(columns.outer, bounds, forks=False):
         names, part = columns.begin(writer), body.names.new("part")
         with body.block(f"for {part} in range({body.constant('part_count', '_parts.rows.count')}):"):
             slot = columns.slot(body, part)

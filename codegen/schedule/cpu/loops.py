@@ -61,14 +61,21 @@ class LoopWriter:
             yield
 
     @contextmanager
-    def loops(self, nest: Nest, ranges: Mapping[Index, tuple[str, str]]) -> Iterator[None]:
-        """Opens the nest's loops, and inside each skips the turns in which no statement has a term."""
+    def loops(
+        self, nest: Nest, ranges: Mapping[Index, tuple[str, str]], forks: bool = True
+    ) -> Iterator[None]:
+        """Opens the nest's loops, and inside each skips the turns in which no statement has a term.
+
+        A vector loop that `forks` is faster, and takes twice as long to compile.
+        """
         body = self.body
         guards = _common_guards(nest)
         with ExitStack() as stack:
             for place, index in enumerate(nest.loops):
                 start, stop = ranges.get(index) or ("0", self._extent(index))
-                if index is nest.along:
+                if index is nest.along and not forks:
+                    stack.enter_context(body.unforked_loop(index, start, stop))
+                elif index is nest.along:
                     stack.enter_context(body.vector_loop(index, start, stop, _interior_tests(nest)))
                 else:
                     limits = stop if start == "0" else f"{start}, {stop}"

@@ -8,7 +8,7 @@ from ...ir.build import ONE, ZERO, is_call, product
 from ...ir.nodes import Const, Expr, Symbol, Tensor, call
 from ...ir.program import Assign, Program, Scatter, Statement
 from ...ir.simplify import simplify
-from ..access import domain, reads_of, reduced, written
+from ..access import domain, is_column_reduction, reads_of, reduced, written
 from ..axes import assuming, merge_axes, without_axis
 from ..code import Names
 from ..fusion import Group, fuse
@@ -23,6 +23,7 @@ from .turning import across_rows
 # From this width on, a window fills enough of a vector to be worth running the lanes along it.
 WIDE_WINDOW = 5
 _MOST_PHASE_TAPS = 3  # for each position, on average
+_MOST_TRIED_TAPS = 16  # past that, a vector for each tap costs more than a scalar for the one that is picked
 _MOST_TAPS = 8  # of a scatter along each axis, whose sums are not blocked
 
 
@@ -41,9 +42,9 @@ class Variant:
 def variants(program: Program, groups: Collection[str]) -> list[Variant]:
     names = Names(program.statements)
     program = replace(program, statements=tuple(map(by_selection, program.statements)))
-    tapped = _by_taps(program)
     # With vectors along a transposed window most lanes idle: one scalar addition a source is less work.
     scatters = {statement: as_scatter(statement, names) for statement in _uncarved(program)}
+    tapped = _by_taps(program, picks_one_tap=any(scatters.values()))
     program = _replaced(program, {s.target: new for s, new in scatters.items() if _has_lanes_in_window(s)})
     if flat := _without_trailing_group(program, groups):
         return flat
@@ -123,7 +124,7 @@ def _one_window(program: Program) -> Variant | None:
     return Variant(changed, "one_window", is_taken, is_possible, may_turn=False)
 
 
-def _by_taps(program: Program) -> Variant | None:
+def _by_taps(program: Program, picks_one_tap: bool) -> Variant | None:
     """With lanes across rows, a transposed window is best run forwards again."""
     scatters = {s: scatter for s in _uncarved(program) if (scatter := by_taps(s))}
     changed = _replaced(program, {s.target: [scatter] for s, scatter in scatters.items()})
@@ -135,11 +136,11 @@ def _by_taps(program: Program) -> Variant | None:
     context = Context(changed.statements)
     turnings = [across_rows(g, context) for g in groups if any(isinstance(s, Scatter) for s in g.statements)]
     axes = [axis for statement in scatters for axis in transposed_axes(statement)]
-    is_possible = _text(
-        condition
-        for axis in axes
-        for condition in (call("le", axis.tap.extent, _MOST_TAPS), call("ne", axis.stride, 0))
-    )
+    conditions = [call("le", axis.tap.extent, _MOST_TAPS) for axis in axes]
+    conditions += [call("ne", axis.stride, 0) for axis in axes]
+    if picks_one_tap:
+        conditions.append(call("le", product(axis.tap.extent for axis in axes), _MOST_TRIED_TAPS))
+    is_possible = _text(conditions)
     if is_possible is None or None in turnings:
         return None
     is_taken = _both(is_possible, *(pays for _, pays in filter(None, turnings)))
@@ -184,7 +185,8 @@ def _without_trailing_group(program: Program, groups: Collection[str]) -> list[V
     if not any(index.extent is size for statement in merged for index in domain(statement)):
         return []
     flat = replace(program, statements=tuple(without_axis(program.statements, size)))
-    return [
-        Variant(flat, f"no_{size.name.lower()}", f"{size.name} == 1"),
-        Variant(program, is_possible=f"plan.has_axes({size.name})"),
-    ]
+    label, has_axes = f"no_{size.name.lower()}", f"plan.has_axes({size.name})"
+    if any(map(is_column_reduction, flat.statements)):
+        # Those kernels take long to compile, and turned rows serve axes of size 1 well enough.
+        return [Variant(flat, label, f"not {has_axes}", f"not {has_axes}"), Variant(program)]
+    return [Variant(flat, label, f"{size.name} == 1"), Variant(program, is_possible=has_axes)]

@@ -99,7 +99,9 @@ def _move_packed(block: Block, length: int, height: int) -> None:
 
 @no_type_check  # Numba types a kernel
 def turn(block, length, count, is_packed, height, group):
-    if is_packed & (length == 2):
+    if is_packed & (length == 1):
+        _move_packed(block, 1, height)
+    elif is_packed & (length == 2):
         _move_packed(block, 2, height)
     elif is_packed & (length == 3):
         _move_packed(block, 3, height)
