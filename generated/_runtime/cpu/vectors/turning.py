@@ -24,6 +24,7 @@ from .memory import Pointer, load, prefetch, store
 from .vector import INT64, DType, Operand, Vector, as_vector, constant, maximum, minimum, where
 
 _GROUP_BYTES = 16  # every processor shuffles quickly within this many bytes
+SPARE_COLUMNS = _GROUP_BYTES // 4 - 1  # a row shorter than a group still moves a whole one
 # The tile's address, the first row's, the elements from there to the tensor's end, then as in `Block`.
 _ROUTINE_TYPE = ir.FunctionType(VOID, [POINTER, POINTER, I64, I64, I64, I64])
 
@@ -170,6 +171,3 @@ def turn_rows(
     with builder().if_then((where(size > 0, count, 0) > 0).ir):
         function = builder().inttoptr(address.ir, _ROUTINE_TYPE.as_pointer())
         builder().call(function, [tile.at(place), tensor.at(offset), room.ir, step.ir, size.ir, count.ir])
-
-
-SPARE_COLUMNS = _GROUP_BYTES // 4 - 1
