@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from .. import spec
 from ..errors import SpecError
 from ..project import Project, find_project
 from ..project_files import ProjectError, apply, find_changes
+from ..runtime.common.cores import usable_cores
 from ..runtime.wording import counted
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -48,12 +48,8 @@ def _folder_options(*names: str) -> Callable[[Callable[..., None]], Callable[...
     return decorate
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _generate(project: Project, only: tuple[str, ...] = ()) -> None:
-    changes = apply(find_changes(project.render(only, _cores())))
+    changes = apply(find_changes(project.render(only, usable_cores())))
     removed = sum(change.new is None for change in changes)
     counts = [("Wrote", len(changes) - removed), ("Removed", removed)]
     report = [f"{verb} {counted(count, 'file', 'files')}." for verb, count in counts if count]
@@ -98,7 +94,7 @@ def generate(only: bool, watch: bool, ops: tuple[str, ...], **folders: Any) -> N
 @_folder_options("specs", "out", "tests")
 def check(**folders: Any) -> None:
     """Exit with 1 and a diff if any generated file is stale, edited, missing or left over."""
-    if not (changes := find_changes(find_project(**folders).render(processes=_cores()))):
+    if not (changes := find_changes(find_project(**folders).render(processes=usable_cores()))):
         click.echo("Everything is up to date.")
         return
     for change in changes:

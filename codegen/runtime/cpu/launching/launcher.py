@@ -59,7 +59,7 @@ WORKERS, WORKER_WORDS = 48, 16
 NEXT_TASK, LAST_TASK, ASLEEP, ALARM = 0, 1, 8, 9
 POOL_WORDS = WORKERS + MAX_THREADS * WORKER_WORDS
 
-DONE, UNSUITABLE, OUT_OF_MEMORY = range(3)
+DONE, OUT_OF_MEMORY = range(2)
 # Two fields of an ndarray. NumPy's C API inlines their offsets, so they cannot move.
 _ARRAY_DATA_OFFSET = object.__basicsize__
 _ARRAY_FLAGS_OFFSET = _ARRAY_DATA_OFFSET + 48

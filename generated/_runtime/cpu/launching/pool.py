@@ -12,6 +12,7 @@ import threading
 
 import numpy as np
 
+from ...common.cores import usable_cores
 from . import launcher, openmp
 from .launcher import ALARM, MAX_THREADS, POOL_WORDS, SPINS, THREADS, WORKER_WORDS, WORKERS
 
@@ -37,7 +38,7 @@ def _default_threads() -> int:
     # Dask and torchrun set this in each worker process. It is not ours, so an odd value is no error.
     if (shared := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(shared) >= 1:
         return int(shared)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 class _Pool:
