@@ -1,6 +1,7 @@
 """How statements walk memory. Every device's schedules start from these facts."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from ..ir.build import ZERO, is_call, row_major
@@ -9,6 +10,11 @@ from ..ir.nodes import Call, Expr, Index, Read, Reduce, Role, Symbol, Tensor, ca
 from ..ir.polynomial import Polynomial
 from ..ir.program import Assign, Scatter, Statement
 from ..ir.simplify import simplify
+
+
+@dataclass(frozen=True)
+class ColumnSum(Assign):
+    """A sum down the columns of each matrix of a batch, whose result is needed only after all have been read."""
 
 
 def reduction_of(statement: Statement) -> Reduce | None:
@@ -77,7 +83,7 @@ def is_column_reduction(statement: Statement) -> bool:
 
     The kept indices then offer no work in large contiguous pieces, so the reduction itself must be shared.
     """
-    if not reduced(statement) or not statement.indices:
+    if not reduced(statement) or not statement.indices or isinstance(statement, ColumnSum):
         return bool(reduced(statement))
     subscripts = main_access(statement).subscripts
     is_plain = all(isinstance(subscript, Index) for subscript in subscripts)

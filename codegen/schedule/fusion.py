@@ -42,16 +42,21 @@ def fuse(statements: Sequence[Statement], bound: Sequence[Index] = (), is_top: b
     return groups
 
 
+def ancestors(statements: Sequence[Statement]) -> dict[Tensor, set[Tensor]]:
+    """All the tensors that each target is made from, at any remove."""
+    needs: dict[Tensor, set[Tensor]] = {}
+    for statement in statements:
+        direct = tensors_read([statement])
+        needs[statement.target] = set(direct).union(*(needs.get(tensor, ()) for tensor in direct))
+    return needs
+
+
 def small_first(statements: Sequence[Statement]) -> list[Statement]:
     """An order in which no small statement comes between two large ones unless it must.
 
     A reduction also waits for a later one that reads the same data, so that one pass serves both.
     """
-    waiting, ordered = list(statements), []
-    needs: dict[Tensor, set[Tensor]] = {}
-    for statement in statements:
-        direct = tensors_read([statement])
-        needs[statement.target] = set(direct).union(*(needs.get(tensor, ()) for tensor in direct))
+    waiting, ordered, needs = list(statements), [], ancestors(statements)
 
     def has_company_coming(statement: Statement) -> bool:
         return bool(reduced(statement)) and any(

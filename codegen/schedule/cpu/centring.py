@@ -57,7 +57,8 @@ def centred(statement: Statement, earlier: Sequence[Statement]) -> Centred | Non
 
 
 def _needs(expr: Expr, tensors: Collection[Tensor]) -> bool:
-    return any(read.tensor in tensors for read in reads(expr))
+    # By name, since each group merges the axes of its tensors in its own way.
+    return not {read.tensor.name for read in reads(expr)}.isdisjoint(tensor.name for tensor in tensors)
 
 
 def _fits(statement: Statement, earlier: Sequence[Statement]) -> bool:
@@ -82,6 +83,15 @@ def joined(groups: Sequence[Group]) -> list[Group]:
         else:
             result.append(group)
     return result
+
+
+def gathered_early(first: Group, between: Sequence[Group], second: Group) -> dict[Statement, Centred]:
+    """The sums of a second pass, if the first can gather them all while other stages find their centres."""
+    earlier = [statement for group in (first, *between) for statement in group.statements]
+    forms = {s: centred(s, earlier) for s in second.statements if reduced(s)}
+    found = {s: form for s, form in forms.items() if form and form.total in first.statements}
+    is_whole = _are_siblings(first.statements[0], second.statements[0]) and len(found) == len(forms)
+    return found if is_whole and all(form.total.when is TRUE for form in found.values()) else {}
 
 
 def split_by_flags(program: Program) -> Program:

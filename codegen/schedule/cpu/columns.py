@@ -5,7 +5,8 @@ that memory is read in order; a second merges the parts in order and computes wh
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile, zip_longest
 
 from ...ir.build import ONE, row_major
 from ...ir.kinds import Kind
@@ -13,11 +14,12 @@ from ...ir.logic import either, implies, reach
 from ...ir.nodes import TRUE, Const, Expr, Index, Symbol, Tensor, reads, substitute
 from ...ir.printing import Binding, apply
 from ...ir.program import Statement
-from ..access import memory_order, reduced, reduction_of
+from ..access import ColumnSum, is_column_reduction, memory_order, reduced, reduction_of
+from ..axes import merge_axes
 from ..fusion import Group
 from ..python import python
 from ..stage import Context, when_of
-from .centring import Centred, centred
+from .centring import Centred, centred, gathered_early
 from .fused import allows_in_place
 from .kernel import Kernel, kernel_of, lanes_call, tile_bounds, work_of
 from .loops import LoopWriter
@@ -27,19 +29,27 @@ from .vectors import VectorBody
 
 
 @dataclass(frozen=True)
+class Parts:
+    """The kernel that reduces each part of the rows."""
+
+    kernel: Kernel
+    rows: str  # the extent that is cut into parts
+    row_step: str
+    batch: list[str]  # the kept extents that lie outside the rows
+    columns: list[str]  # the others; vectors run along the last
+    states: dict[str, str]  # the op of each buffer of suspended accumulators
+    work: str
+    when: str  # the flags under which there is anything to reduce, unless that is always
+
+
+@dataclass(frozen=True)
 class ColumnStage:
     statements: tuple[Statement, ...]
     stored: tuple[Tensor, ...]
-    partial: Kernel
+    parts: Parts | None  # None if the column stage before has gathered them
     merge: Kernel
     turns: list[list[Statement]]  # what the second kernel computes after merging, in order
-    rows: str  # the extent that is cut into parts
-    row_step: str
-    columns: list[str]  # the kept extents; vectors run along the last
-    states: dict[str, str]  # the op of each buffer of suspended accumulators
     lanes: str
-    work: str
-    when: str  # the flags under which there is anything to reduce, unless that is always
     template = "cpu/columns.py.j2"
 
     def allows_in_place(self, written: Tensor, read: Tensor) -> bool:
@@ -48,7 +58,11 @@ class ColumnStage:
 
     def describe(self) -> str:
         names = ", ".join(statement.target.name for statement in self.statements)
-        return f"column reduction: {self.rows} rows in parts, which threads share, then merged ({names})"
+        if self.parts is None:
+            return f"column reduction: the parts that the one before has gathered, merged ({names})"
+        return (
+            f"column reduction: {self.parts.rows} rows in parts, which threads share, then merged ({names})"
+        )
 
 
 @dataclass(frozen=True)
@@ -56,18 +70,19 @@ class _Columns:
     """The loops of a column reduction, and the buffers in which its parts wait to be merged."""
 
     kept: tuple[Index, ...]
+    batch: tuple[Index, ...]  # the first few of them, if they lie outside the rows
     rows: tuple[Index, ...]
     along: Index | None
     reductions: list[Statement]
     centred: dict[Statement, Centred]
-    made: set[Tensor]  # by this stage
+    made: set[str]  # too late for the kernel that reduces the parts
 
     def op(self, statement: Statement) -> str:
         return self.centred[statement].op if statement in self.centred else _op(statement)
 
     def origin(self, body: VectorBody, form: Centred, mean: str) -> str:
         """Under flags by which the centre is given, a block is measured from that and needs no mean."""
-        unknown = [read for read in reads(form.centre) if read.tensor in self.made]
+        unknown = [read for read in reads(form.centre) if read.tensor.name in self.made]
         reached = reach([form.centre], TRUE, flags_only=True)
         if (is_unknown := either(reached[read] for read in unknown)) is TRUE:
             return mean
@@ -91,6 +106,11 @@ class _Columns:
     @property
     def outer(self) -> Nest:
         return Nest(self.kept, [], self.along if self.kept else None)
+
+    @property
+    def across(self) -> Nest:
+        """The loops over a row's columns."""
+        return replace(self.outer, loops=self.kept[len(self.batch) :])
 
     def inner(self, reductions: list[Statement]) -> Nest:
         return Nest(self.rows, reductions, None if self.kept else self.along, [Nest((), reductions, None)])
@@ -116,7 +136,26 @@ class _Columns:
         return body.let("slot", f"{part} * {body.constant('part_size', '_parts.size')} + {body(position)}")
 
 
-def column_stage(group: Group, context: Context) -> ColumnStage:
+def column_stages(groups: Sequence[Group], context: Context) -> dict[int, ColumnStage]:
+    """The stages of those groups that are column reductions, by place."""
+    passes = {p: merge_axes(g) for p, g in enumerate(groups) if is_column_reduction(g.statements[0])}
+    stages: dict[int, ColumnStage] = {}
+    for place, following in zip_longest(passes, list(passes)[1:]):
+        if place in stages:
+            continue
+        first, between = passes[place], groups[place + 1 : following]
+        own = _columns(first)
+        late = gathered_early(first, between, passes[following]) if following else {}
+        made = own.made | {s.target.name for group in between if late for s in group.statements}
+        gathered = replace(own, reductions=[*own.reductions, *late], centred=own.centred | late, made=made)
+        stages[place] = _stage(first, own, gathered, context)
+        if late:
+            second = passes[following]
+            stages[following] = _stage(second, replace(_columns(second), centred=late), None, context)
+    return stages
+
+
+def _columns(group: Group) -> _Columns:
     reductions = [statement for statement in group.statements if reduced(statement)]
     first = reductions[0]
     along = memory_order(first)[-1] if first.indices else lane_index(first)
@@ -124,25 +163,38 @@ def column_stage(group: Group, context: Context) -> ColumnStage:
     kept, rows = (
         tuple(index for index in in_order if index in part) for part in (first.indices, reduced(first))
     )
+    batch = tuple(takewhile(kept.__contains__, in_order)) if isinstance(first, ColumnSum) else ()
     forms = {s: centred(s, group.statements[:place]) for place, s in enumerate(group.statements)}
-    made = {statement.target for statement in group.statements}
-    columns = _Columns(kept, rows, along, reductions, {s: form for s, form in forms.items() if form}, made)
+    made = {statement.target.name for statement in group.statements}
+    return _Columns(
+        kept, batch, rows, along, reductions, {s: form for s, form in forms.items() if form}, made
+    )
+
+
+def _stage(group: Group, merged: _Columns, gathered: _Columns | None, context: Context) -> ColumnStage:
     stored = tuple(
         s.target for s in group.statements if context.is_needed_outside(s.target, group.statements)
     )
-    when = when_of(reductions)
     return ColumnStage(
         statements=tuple(group.statements),
         stored=stored,
-        partial=_part_kernel(columns, context),
-        merge=_merge_kernel(columns, group, stored, context),
-        turns=columns.turns(group),
-        rows=python(rows[0].extent),
-        row_step="LANES" if rows[0] is along else "1",
-        columns=[python(index.extent) for index in kept],
+        parts=gathered and _parts(gathered, group, context),
+        merge=_merge_kernel(merged, group, stored, context),
+        turns=merged.turns(group),
+        lanes=lanes_call(merged.reductions),
+    )
+
+
+def _parts(columns: _Columns, group: Group, context: Context) -> Parts:
+    when = when_of(columns.reductions)
+    return Parts(
+        kernel=_part_kernel(columns, context),
+        rows=python(columns.rows[0].extent),
+        row_step="LANES" if columns.rows[0] is columns.along else "1",
+        batch=[python(index.extent) for index in columns.batch],
+        columns=[python(index.extent) for index in columns.across.loops],
         states={buffer: columns.op(statement) for buffer, statement in columns.states.items()},
-        lanes=lanes_call(reductions),
-        work=work_of(reductions, merges_lanes=False),
+        work=work_of(columns.reductions, merges_lanes=False),
         when="" if implies(when_of(group.statements), when) else python(when),
     )
 
@@ -161,7 +213,10 @@ def _part_kernel(columns: _Columns, context: Context) -> Kernel:
     start, stop = bounds[cut]
     part = body.let("part", f"{start} // {body.constant('part_rows', '_parts.rows.size')}")
     block, height = body.names.new("block"), body.constant("block_rows", "_parts.block_rows")
-    with body.block(f"for {block} in range({start}, {stop}, {height}):"):
+    with (
+        writer.loops(Nest(columns.batch, [], None), bounds),
+        body.block(f"for {block} in range({start}, {stop}, {height}):"),
+    ):
         block_stop = body.let("block_stop", f"min({block} + {height}, {stop})")
         ranges = bounds | {cut: (block, block_stop)}
         if fetched := bulk_reads(columns.reductions, columns.along):
@@ -169,7 +224,7 @@ def _part_kernel(columns: _Columns, context: Context) -> Kernel:
             writer.prefetches = {
                 others[0].target.name: [prefetch(read, ahead, columns.reductions) for read in fetched]
             }
-        with writer.loops(columns.outer, ranges):
+        with writer.loops(columns.across, ranges):
             names = columns.begin(writer, is_one_block=bool(columns.kept) and len(columns.rows) == 1)
             if totals:
                 with writer.loops(columns.inner(totals), ranges):
@@ -212,11 +267,11 @@ def _ahead(columns: _Columns, body: VectorBody, block: str) -> Expr:
     def parameter(name: str) -> Expr:
         return Symbol(body.constant(name, f"_parts.{name}"), Kind.INDEX)
 
-    if len(columns.rows) != 1 or len(columns.kept) != 1:
+    if len(columns.rows) != 1 or len(columns.across.loops) != 1:
         return parameter("ahead")
     first_row = Index("block", ONE)
     body.names.alias(first_row, block)
-    row, column = columns.rows[0] - first_row, body.first_lane(columns.kept[0])
+    row, column = columns.rows[0] - first_row, body.first_lane(columns.kept[-1])
     return parameter("ahead") + row * parameter("ahead_by_row") + column * parameter("ahead_by_column")
 
 

@@ -13,7 +13,6 @@ from ...ir.kinds import Kind
 from ...ir.nodes import Const, Expr, Index, Role
 from ...ir.program import Assign, Program, Scatter, Statement
 from ..access import (
-    is_column_reduction,
     is_read_once_per_element,
     main_access,
     private_prefix,
@@ -27,14 +26,17 @@ from ..python import python
 from ..stage import Context, Option, Schedule
 from ..windows import rows_first
 from .centring import joined, split_by_flags
-from .columns import column_stage
+from .columns import column_stages
 from .contract import carve
 from .fused import fused_stage
 from .nests import lane_index
+from .partial_sums import in_two_steps
 from .rounding import rounded_once
 from .slabs import slab_line
 from .turning import across_rows, transposition
 from .variants import WIDE_WINDOW, Variant, variants
+
+_FEWEST_FIRST_TERMS = 16  # of a sum in two steps; with fewer, the partial sums outweigh the data
 
 
 def schedules(program: Program, groups: Collection[str] = ()) -> list[Schedule]:
@@ -45,8 +47,19 @@ def schedules(program: Program, groups: Collection[str] = ()) -> list[Schedule]:
 def _alternatives(program: Program, groups: Collection[str]) -> list[Schedule]:
     return [
         replace(_schedule(v), is_taken=v.is_taken, is_possible=v.is_possible, label=v.label)
-        for v in variants(program, groups)
+        for variant in variants(program, groups)
+        for v in (*_in_two_steps(variant), variant)
     ]
+
+
+def _in_two_steps(variant: Variant) -> list[Variant]:
+    uncarved = [unit for unit in carve(variant.program) if isinstance(unit, Statement)]
+    if (found := in_two_steps(variant.program, uncarved)) is None:
+        return []
+    program, terms = found
+    is_taken = " and ".join(filter(None, [variant.is_taken, f"{python(terms)} >= {_FEWEST_FIRST_TERMS}"]))
+    label = "_".join(filter(None, [variant.label, "two_steps"]))
+    return [replace(variant, program=program, label=label, is_taken=is_taken, may_turn=False)]
 
 
 def _schedule(variant: Variant) -> Schedule:
@@ -56,8 +69,10 @@ def _schedule(variant: Variant) -> Schedule:
     for _, run in groupby(carve(program), lambda unit: isinstance(unit, Statement)):
         units = list(run)
         steps += [[Option(unit)] for unit in units if not isinstance(unit, Statement)]
-        for group in joined(fuse([unit for unit in units if isinstance(unit, Statement)], is_top=True)):
-            steps += _steps(group, context, variant)
+        groups = joined(fuse([unit for unit in units if isinstance(unit, Statement)], is_top=True))
+        columns = column_stages(groups, context)
+        for place, group in enumerate(groups):
+            steps += [[Option(columns[place])]] if place in columns else _steps(group, context, variant)
     stored = [tensor for step in steps for tensor in step[0].stage.stored]
     return Schedule(context, steps, allowances=slab_line(program.statements, stored))
 
@@ -90,8 +105,6 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
         )
     separated, separated_context = _separated(group, context)
     group = merge_axes(group)
-    if is_column_reduction(first):
-        return [[Option(column_stage(group, context))]]
     turned = []
     if variant.may_turn and (rows := across_rows(group, context)):
         turned = [Option(fused_stage(group, context, turning=rows[0]), rows[1], label="turned")]
