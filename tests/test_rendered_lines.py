@@ -46,5 +46,5 @@ math: y[n] = x[n] + x[n]
 grad: {wrt: [x]}
 """)
     forward, gradient = (op_files(each)[f"_cpu/{each.name}.py"] for each in with_gradient(op))
-    assert (forward.count("def double_y("), forward.count("plan.run(double_y,")) == (1, 2)
+    assert (forward.count("def double_y("), forward.count("plan.run_tiles(double_y,")) == (1, 2)
     assert gradient.count("wants_dx:") == 1

@@ -31,14 +31,19 @@ def render_kernels(
     names = Names([statement for listed in statements.values() for statement in listed])
     stages = _named_stages(op_name, schedules, names)
     kernels = {name: _macro(stage, "kernels", name).strip() for stage, name in stages.values()}
+    hides_locals = "locals" in names.declared | names.indices
+
+    def launch(stage: Stage) -> list[Line]:
+        text = _macro(stage, "launch", stages[id(stage)][1])
+        return tree(text.replace(", locals()", ", _locals()") if hides_locals else text)
+
     functions: list[_Function] = []
     for name, alternatives in schedules.items():
-        lines = schedule_lines(
-            alternatives, lambda stage: tree(_macro(stage, "launch", stages[id(stage)][1]))
-        )
+        lines = schedule_lines(alternatives, launch)
         twin = next((function.name for function in functions if function.lines == lines), "")
-        declared = Names(statements[name]).declared
-        inputs = sorted(_free_names(source(lines)) & declared)
+        inputs = sorted(
+            _inputs(source(lines), "\n".join(kernels.values())) & Names(statements[name]).declared
+        )
         parameters = ["plan", *(["*", *inputs] if inputs else []), "**_"]
         functions.append(_Function(name, same_as=twin) if twin else _Function(name, parameters, lines))
     used = _free_names("\n".join([*kernels.values(), *(source(each.lines) for each in functions)]))
@@ -46,6 +51,7 @@ def render_kernels(
         "kernels/module.py.j2",
         op_name=op_name,
         device=device,
+        imports_locals="_locals" in used,
         imports_numpy="np" in used,
         modules=[name for name in vocabulary if name in used],
         kernels=list(filter(None, kernels.values())),
@@ -92,6 +98,16 @@ def _named_stages(
         defined.update(name + suffix for suffix in suffixes)
         named |= {id(stage): (stage, name) for stage, _ in group}
     return named
+
+
+def _inputs(schedule: str, kernels: str) -> set[str]:
+    """The names that a schedule and the kernels that it launches read, but for those that it assigns."""
+    names = [node for node in ast.walk(ast.parse(schedule)) if isinstance(node, ast.Name)]
+    read = {node.id for node in names}
+    for function in ast.parse(kernels).body:
+        if isinstance(function, ast.FunctionDef) and re.search(rf"\b{function.name},\s+_?locals\(", schedule):
+            read |= {parameter.arg for parameter in (*function.args.args, *function.args.kwonlyargs)}
+    return read - {node.id for node in names if isinstance(node.ctx, ast.Store)}
 
 
 def _free_names(text: str) -> set[str]:

@@ -65,6 +65,7 @@ class Names:
         roots = [*sizes, *accesses, *(expr for s in statements for expr in (*s.exprs, s.when))]
         self.declared = {access.tensor.name for access in accesses}
         self.declared |= {node.name for node in walk(*roots) if isinstance(node, Symbol)}
+        self.indices = {index.name for statement in statements for index in domain(statement)}
         self._taken = {*RESERVED_NAMES, *self.declared}
         self._local: set[str] = set()
         self._given: dict[object, str] = {}
@@ -163,10 +164,13 @@ class Body(Printer):
         lines = self._scopes[-1].lines
         lines[:] = joined(lines[:-1], lines[-1])
 
-    def symbol_arguments(self, small: Collection[Expr]) -> dict[str, str]:
-        """What a schedule passes for each symbol so far, sizes first. The `small` may be compiled in."""
-        ordered = sorted(self.symbols, key=lambda symbol: (symbol.kind is not Kind.INDEX, symbol.name))
-        return {s.name: f"plan.small({s.name})" if s in small else s.name for s in ordered}
+    def parameters(self, first: Sequence[str], small: Collection[Expr], last: Collection[str]) -> list[str]:
+        """A kernel's, with the symbols so far in between. After a `*` comes what may be compiled in."""
+        symbols = (symbol for symbol in self.symbols if symbol.name not in (*first, *last))
+        ordered = sorted(symbols, key=lambda symbol: (symbol.kind is not Kind.INDEX, symbol.name))
+        fixed = [s for s in ordered if s.kind is Kind.BOOL or (s.kind is Kind.INDEX and s in small)]
+        constants = [*(symbol.name for symbol in fixed), *last]
+        return [*first, *(s.name for s in ordered if s not in fixed), *["*"] * bool(constants), *constants]
 
     def share_among(self, *roots: Expr) -> None:
         """Announces what is about to be printed, so that a value used twice is computed once."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -11,13 +11,14 @@ from numpy.typing import DTypeLike
 
 from .. import cache
 from ..common.numbers import LARGEST_FIXED
+from ..common.parameters import Kernel, Scope, bind, parameters
 from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
 from . import target, tiling
 from .allocation import aligned_empty
 from .launching import script
 from .launching.script import Frame, Launch
 from .launching.slabs import Batch
-from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
+from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary, Tiles
 from .vectors import turning
 from .vectors.reductions import STATE_WORDS
 from .vectors.vector import DType
@@ -62,11 +63,13 @@ class Plan:
         """Scratch for a block of a tensor's rows, turned on its side."""
         return Scratch(turning.tile_dtype(tensor.dtype, self.real), (columns + turning.SPARE_COLUMNS) * lanes)
 
-    def turn_in(self, tensor: Buffer, lanes: int) -> int:
-        return turning.routine(tensor.dtype, self.real, lanes, True)
+    def tile_in(self, tensor: Buffer, columns: int, lanes: int) -> tuple[Scratch, int]:
+        """A tile, and the address of the routine that fills it."""
+        return self.tile(tensor, columns, lanes), turning.routine(tensor.dtype, self.real, lanes, True)
 
-    def turn_out(self, tensor: Buffer, lanes: int) -> int:
-        return turning.routine(tensor.dtype, self.real, lanes, False)
+    def tile_out(self, tensor: Buffer, columns: int, lanes: int) -> tuple[Scratch, int]:
+        """A tile, and the address of the routine that stores it."""
+        return self.tile(tensor, columns, lanes), turning.routine(tensor.dtype, self.real, lanes, False)
 
     def suits_turning(self, rows: int, length: int, columns: int, *, longest: float) -> bool:
         """Whether to run lanes across rows of this length, which pays up to `longest` vectors."""
@@ -118,11 +121,47 @@ class Plan:
 
     def states(self, op: str, parts: tiling.Parts) -> Buffer:
         """Memory for every part's suspended accumulators."""
-        return self.temporary(np.int64, parts.rows.count * parts.size * STATE_WORDS[op])
+        return self.temporary(np.int64, parts.part_count * parts.part_size * STATE_WORDS[op])
 
-    def run(
-        self, kernel: Callable[..., None], *arguments: Argument, work: float, derives: Sequence[Buffer] = ()
+    def run_tiles(
+        self,
+        kernel: Kernel,
+        scope: Scope,
+        extents: Sequence[int] = (),
+        steps: Sequence[int] = (),
+        /,
+        *,
+        work: float,
+        derives: Sequence[Buffer] = (),
+        **given: Argument,
     ) -> None:
+        """Runs a generated kernel over a box, which is cut as by `tiles`. See `bind` for its arguments."""
+        self._run_by_name(kernel, tiling.tiles(extents, work, steps), given, scope, work, derives)
+
+    def run_parts(self, kernel: Kernel, scope: Scope, parts: tiling.Parts, /, **given: Argument) -> None:
+        """Runs a generated kernel over each part. Its parameters may also name attributes of `parts`."""
+        tiles = [parts.rows, *parts.columns]
+        self._run_by_name(kernel, tiles, given, {**_attributes(parts, kernel), **scope}, parts.work)
+
+    def merge_parts(self, kernel: Kernel, scope: Scope, parts: tiling.Parts, /, **given: Argument) -> None:
+        """As `run_parts`, for the kernel that merges them."""
+        scope = {**_attributes(parts, kernel), **scope}
+        self._run_by_name(kernel, parts.merged_columns, given, scope, parts.merge_work)
+
+    def _run_by_name(
+        self,
+        kernel: Kernel,
+        tiles: Sequence[Tiles],
+        given: Scope,
+        scope: Scope,
+        work: float,
+        derives: Sequence[Buffer] = (),
+    ) -> None:
+        constants = {"REAL": self.real, "LANES": Fixed(scope.get("LANES", 1))}
+        kernel, arguments = bind(kernel, 2 * len(tiles), {**constants, **given}, scope, self.small)
+        self.run(kernel, *tiles, *arguments, work=work, derives=derives)
+
+    def run(self, kernel: Kernel, *arguments: Argument, work: float, derives: Sequence[Buffer] = ()) -> None:
         """Runs `kernel` once for each tile of its `Tiles` arguments, after all that was listed before.
 
         `derives` names the temporaries that are all the kernel writes, if nothing else writes them. When it
@@ -198,6 +237,10 @@ class Plan:
             script.executable([launch], Frame(constants=known | arrays))()
             store[key] = arrays
         self._known |= {slot: (array, (key, slot) if is_shared else None) for slot, array in arrays.items()}
+
+
+def _attributes(parts: tiling.Parts, kernel: Kernel) -> Scope:
+    return {name: getattr(parts, name) for name in parameters(kernel) if hasattr(parts, name)}
 
 
 def build(schedule: Schedule, problem: Problem) -> Executable:

@@ -61,15 +61,24 @@ class Parts:
     merged_columns: list[Tiles]  # for the kernel that merges the parts
     block_rows: int  # how many rows to take at a time
     pitch: int  # the last kept extent, rounded up to whole vectors
-    size: int  # the lanes in one part's accumulators
+    part_size: int  # the lanes in one part's accumulators
+    work: float
     # How many elements ahead to prefetch, and how that changes with the place in a block.
     ahead: int
     ahead_by_row: int = 0
     ahead_by_column: int = 0
 
     @property
+    def part_rows(self) -> int:
+        return self.rows.size
+
+    @property
+    def part_count(self) -> int:
+        return self.rows.count
+
+    @property
     def merge_work(self) -> int:
-        return self.size * self.rows.count
+        return self.part_size * self.part_count
 
 
 def parts(
@@ -84,7 +93,7 @@ def parts(
     count = max(min(own_pieces, _MAX_PARTS, rows // (_MIN_PART_ROWS if columns else step)), 1)
     part = Tiles(rows, max(ceil_divide(rows, count * step), 1) * step)
     if not columns:
-        return Parts(part, [], [], part.size, lanes, lanes, ahead=32 * lanes)
+        return Parts(part, [], [], part.size, lanes, lanes, work, ahead=32 * lanes)
     kept = [*batch, *columns]
     steps = [*[1] * (len(kept) - 1), lanes]
     pitch = round_up(columns[-1], lanes)
@@ -96,7 +105,8 @@ def parts(
         merged_columns=tiles(kept, size * count, steps),
         block_rows=BLOCK_TERMS,
         pitch=pitch,
-        size=size,
+        part_size=size,
+        work=work,
         ahead=4 * lanes,
     )
     if block > _MAX_AHEAD:

@@ -133,7 +133,9 @@ class _Columns:
         *outer, last = self.kept
         pitch = Symbol(body.constant("pitch", "_parts.pitch"), Kind.INDEX) if outer else ONE
         position = row_major([*outer, body.first_lane(last)], [*(index.extent for index in outer), pitch])
-        return body.let("slot", f"{part} * {body.constant('part_size', '_parts.size')} + {body(position)}")
+        return body.let(
+            "slot", f"{part} * {body.constant('part_size', '_parts.part_size')} + {body(position)}"
+        )
 
 
 def column_stages(groups: Sequence[Group], context: Context) -> dict[int, ColumnStage]:
@@ -211,7 +213,7 @@ def _part_kernel(columns: _Columns, context: Context) -> Kernel:
     others = [statement for statement in columns.reductions if statement not in totals]
     bounds = tile_bounds(body, [cut, *columns.kept])
     start, stop = bounds[cut]
-    part = body.let("part", f"{start} // {body.constant('part_rows', '_parts.rows.size')}")
+    part = body.let("part", f"{start} // {body.constant('part_rows', '_parts.part_rows')}")
     block, height = body.names.new("block"), body.constant("block_rows", "_parts.block_rows")
     with (
         writer.loops(Nest(columns.batch, [], None), bounds),
@@ -282,7 +284,7 @@ def _merge_kernel(columns: _Columns, group: Group, stored: Sequence[Tensor], con
     bounds = tile_bounds(body, columns.kept)
     with writer.loops(columns.outer, bounds, forks=False):
         names, part = columns.begin(writer), body.names.new("part")
-        with body.block(f"for {part} in range({body.constant('part_count', '_parts.rows.count')}):"):
+        with body.block(f"for {part} in range({body.constant('part_count', '_parts.part_count')}):"):
             slot = columns.slot(body, part)
             for buffer, name in names.items():
                 body.emit(_merge(name, buffer, slot))

@@ -22,7 +22,7 @@ _MERGE_COST = 400  # of bringing a row's lanes together and waiting for the resu
 @dataclass(frozen=True)
 class Kernel:
     parameters: list[str]
-    arguments: list[str]  # for all parameters but the bounds of the tile, which come first
+    keywords: list[str]  # for the parameters that the plan does not find by their names
     lines: list[Line]
 
 
@@ -36,15 +36,17 @@ def tile_bounds(body: VectorBody, indices: Sequence[Index]) -> dict[Index, tuple
 def kernel_of(
     body: VectorBody, bounds: Mapping[Index, tuple[str, str]], statements: Sequence[Statement]
 ) -> Kernel:
-    bindings = {name: name for name in body.tensors}
-    bindings |= body.symbol_arguments(geometry_symbols(statements))
-    bindings |= body.constants
-    if "LANES" in bindings:
-        del bindings["LANES"]
-        bindings["LANES"] = "plan.fixed(LANES)"
-    return Kernel(
-        [*(name for pair in bounds.values() for name in pair), *bindings], [*bindings.values()], body.lines
-    )
+    limits = [name for pair in bounds.values() for name in pair]
+    compiled = [name for name, value in body.constants.items() if name.isupper() or "plan.small(" in value]
+    others = [name for name in body.constants if name not in compiled]
+    compiled.sort(key=lambda name: name == "LANES")
+    keywords = [
+        f"{name}={value}"
+        for name, value in body.constants.items()
+        if name not in ("REAL", "LANES") and (value != f"_parts.{name}" or name in body.names.indices)
+    ]
+    parameters = body.parameters([*limits, *body.tensors, *others], geometry_symbols(statements), compiled)
+    return Kernel(parameters, keywords, body.lines)
 
 
 def _lane_dtypes(statements: Sequence[Statement]) -> list[str]:

@@ -14,7 +14,7 @@ from .loops import LoopWriter
 from .nests import Nest, nest_of
 from .prefetching import demand
 from .turning import Tile, Turning
-from .vectors import Slice
+from .vectors import Slice, VectorBody
 
 _CHUNK = 128  # columns: a tile of them stays in the first cache level
 
@@ -44,7 +44,8 @@ def write_turned(
                 tile.axes, True, name=body.names.new(f"{name}_tile"), origin=origin
             )
             columns = _CHUNK if chunked else python(tile.size(tile.axes))
-            allocations[part.name] = f"plan.tile({name}, {columns}, LANES)"
+            allocation = f"plan.tile_{_way(tile)}({name}, {columns}, LANES)"
+            allocations[f"{part.name}, {_routine(body, tile)}"] = allocation
         stack.enter_context(body.unforked_loop(turning.along, *ranges[turning.along]))
         for tile in turning.tiles:
             if not tile.is_written:
@@ -55,6 +56,16 @@ def write_turned(
             if tile.is_written:
                 _turn(writer, nest, turning, tile, length)
     return allocations
+
+
+def _way(tile: Tile) -> str:
+    return "out" if tile.is_written else "in"
+
+
+def _routine(body: VectorBody, tile: Tile) -> str:
+    """The parameter that holds the address of what turns the tile."""
+    name = f"turn_{tile.access.tensor.name}_{_way(tile)}"
+    return body.names.of((name, "routine"), name)
 
 
 def _turn(writer: LoopWriter, nest: Nest, turning: Turning, tile: Tile, length: str) -> None:
@@ -68,9 +79,8 @@ def _turn(writer: LoopWriter, nest: Nest, turning: Turning, tile: Tile, length: 
     place = row_major((subscripts[axis] for axis in tile.axes), (tensor.dims[axis] for axis in tile.axes))
     first = flat_offset(Read(tensor, tuple(subscripts))) + part.origin
     first = simplify(substitute(first, {turning.along: body.first_lane(turning.along)}))
-    way = "out" if tile.is_written else "in"
-    routine = body.constant(f"turn_{tensor.name}_{way}", f"plan.turn_{way}({tensor.name}, LANES)")
-    body.tensors |= dict.fromkeys([tensor.name, part.name])
+    routine = _routine(body, tile)
+    body.tensors |= dict.fromkeys([tensor.name, part.name, routine])
     with ExitStack() as stack:
         stack.enter_context(writer.only_when(when))
         loops = [subscripts[axis] for axis in tile.axes if axis not in tile.run]

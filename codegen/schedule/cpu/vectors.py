@@ -86,7 +86,7 @@ class VectorBody(Body):
 
     def constant(self, wish: str, value: str) -> str:
         """A parameter that the schedule binds to `value`."""
-        name = wish if wish == "REAL" else self.names.of((wish, value), wish)
+        name = "REAL" if value == "plan.real" else self.names.of((wish, value), wish)
         self.constants[name] = value
         return name
 

@@ -50,11 +50,11 @@ class TileBody(Body):
             alike.setdefault(tensor.dims, {})[name] = tensor.name
         return [_shaping(dims, names) for dims, names in alike.items() if dims]
 
-    def type_of(self, dtype: str, wish: str = "") -> str:
+    def type_of(self, dtype: str, wish: str = "TYPE") -> str:
         """The name of the cast to a dtype that the schedule computes."""
         if dtype == 'np.dtype("int64")':
             return "simt.int64"
-        name = "REAL" if dtype == "plan.real" and not wish else self.names.of((dtype, wish), wish or "TYPE")
+        name = "REAL" if dtype == "plan.real" else self.names.of((dtype, wish), wish)
         self.types[name] = dtype
         return name
 

@@ -30,7 +30,7 @@ class Kernel:
     lines: list[Line]
     method: str  # of the plan, which launches it
     loops: list[str]
-    arguments: list[str]  # of that method, after the kernel and the loops
+    keywords: list[str]  # of that method
 
 
 class _Writer:
@@ -98,13 +98,12 @@ class _Writer:
         lines = [*body.shapes(), *body.lines]
         _blank_unused(lines)
         small = [*geometry_symbols(self.statements), *walk(*(p.rest for p in self.loops.phases.values()))]
-        bindings = {tensor.name: tensor.name for tensor in body.views}
-        bindings |= body.symbol_arguments(small) | body.types
+        tensors = dict.fromkeys(tensor.name for tensor in body.views)
+        parameters = body.parameters([self.team, *tensors], small, body.types)
         options["reach"] = reach_of(self.statements, self.context.statements)
-        keywords = [f"{name}={value}" for name, value in options.items() if value]
-        return Kernel(
-            [self.team, *bindings], lines, method, self.loops.calls, [*bindings.values(), *keywords]
-        )
+        given = {name: dtype for name, dtype in body.types.items() if name != "REAL"}
+        keywords = [f"{name}={value}" for name, value in (given | options).items() if value]
+        return Kernel(parameters, lines, method, self.loops.calls, keywords)
 
 
 def _printed(statement: Statement) -> tuple[Expr, ...]:
