@@ -14,7 +14,7 @@ from ..ir.simplify import simplify
 
 @dataclass(frozen=True)
 class ColumnSum(Assign):
-    """A sum down the columns of each matrix of a batch, whose result is needed only after all have been read."""
+    """A sum down the columns of each matrix of a batch, which takes a pass over memory of its own."""
 
 
 def reduction_of(statement: Statement) -> Reduce | None:

@@ -1,8 +1,8 @@
 """Takes sums in two steps: over some of their indices first, and what is left of them after.
 
-Two forms gain. In `x[n, s, g, c]`, a sum over `s` and `c` has only the few `c` to run vectors along, whereas a
-sum over `s` alone has all of `(g, c)`. And sums of the same terms that keep different indices can share a
-pass over memory, as far as they reduce the same ones.
+Two forms gain. In `x[n, s, g, c]`, a sum over `s` and `c` has only the few `c` to run vectors along, whereas
+a sum over `s` alone has all of `(g, c)`. And sums of the same terms that keep different indices can share
+a pass over memory, as far as they reduce the same ones.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,10 @@ from functools import partial
 
 from ...ir.build import product
 from ...ir.kinds import Kind
-from ...ir.nodes import TRUE, Expr, Index, Read, Reduce, substitute
+from ...ir.nodes import TRUE, Expr, Index, Read, Reduce, call, substitute
 from ...ir.program import Assign, Program, Statement
 from ...passes.lowering import finish
+from ...passes.products import Product
 from ...passes.statements import Names, element, temporary, transform, with_indices, with_statements
 from ..access import ColumnSum, domain, main_access, memory_order, reads_of, reduced
 from ..fusion import ancestors
@@ -62,7 +63,7 @@ def _down_rows(
     """For a batch of rows whose columns come in groups, if the groups' results go back to every element."""
     order = memory_order(sums[0])
     match order:
-        case (*batch, row, group, member) if batch and row in common:
+        case (*batch, row, group, _) if batch and row in common:
             pass
         case _:
             return None
@@ -84,20 +85,35 @@ def _suits_columns(order: tuple[Index, ...], read: Read) -> bool:
 def _split(
     program: Program, sums: Sequence[Statement], rows: tuple[Index, ...], form: type[Assign] = Assign
 ) -> Program:
-    names = Names(program)
+    names, parts = Names(program), dict[Expr, Read]()
+    factored = {s: Product.of(s.value.children[0]).partition(partial(_moves, rows)) for s in sums}
+    moving = [inner for inner, _ in factored.values()]
 
     def steps(statement: Statement) -> Iterator[Statement]:
         value = statement.value
-        if statement in sums and isinstance(value, Reduce) and set(value.indices) != set(rows):
-            rest = tuple(index for index in value.indices if index not in rows)
+        if statement not in sums or not isinstance(value, Reduce) or set(value.indices) == set(rows):
+            yield statement
+            return
+        # Sums that differ only in factors that are the same in every row have one first step.
+        inner, outer = factored[statement]
+        is_shared = moving.count(inner) > 1 and inner.factors
+        first = Reduce("sum", rows, inner.expr() if is_shared else value.body, value.where)
+        if first not in parts:
             indices = [index for index in memory_order(statement) if index not in rows]
-            name = names.fresh(f"{statement.target.name}_part")
-            part = temporary(name, indices, Reduce("sum", rows, *value.children), statement.source)
-            yield form(part.target, part.indices, part.value, source=part.source)
-            statement = replace(statement, value=Reduce("sum", rest, element(part), TRUE))
-        yield statement
+            part = temporary(names.fresh(f"{statement.target.name}_part"), indices, first, statement.source)
+            parts[first] = element(part)
+            yield form(part.target, part.indices, first, source=part.source)
+        term, counts = (Product((parts[first],)) * outer).expr() if is_shared else parts[first], TRUE
+        if term is not parts[first] and value.where is not TRUE:
+            counts = call("ne", parts[first], 0)  # with no terms it must not meet an infinite factor
+        rest = tuple(index for index in value.indices if index not in rows)
+        yield replace(statement, value=Reduce("sum", rest, term, counts))
 
     return finish(with_statements(program, (new for old in program.statements for new in steps(old))))
+
+
+def _moves(rows: tuple[Index, ...], factor: Expr) -> bool:
+    return not set(rows).isdisjoint(factor.free_indices)
 
 
 def _in_columns(program: Program, order: tuple[Index, ...]) -> Program:

@@ -9,6 +9,8 @@ from itertools import groupby
 
 from ... import passes
 from ...ir.affine import split
+from ...ir.cost import cost
+from ...ir.functions import FUNCTIONS
 from ...ir.kinds import Kind
 from ...ir.nodes import Const, Expr, Index, Role
 from ...ir.program import Assign, Program, Scatter, Statement
@@ -37,6 +39,7 @@ from .turning import across_rows, transposition
 from .variants import WIDE_WINDOW, Variant, variants
 
 _FEWEST_FIRST_TERMS = 16  # of a sum in two steps; with fewer, the partial sums outweigh the data
+_WORTH_A_TRIP = 2 * FUNCTIONS["exp"].cost  # to memory and back
 
 
 def schedules(program: Program, groups: Collection[str] = ()) -> list[Schedule]:
@@ -78,7 +81,7 @@ def _schedule(variant: Variant) -> Schedule:
 
 
 def _without_needless_traffic(program: Program) -> Program:
-    """Recomputes each large map that would otherwise go through memory from one pass to the next."""
+    """Recomputes each large map that would otherwise go through memory, unless that would take longer."""
     context = Context(program.statements)
 
     crossing = [
@@ -90,6 +93,7 @@ def _without_needless_traffic(program: Program) -> Program:
         and statement.target.role is Role.TEMPORARY
         if len(statement.indices) > 1 and context.is_needed_outside(statement.target, group.statements)
         if is_read_once_per_element(statement, program.statements)
+        if cost(statement.value, cheapest=True, load=0) < _WORTH_A_TRIP
     ]
     return passes.inline(program, crossing) if crossing else program
 

@@ -76,21 +76,28 @@ class Parts:
         return self.size * self.rows.count
 
 
-def parts(rows: int, step: int, columns: Sequence[int], lanes: int, work: float) -> Parts:
-    """Cuts the rows into a bounded number of parts, and the columns too if that gives few tasks."""
+def parts(
+    rows: int, step: int, columns: Sequence[int], lanes: int, work: float, batch: Sequence[int] = ()
+) -> Parts:
+    """Cuts the rows into a bounded number of parts, and the kept axes too if that gives few tasks.
+
+    Each matrix of a batch is cut as it would be alone, so that its sums do not depend on the others.
+    """
     pieces = _task_count(work)
-    count = max(min(pieces, _MAX_PARTS, rows // (_MIN_PART_ROWS if columns else step)), 1)
+    own_pieces = _task_count(work / max(math.prod(batch), 1))
+    count = max(min(own_pieces, _MAX_PARTS, rows // (_MIN_PART_ROWS if columns else step)), 1)
     part = Tiles(rows, max(ceil_divide(rows, count * step), 1) * step)
     if not columns:
         return Parts(part, [], [], part.size, lanes, lanes, ahead=32 * lanes)
-    steps = [*[1] * (len(columns) - 1), lanes]
+    kept = [*batch, *columns]
+    steps = [*[1] * (len(kept) - 1), lanes]
     pitch = round_up(columns[-1], lanes)
-    size = math.prod(columns[:-1]) * pitch
+    size = math.prod(kept[:-1]) * pitch
     block = BLOCK_TERMS * math.prod(columns)
     cut = Parts(
         rows=part,
-        columns=_cut(columns, ceil_divide(min(pieces, _TASKS), count) if count < _TASKS // 2 else 1, steps),
-        merged_columns=tiles(columns, size * count, steps),
+        columns=_cut(kept, ceil_divide(min(pieces, _TASKS), count) if count < _TASKS // 2 else 1, steps),
+        merged_columns=tiles(kept, size * count, steps),
         block_rows=BLOCK_TERMS,
         pitch=pitch,
         size=size,
