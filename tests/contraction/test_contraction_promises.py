@@ -11,7 +11,7 @@ import pytest
 from convolutions import Axis, Convolution
 
 from opsmith.runtime import cpu
-from opsmith.runtime.cpu.compiling import compiler
+from opsmith.runtime.cpu.compiling import backend
 
 LAYERS = [
     Convolution("y", is_channels_last, 2, *counts, (axis, axis))
@@ -73,7 +73,7 @@ def test_scratch_does_not_grow_with_the_batch(threads, unknown):
 
 def test_a_new_size_compiles_nothing(monkeypatch):
     LAYERS[0].build(np.float32)
-    monkeypatch.setattr(compiler, "_load", None)
+    monkeypatch.setattr(backend, "load", None)
     for layer in LAYERS:
         for batch in (0, 1, 40):
             assert replace(layer, batch=batch).build(np.float32)

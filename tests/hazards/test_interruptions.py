@@ -88,17 +88,17 @@ def test_the_interpreter_may_exit_with_calls_in_flight(installation):
 
 def test_the_interpreter_s_exit_waits_for_a_thread_that_is_inside_llvm(installation):
     script = """
-        import llvmlite.binding as llvm
         import mine
+        from mine._runtime.cpu.compiling import backend
 
-        def slowly(*arguments, emit=llvm.TargetMachine.emit_object):
+        def slowly(*arguments, emit=backend.translate):
             reached.set()
             time.sleep(1.5)
             code = emit(*arguments)
             os.write(1, b"finished")
             return code
 
-        reached, llvm.TargetMachine.emit_object = threading.Event(), slowly
+        reached, backend.translate = threading.Event(), slowly
         threading.Thread(target=mine.scaled, args=[x], daemon=True).start()
         reached.wait()
     """

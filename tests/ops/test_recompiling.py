@@ -17,8 +17,8 @@ COUNT_KERNELS = """
     from opsmith import ops
     from opsmith.ops._runtime import cache
 
-    asked, cached = [], cache.cached
-    cache.cached = lambda name, *rest: (asked.append(name), cached(name, *rest))[1]
+    asked, make = [], cache.Entry.__init__
+    cache.Entry.__init__ = lambda entry, name, key: asked.append(name) or make(entry, name, key)
     ops.set_num_threads(1)
 
     def ones(*shape):
@@ -52,9 +52,9 @@ def test_no_dimension_of_any_function_is_a_reason_to_compile(name):
     valid = valid_call(name)
     ops.relu(np.ones(1 << 20, np.float32))  # the worker threads have a kernel of their own
     plain(name, {**{key: x.copy() for key, x in valid.inputs.items()}, **valid.attributes})
-    compiled = set(compiler._addresses)
+    compiled = set(compiler._compiled)
     for dimension, size in itertools.product(dimensions(valid), (1, 2, 16, 70, 1500)):
         if (shapes := shapes_with(valid, {dimension: size})) and max(map(math.prod, shapes.values())) < 1e6:
             inputs = {key: np.ones(shape, valid.inputs[key].dtype) for key, shape in shapes.items()}
             plain(name, {**inputs, **valid.attributes})
-            assert set(compiler._addresses) == compiled, f"at {dimension} = {size}"
+            assert set(compiler._compiled) == compiled, f"at {dimension} = {size}"

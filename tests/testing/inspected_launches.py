@@ -104,7 +104,7 @@ class Inspector:
         placed = object.__new__(Placed)
         vars(placed).update(vars(stage))
         table = np.array(placed.encode()[1] + [0] * self._stages.SLACK_BYTES, np.int64)
-        entry, name = _ENTRY(stage.compile()), stage.kernel.__name__
+        entry, name = _ENTRY(int(stage.compile())), stage.kernel.__name__
         print(f"`{name}`, fenced at the {'end' if self._at_end else 'start'}", file=self._journal, flush=True)
         for task in reversed(range(stage.task_count)):
             for fenced in scratch.values():

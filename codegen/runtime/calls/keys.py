@@ -14,7 +14,6 @@ from pathlib import Path
 from types import NoneType
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
@@ -232,7 +231,7 @@ def _describe_all(table: ir.Value, words: ir.Value, arguments: ir.Value, count: 
     return _each(_Key(table, words, I64(0)), count, lambda index: _load(_at(arguments, 0, index)))
 
 
-def _key_of(state: ir.Value, arguments: ir.Value, count: ir.Value) -> list[llvm.ModuleRef]:
+def _key_of(state: ir.Value, arguments: ir.Value, count: ir.Value) -> None:
     _define("describe", 4, _describe)
     _define("describe_all", 4, _describe_all)
     build, table = builder(), _load(_at(state, _DATA))
@@ -246,7 +245,6 @@ def _key_of(state: ir.Value, arguments: ir.Value, count: ir.Value) -> list[llvm.
         emit.call("Py_IncRef", VOID, [none])
         build.ret(none)
     build.ret(emit.call("PyBytes_FromStringAndSize", I64, [words, build.shl(used, I64(3))]))
-    return []
 
 
 def _compile() -> Callable[..., bytes | None]:

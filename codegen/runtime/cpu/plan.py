@@ -15,6 +15,7 @@ from ..common.parameters import Kernel, Scope, bind, parameters
 from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
 from . import target, tiling
 from .allocation import aligned_empty
+from .compiling import compiler
 from .launching import script
 from .launching.script import Frame, Launch
 from .launching.slabs import Batch
@@ -63,11 +64,11 @@ class Plan:
         """Scratch for a block of a tensor's rows, turned on its side."""
         return Scratch(turning.tile_dtype(tensor.dtype, self.real), (columns + turning.SPARE_COLUMNS) * lanes)
 
-    def tile_in(self, tensor: Buffer, columns: int, lanes: int) -> tuple[Scratch, int]:
+    def tile_in(self, tensor: Buffer, columns: int, lanes: int) -> tuple[Scratch, compiler.Code]:
         """A tile, and the address of the routine that fills it."""
         return self.tile(tensor, columns, lanes), turning.routine(tensor.dtype, self.real, lanes, True)
 
-    def tile_out(self, tensor: Buffer, columns: int, lanes: int) -> tuple[Scratch, int]:
+    def tile_out(self, tensor: Buffer, columns: int, lanes: int) -> tuple[Scratch, compiler.Code]:
         """A tile, and the address of the routine that stores it."""
         return self.tile(tensor, columns, lanes), turning.routine(tensor.dtype, self.real, lanes, False)
 
@@ -182,6 +183,7 @@ class Plan:
         elif derives and self._is_known(sources, derives, stage.arguments):
             self._derive(launch, derives)
         else:
+            stage.compile()
             self.launches.append(launch)
 
     def allow_slabs(self, size: str, *buffers: Buffer) -> None:
@@ -245,5 +247,8 @@ def _attributes(parts: tiling.Parts, kernel: Kernel) -> Scope:
 
 def build(schedule: Schedule, problem: Problem) -> Executable:
     plan = Plan(problem)
-    schedule(plan, **problem.arguments)
-    return plan.in_slabs(schedule).executable()
+    try:
+        schedule(plan, **problem.arguments)
+        return plan.in_slabs(schedule).executable()
+    finally:
+        compiler.finish()

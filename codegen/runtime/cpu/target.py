@@ -1,6 +1,7 @@
 """The processor that kernels are compiled for. `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` override it."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,11 @@ STREAMED_BYTES = min(max(_last_cache_bytes(), 8 << 20), 64 << 20) * 5 // 8
 
 def has_masked_access(dtype: np.dtype[Any]) -> bool:
     return has("avx512bw") or (has("avx2") and dtype.itemsize >= 4)
+
+
+@cache
+def data_layout() -> str:
+    return str(machine().target_data)
 
 
 def machine() -> llvm.TargetMachine:

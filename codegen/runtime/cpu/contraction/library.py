@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
+from ..compiling.compiler import Code
 from ..vectors.vector import DType, Operand
 from .routines.calling import interpreter
 from .routines.elementwise import Elements, Parameter, Scalar, map_routine, transpose_routine, vector_width
@@ -21,9 +22,9 @@ def same(value: Operand) -> Operand:
 class Copies:
     """From one dtype to the op's real type."""
 
-    vectors: dict[int, int]  # by the distance between the source's lanes
-    scalars: int
-    transposed: dict[int, int]  # by the distance between the source's rows
+    vectors: dict[int, Code]  # by the distance between the source's lanes
+    scalars: Code
+    transposed: dict[int, Code]  # by the distance between the source's rows
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class Library:
     arithmetic: Arithmetic
     epilogue: Epilogue
     copies: dict[DType, Copies]
-    fill: int
-    merge: int
-    finish: int
-    count_not_finite: int
-    products: dict[tuple[Form, bool], int]  # by form, and by whether the operands are swapped
-    slide: int | None
-    transforms: dict[bool, int]  # by whether they go back from the points
+    fill: Code
+    merge: Code
+    finish: Code
+    count_not_finite: Code
+    products: dict[tuple[Form, bool], Code]  # by form, and by whether the operands are swapped
+    slide: Code | None
+    transforms: dict[bool, Code]  # by whether they go back from the points
 
     @property
     def real(self) -> DType:

@@ -12,6 +12,7 @@ from ...common.numbers import round_up
 from ...contraction.notation import Index
 from ...contraction.problem import Extra, Problem
 from ...contraction.views import Panels, View, Window
+from ..compiling.compiler import Code
 from ..target import CACHE_LINE_BYTES
 from .boxes import Box, Sizes, Span, bounds, positions, whole
 from .library import Library
@@ -198,7 +199,7 @@ class Mover:
         self.call(routine, [to, source], box, loops)
 
     def _map(
-        self, routine: int, arguments: Sequence[Extra], box: Box, lane_strides: Sequence[int | None]
+        self, routine: Code, arguments: Sequence[Extra], box: Box, lane_strides: Sequence[int | None]
     ) -> None:
         """The result comes first. If no loop has the routine's strides, it takes a lane at a time."""
         views = [argument for argument in arguments if isinstance(argument, View)]
@@ -208,7 +209,7 @@ class Mover:
             loops.append(Loop(1, 1, (1,) * len(views)))
         self.call(routine, arguments, box, loops)
 
-    def call(self, routine: int, arguments: Sequence[View | Word], box: Box, loops: Sequence[Loop]) -> Int:
+    def call(self, routine: Code, arguments: Sequence[View | Word], box: Box, loops: Sequence[Loop]) -> Int:
         """A routine runs three loops. Any others go on the tape, which adds up what the calls give."""
         views = [argument for argument in arguments if isinstance(argument, View)]
         loops = [*[Loop(1, 1, (0,) * len(views))] * (3 - len(loops)), *loops]

@@ -5,11 +5,10 @@ one at a time, so a worker that is asleep or has lost its core delays nothing.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, no_type_check
+from typing import Any, SupportsIndex, no_type_check
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
@@ -240,48 +239,46 @@ def work(pool, thread):
     return 0
 
 
-def _emit_launch(state: ir.Value, args: ir.Value, _count: ir.Value) -> list[llvm.ModuleRef]:
-    from ..compiling.frontend import inline_kernel
-
+def _emit_launch(state: ir.Value, args: ir.Value, _count: ir.Value) -> None:
     build = builder()
     script, frame = get(Vector(INT64, 1, state) + _ARRAY_DATA_OFFSET, 0), stack_words(MAX_SLOTS)
-    gathering, tensors = inline_kernel(gather, [script, Vector(INT64, 1, args), frame])
+    tensors = compiler.inline(gather, script, Vector(INT64, 1, args), frame)
     with build.if_then((tensors < 0).ir):
         build.ret(python("PyBool_FromLong", 0).ir)
     is_long, interpreter = (get(script, IS_LONG) != 0).ir, stack_words(1)
     with build.if_then(is_long):
         put(interpreter, 0, python("PyEval_SaveThread"))
-    execution, status = inline_kernel(execute, [script, frame, tensors])
+    status = compiler.inline(execute, script, frame, tensors)
     with build.if_then(is_long):
         python("PyEval_RestoreThread", get(interpreter, 0))
     with build.if_then((status == OUT_OF_MEMORY).ir):
         build.ret(python("PyErr_NoMemory").ir)
     build.ret(python("PyBool_FromLong", 1).ir)
-    return [gathering, execution]
 
 
-def _emit_work(*words: ir.Value) -> list[llvm.ModuleRef]:
-    from ..compiling.frontend import inline_kernel
-
-    module, _ = inline_kernel(work, [Vector(INT64, 1, word) for word in words])
+def _emit_work(*words: ir.Value) -> None:
+    compiler.inline(work, *[Vector(INT64, 1, word) for word in words])
     builder().ret_void()
-    return [module]
 
 
 class _Script(np.ndarray[Any, Any]):
     keeps_alive: object
 
 
-def builtin(words: list[int], keeps_alive: object) -> Callable[..., bool]:
+def builtin(words: Sequence[SupportsIndex], keeps_alive: object) -> Callable[..., bool]:
     """A built-in function that runs a script."""
     script = np.array(words, INT64).view(_Script)
     script.keeps_alive = keeps_alive
-    address = compiler.specialise(execute, (), ir.FunctionType(I64, [I64] * 3), _emit_launch)
-    return builtin_function("launch", address, script)
+    return builtin_function("launch", entry_point(), script)
+
+
+@cache
+def entry_point() -> compiler.Code:
+    return compiler.specialise(execute, (), ir.FunctionType(I64, [I64] * 3), _emit_launch)
 
 
 @cache
 def worker_loop() -> Callable[[int, int], None]:
     """`work`, to be called on a thread of its own. It runs without the GIL."""
     address = compiler.specialise(work, (), ir.FunctionType(VOID, [I64] * 2), _emit_work)
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address)
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(int(address))

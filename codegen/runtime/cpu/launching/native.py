@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, SupportsIndex
 
 _FASTCALL = 0x80
 _prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
@@ -25,7 +25,7 @@ def _definition(name: str, address: int) -> int:
     return ctypes.addressof(definition)
 
 
-def builtin_function(name: str, address: int, state: object) -> Callable[..., Any]:
+def builtin_function(name: str, address: SupportsIndex, state: object) -> Callable[..., Any]:
     """The code at `address` is `PyObject *(PyObject *state, PyObject **arguments, Py_ssize_t count)`."""
-    function: Callable[..., Any] = _new_function(_definition(name, address), state, None)
+    function: Callable[..., Any] = _new_function(_definition(name, int(address)), state, None)
     return function

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, no_type_check
+from typing import Any, SupportsIndex, no_type_check
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 
 from ...device import Buffer, Problem
@@ -68,17 +67,14 @@ class _Step(Stage):
     rows: int
     all_rows: int
 
-    def encode(self) -> tuple[tuple[Recipe, ...], list[int]]:
+    def encode(self) -> tuple[tuple[Recipe, ...], list[SupportsIndex]]:
         moves = [(buffer.slot, _bytes(buffer) // self.all_rows * self.rows) for buffer in self.buffers]
         return (), [len(moves), *(word for move in moves for word in move)]
 
-    def compile(self) -> int:
-        def emit(frame: ir.Value, table: ir.Value, *_: ir.Value) -> list[llvm.ModuleRef]:
-            from ..compiling.frontend import inline_kernel
-
+    def compile(self) -> compiler.Code:
+        def emit(frame: ir.Value, table: ir.Value, *_: ir.Value) -> None:
             words = [Vector(INT64, 1, builder().ptrtoint(address, I64)) for address in (frame, table)]
-            module, _ = inline_kernel(advance, words)
+            compiler.inline(advance, *words)
             builder().ret_void()
-            return [module]
 
         return compiler.specialise(advance, (), ENTRY_TYPE, emit)

@@ -6,17 +6,16 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
 from ...common.numbers import ceil_divide, round_up
 from ...device import Buffer, Real
-from ..compiling import compiler
+from ..compiling import backend, compiler
 from ..compiling.emit import BYTE, I64, POINTER, VOID, builder
-from ..target import CACHE_LINE_BYTES, PAGE_BYTES, STREAMED_BYTES, machine
+from ..target import CACHE_LINE_BYTES, PAGE_BYTES, STREAMED_BYTES
 from ..vectors.memory import Pointer, read
 from ..vectors.vector import FLOAT64, INT64, DType, Vector, minimum, where
 
@@ -61,7 +60,7 @@ class Scratch:
     size: int
 
 
-Argument: TypeAlias = Buffer | Scratch | Tiles | Fixed | Real | bool | int | float | DType
+Argument: TypeAlias = Buffer | Scratch | Tiles | Fixed | Real | bool | int | float | DType | compiler.Code
 Placed = TypeVar("Placed", Buffer, Scratch)
 # How the entry point gets one argument: a tag, then what is fixed at compile time.
 Recipe: TypeAlias = tuple[Any, ...]
@@ -89,7 +88,7 @@ class Stage:
         scratch = [tensor for tensor in self.tensors if isinstance(tensor, Scratch)]
         return lay_out(scratch, SLACK_BYTES if scratch else 0)
 
-    def encode(self) -> tuple[tuple[Recipe, ...], list[int]]:
+    def encode(self) -> tuple[tuple[Recipe, ...], list[SupportsIndex]]:
         """Splits the arguments into what is compiled in, and a table of the rest."""
         offsets, _ = self.scratch_layout()
         recipes, table = [], []
@@ -99,25 +98,20 @@ class Stage:
             table += words
         return tuple(recipes), table
 
-    def compile(self) -> int:
+    def compile(self) -> compiler.Code:
         recipes, _ = self.encode()
         return compiler.specialise(self.kernel, recipes, ENTRY_TYPE, self._emit_entry)
 
     def assembly(self) -> str:
         """The machine code, for reading."""
-        module = compiler.optimised_module(ENTRY_TYPE, self._emit_entry)
-        return str(machine().emit_assembly(module))
+        text = compiler.module_text(ENTRY_TYPE, self._emit_entry)
+        return backend.translate(text, as_object=False).decode()
 
-    def _emit_entry(
-        self, frame: ir.Value, table: ir.Value, task: ir.Value, scratch: ir.Value
-    ) -> list[llvm.ModuleRef]:
-        from ..compiling.frontend import inline_kernel
-
+    def _emit_entry(self, frame: ir.Value, table: ir.Value, task: ir.Value, scratch: ir.Value) -> None:
         values = _decode(self.encode()[0], frame, table, Vector(INT64, 1, task), scratch)
         inspect.signature(self.kernel).bind(*values)
-        module, _ = inline_kernel(self.kernel, values)
+        compiler.inline(self.kernel, *values)
         builder().ret_void()
-        return [module]
 
 
 def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int], int]:
@@ -129,7 +123,9 @@ def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int
     return offsets, end
 
 
-def _encode(argument: Argument, real: DType, offsets: dict[Scratch, int]) -> tuple[Recipe, list[int]]:
+def _encode(
+    argument: Argument, real: DType, offsets: dict[Scratch, int]
+) -> tuple[Recipe, list[SupportsIndex]]:
     match argument:
         case Buffer(slot, dtype, size, written=True):
             return ("output", dtype, real), [slot, size, size * dtype.itemsize >= STREAMED_BYTES]

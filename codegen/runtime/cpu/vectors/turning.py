@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import no_type_check
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 
 from .. import target
@@ -124,24 +123,21 @@ def tile_dtype(dtype: DType, real: DType) -> DType:
 
 
 @cache
-def routine(dtype: DType, real: DType, width: int, is_inward: bool) -> int:
+def routine(dtype: DType, real: DType, width: int, is_inward: bool) -> compiler.Code:
     """The address that `turn_in` or `turn_out` needs."""
     held = tile_dtype(dtype, real)
     height = min(target.REGISTER_BYTES // max(held.itemsize, 4), width)
     group = _GROUP_BYTES // max(held.itemsize, 4)
 
-    def emit(tile: ir.Value, rows: ir.Value, *words: ir.Value) -> list[llvm.ModuleRef]:
-        from ..compiling.frontend import inline_kernel
-
+    def emit(tile: ir.Value, rows: ir.Value, *words: ir.Value) -> None:
         room, pitch, length, count = (Vector(INT64, 1, word) for word in words)
         pointers = Pointer(held, real, tile, room), Pointer(dtype, real, rows, room)
         block = Block(*pointers, pitch, length, count, width, is_inward)
         is_packed = (pitch == length) & (count == width)
         # Every lane of a tile is filled, since arithmetic on stale bits can be very slow.
         moved = constant(width, INT64) if is_inward else count
-        module, _ = inline_kernel(turn, [block, length, moved, is_packed, height, group])
+        compiler.inline(turn, block, length, moved, is_packed, height, group)
         builder().ret_void()
-        return [module]
 
     return compiler.specialise(turn, (dtype, real, width, is_inward), _ROUTINE_TYPE, emit)
 

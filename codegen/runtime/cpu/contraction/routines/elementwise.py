@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, no_type_check
 
 from ....cache import function_digest
 from ... import target
+from ...compiling.compiler import Code
 from ...compiling.emit import counted_loop, primitive
 from ...compiling.records import branch
 from ...vectors.lanes import Lanes, lanes, ramp, whole_lanes
@@ -111,7 +112,7 @@ def apply(planes, rows, length, mapping):
 @cache
 def map_routine(
     function: Callable[..., Operand], real: DType, result: Elements, *parameters: Parameter
-) -> int:
+) -> Code:
     """Stores `function` of its parameters. It is scalar unless the result's lanes are adjacent."""
 
     def take(arguments: Arguments, parameter: Parameter) -> object:
@@ -195,7 +196,7 @@ def transpose(planes, rows, length, mapping, line):
 
 
 @cache
-def transpose_routine(function: Callable[..., Operand], dtype: DType, real: DType, row_stride: int) -> int:
+def transpose_routine(function: Callable[..., Operand], dtype: DType, real: DType, row_stride: int) -> Code:
     def bind(arguments: Arguments) -> list[Any]:
         counts, result = arguments.integers(3), Stream.take(arguments, Elements(real, 1), real)
         source = Stream.take(arguments, Elements(dtype), real)

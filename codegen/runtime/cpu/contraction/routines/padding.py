@@ -10,6 +10,7 @@ from typing import Any, no_type_check
 
 import numpy as np
 
+from ...compiling.compiler import Code
 from ...compiling.emit import primitive
 from ...vectors.memory import load
 from ...vectors.values import absolute
@@ -47,7 +48,7 @@ def count_not_finite(planes, rows, length, stream):
 
 
 @cache
-def counting_routine(real: DType) -> int:
+def counting_routine(real: DType) -> Code:
     def bind(arguments: Arguments) -> list[Any]:
         return [*arguments.integers(3), Stream.take(arguments, Elements(real), real)]
 

@@ -13,6 +13,7 @@ from typing import Any, no_type_check
 from ....cache import function_digest
 from ....common.numbers import identity
 from ... import target
+from ...compiling.compiler import Code
 from ...compiling.emit import I64, builder, counted_loop, primitive, stack_slot
 from ...vectors.lanes import Lanes, lanes, whole_lanes
 from ...vectors.memory import Pointer, load, read, store, write
@@ -289,7 +290,7 @@ def multiply(block, batches, rows, columns, band):
 
 
 @cache
-def multiply_routine(form: Form, arithmetic: Arithmetic) -> int:
+def multiply_routine(form: Form, arithmetic: Arithmetic) -> Code:
     real, term = arithmetic.real, arithmetic.term
 
     def bind(arguments: Arguments) -> list[Any]:

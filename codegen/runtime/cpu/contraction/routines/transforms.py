@@ -10,6 +10,7 @@ from typing import Any, no_type_check
 
 import numpy as np
 
+from ...compiling.compiler import Code
 from ...compiling.emit import builder, counted_loop, primitive, stack_slot
 from ...vectors.memory import Pointer, load, read, store, write
 from ...vectors.values import absolute
@@ -163,7 +164,7 @@ def transform(planes, rows, length, together, job):
 
 
 @cache
-def transform_routine(is_back: bool, real: DType) -> int:
+def transform_routine(is_back: bool, real: DType) -> Code:
     def bind(arguments: Arguments) -> list[Any]:
         counts = arguments.integers(3)
         result, source = (Stream.take(arguments, Elements(real), real) for _ in range(2))
