@@ -1,11 +1,10 @@
 """A project's folders and settings, and the files that its specs give."""
 
-import hashlib
 import os
 import signal
 import threading
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -81,7 +80,7 @@ class Project:
         try:
             with limits.bounded(op.name, op.source):
                 functions = package.with_gradient(op)
-                modules = op_modules(functions)
+                modules = package.op_modules(functions)
             limits.check_nesting(op.name, op.source, modules.values())
         except SpecError as error:
             return _Rendered(errors=error.diagnostics)
@@ -89,14 +88,6 @@ class Project:
         if self.tests is not None:
             tests = render_tests(op, *(_path_from(self.tests, path) for path in (self.specs, self.out)))
         return _Rendered(modules, tests, render_section(*functions) if self.reference else "")
-
-
-def op_modules(functions: Sequence[Op]) -> dict[str, str]:
-    """The modules of an op and its gradient. Each ends with a hash of all, which `runtime.loading` checks."""
-    modules = {name: text for function in functions for name, text in package.op_files(function).items()}
-    digest = hashlib.sha256("\0".join(modules.values()).encode()).hexdigest()[:12]
-    edition = f'\n\n__edition__ = "{functions[0].name}", "{digest}"\n'
-    return {name: text + edition for name, text in modules.items()}
 
 
 def _path_from(start: Path, path: Path) -> str:

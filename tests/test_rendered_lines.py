@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from opsmith.render.lines import LINE_WIDTH, source, tree
-from opsmith.render.package import op_files, with_gradient
+from opsmith.render.package import op_modules, with_gradient
 from opsmith.spec import load_text
 
 ITEMS = ", ".join(f"size{number}" for number in range(30))
@@ -45,6 +45,6 @@ outputs: {y: "T[N]"}
 math: y[n] = x[n] + x[n]
 grad: {wrt: [x]}
 """)
-    forward, gradient = (op_files(each)[f"_cpu/{each.name}.py"] for each in with_gradient(op))
-    assert (forward.count("def double_y("), forward.count("plan.run_tiles(double_y,")) == (1, 2)
-    assert gradient.count("wants_dx:") == 1
+    module = op_modules(with_gradient(op))["_cpu/double.py"]
+    assert (module.count("def double_y("), module.count("plan.run_tiles(double_y,")) == (1, 2)
+    assert module.count("wants_dx:") == 1

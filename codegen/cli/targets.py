@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SpecError
-from ..project import Project, op_modules, select
+from ..project import Project, select
 from ..project_files import Folder, ProjectError, find_changes
 from ..render import package
 from ..spec.model import Op
@@ -37,7 +37,7 @@ class Function:
     @cached_property
     def generated(self) -> Callable[..., Any]:
         """The generated function. Code that is older than its spec would only mislead, so it is refused."""
-        files = op_modules(self.with_gradient) | package.shared_files(project_ops(self.project))
+        files = package.op_modules(self.with_gradient) | package.shared_files(project_ops(self.project))
         if find_changes([Folder(self.project.out, files, is_whole=False)]):
             raise ProjectError(f"{self.project.out} is not up to date: run `opsmith generate`")
         function: Callable[..., Any] = getattr(import_package(self.project.out.resolve()), self.name)

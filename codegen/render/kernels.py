@@ -10,6 +10,7 @@ from ..schedule.code import Line, Names
 from ..schedule.stage import Option, Schedule, Stage
 from .environment import environment, render
 from .lines import source, tree
+from .op_programs import GRADIENT_SCHEDULE, SCHEDULE
 from .schedules import labelled_stages, schedule_lines
 
 
@@ -50,6 +51,7 @@ def render_kernels(
     return render(
         "kernels/module.py.j2",
         op_name=op_name,
+        has_gradient=any(name.startswith(GRADIENT_SCHEDULE) for name in schedules),
         device=device,
         imports_locals="_locals" in used,
         imports_numpy="np" in used,
@@ -81,22 +83,23 @@ def _named_stages(
     op_name: str, schedules: Mapping[str, Sequence[Schedule]], names: Names
 ) -> dict[int, tuple[Stage, str]]:
     """By identity. Stages whose kernels come out the same share a name, made of the labels that all have."""
-    alike: dict[str, list[tuple[Stage, list[str]]]] = {}
+    alike: dict[str, list[tuple[Stage, str, list[str]]]] = {}
     for function, alternatives in schedules.items():
         for stage, labels in labelled_stages(alternatives):
-            own = [*function.split("_")[1:], *labels]
-            alike.setdefault(_macro(stage, "kernels", ""), []).append((stage, own))
+            own = [*function.partition(SCHEDULE)[2].split("_")[1:], *labels]
+            alike.setdefault(_macro(stage, "kernels", ""), []).append((stage, function, own))
     named: dict[int, tuple[Stage, str]] = {}
-    defined: set[str] = set()
+    defined = set(schedules)
     for text, group in alike.items():
-        first, labels = group[0]
-        shared = [label for label in labels if all(label in others for _, others in group)]
+        first, function, labels = group[0]
+        shared = [label for label in labels if all(label in others for *_, others in group)]
         # A stage's functions add suffixes to its name, and so could clash with another stage's.
         suffixes = re.findall(r"^def (\w*)\(", text, re.MULTILINE)
-        candidates = map(names.new, repeat("_".join([op_name, first.stored[-1].name, *shared])))
+        words = [op_name, *["grad"] * function.startswith(GRADIENT_SCHEDULE), first.stored[-1].name, *shared]
+        candidates = map(names.new, repeat("_".join(words)))
         name = next(name for name in candidates if defined.isdisjoint(name + suffix for suffix in suffixes))
         defined.update(name + suffix for suffix in suffixes)
-        named |= {id(stage): (stage, name) for stage, _ in group}
+        named |= {id(stage): (stage, name) for stage, *_ in group}
     return named
 
 

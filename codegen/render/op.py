@@ -1,4 +1,4 @@
-"""Renders the module that holds an op's public function."""
+"""Renders the module that holds an op's public function, and its gradient's."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,11 +10,10 @@ from ..passes import GradientOp
 from ..runtime.shapes.signature import VARIABLE_KEYWORDS
 from ..spec.model import Op, Require
 from .environment import render
-from .op_facts import largest_index_terms
 from .op_interface import documentation, keywords, parameters, result_class, result_names
 from .op_programs import LoweredInstance
-from .op_shapes import Python, is_about_floats, real_symbols, requirement, shape_lines
-from .op_signature import signature_fields
+from .op_shapes import Python, ShapeFunctions, is_about_floats, real_symbols, requirement
+from .op_signature import declaration
 from .op_text import docstring, literal, stacked, tuple_of
 
 
@@ -26,45 +25,55 @@ class _LockedCall:
     arguments: list[str]
 
 
-def render_op(op: Op, lowered: Sequence[LoweredInstance]) -> str:
-    taken = {op.name, *_local_names(op)}
+def render_functions(functions: Sequence[Op], lowered: Sequence[Sequence[LoweredInstance]]) -> str:
+    """`functions` are an op and, if it has one, its gradient."""
+    taken = {name for op in functions for name in (op.name, *_local_names(op))}
 
     def builtin(name: str) -> str:
         return f"_builtins.{name}" if name in taken else name
 
-    show = Python(builtin)
-    functions: dict[tuple[str, ...], str] = {}
-    bodies = [
-        tuple(shape_lines(op, i.instance, largest_index_terms(i.instance, i.programs.values()), show))
-        for i in lowered
-    ]
-    for instance, body in zip(lowered, bodies, strict=True):
-        suffix = instance.schedule.removeprefix("schedule") if len(set(bodies)) > 1 else ""
-        functions.setdefault(body, f"_shapes{suffix}")
-    fields = signature_fields(op, lowered, [functions[body] for body in bodies], show)
+    shapes = ShapeFunctions(Python(builtin))
+    texts = [_function(*pair, shapes, builtin) for pair in zip(functions, lowered, strict=True)]
+    code = "\n".join([*texts, *(line for body in shapes.names for line in body)])
+    return render(
+        "op_module.py.j2",
+        functions=functions,
+        imports=[name for name in ("builtins", "math") if re.search(rf"(?<![\w.])_{name}\.", code)],
+        results={result_class(op): result_names(op) for op in functions if result_class(op)},
+        shapes=shapes.names,
+        texts=texts,
+    )
+
+
+def _function(
+    op: Op, lowered: Sequence[LoweredInstance], shapes: ShapeFunctions, builtin: Callable[[str], str]
+) -> str:
+    is_gradient = isinstance(op, GradientOp)
+    prefix = "_grad" * is_gradient
+    fields = declaration(op, lowered, shapes.of_instances(op, lowered), Python(builtin))
 
     about_floats = [s for s in op.instances[0].steps if isinstance(s, Require) and is_about_floats(s, op)]
     attribute_of = {symbols[0].name: name for name, symbols in op.instances[0].attributes.items()}
     guards = []
     if about_floats:
         by_keyword = Python(builtin, lambda symbol: f"s[{literal(attribute_of[symbol])}]")
-        functions[tuple(requirement(step, by_keyword) for step in about_floats)] = "_require_reals"
-        fields.append("require_reals=_require_reals")
+        body = [requirement(step, by_keyword) for step in about_floats]
+        fields.append(f"require_reals={shapes.add(f'{prefix}_require_reals', body)}")
         tests = conjuncts(*(step.condition for step in about_floats))
         guards += [Python(builtin, attribute_of.__getitem__).code(t).within(Binding.NOT) for t in tests]
 
     inputs, outputs = [a.name for a in op.inputs], [a.name for a in op.outputs]
-    is_gradient = isinstance(op, GradientOp)
-    source = render(
+    return render(
         "op.py.j2",
         op=op,
+        dispatcher=f"{prefix}_op",
+        shortcuts=f"{prefix}_shortcuts",
+        declaration=stacked(["_registry", *fields], f"_rt.define{'_gradient' * is_gradient}(", ")", 0),
         docstring=docstring(documentation(op), 1),
         result_class=result_class(op),
         results=result_names(op),
         # What a gradient returns depends on `wrt`.
         returns="_rt.Array" if is_gradient else result_class(op) or "_rt.Array",
-        functions=functions,
-        signature=stacked(fields, "_rt.Signature(", ")", 1),
         parameters=parameters(op, True, builtin),
         stacked=stacked,
         key=_key(op, builtin),
@@ -74,9 +83,6 @@ def render_op(op: Op, lowered: Sequence[LoweredInstance]) -> str:
         arguments=[*inputs, *outputs, *(u.name for u in op.instances[0].updates), *real_symbols(op)],
         general=["_key", tuple_of(inputs), tuple_of(k.name for k in keywords(op)), *["out"] * bool(outputs)],
     )
-    imports = [name for name in ("builtins", "math") if re.search(rf"(?<![\w.])_{name}\.", source)]
-    header = render("op_header.py.j2", op=op, imports=imports, has_result=bool(result_class(op)))
-    return header + source
 
 
 def _local_names(op: Op) -> list[str]:

@@ -9,6 +9,7 @@ from ..ir.program import Program
 from ..spec.model import Instance, Op
 from .op_facts import bare_groups
 
+SCHEDULE, GRADIENT_SCHEDULE = "schedule", "grad_schedule"  # what their names start with
 _KIND_NAMES = {Kind.BOOL: "bool", Kind.INT: "int", Kind.FLOAT: "float", Kind.COMPLEX: "complex"}
 
 
@@ -37,10 +38,11 @@ def lower_instances(op: Op) -> list[LoweredInstance]:
     # A layout's name is the user's text, so it may be no good as part of an identifier.
     are_words = all(name.isascii() and name.isalnum() for name in layouts)
     is_distinct = len({name.lower() for name in layouts}) == len(layouts)
+    first_word = GRADIENT_SCHEDULE if isinstance(op, passes.GradientOp) else SCHEDULE
     lowered = []
     for instance in op.instances:
         kinds = {name: _KIND_NAMES[instance.kinds[name]] for name in telling}
-        words = ["schedule", *[f"rank{instance.rank}"] * has_ranks]
+        words = [first_word, *[f"rank{instance.rank}"] * has_ranks]
         if instance.layout is not None and len(layouts) > 1:
             number = layouts.index(instance.layout)
             words.append(instance.layout.lower() if are_words and is_distinct else f"layout{number}")

@@ -1,4 +1,4 @@
-"""Prints an instance's shape steps as the body of a Python function of `s`, its `Sizes`."""
+"""Prints the instances' shape steps as Python functions of `s`, their `Sizes`."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,11 +8,13 @@ from ..ir.build import conjuncts
 from ..ir.kinds import Kind
 from ..ir.nodes import Call, Const, Expr, Index, Symbol, walk
 from ..ir.printing import Code, Printer, apply, infix
+from ..passes import GradientOp
 from ..schedule.python import PythonPrinter
 from ..spec.model import Choose, Default, Define, Instance, Op, Pads, Require, ShapeStep
 from .environment import bracketed
 from .lines import INDENT
-from .op_facts import step_exprs
+from .op_facts import largest_index_terms, step_exprs
+from .op_programs import SCHEDULE, LoweredInstance
 from .op_text import literal
 
 # What cannot raise in Python, whatever floats it is given.
@@ -78,7 +80,45 @@ def requirement(step: Require, show: Printer) -> str:
     return bracketed([*tests, f"otherwise={literal(step.message)}"], "_rt.require(", ")", depth=1)
 
 
-def shape_lines(op: Op, instance: Instance, index_terms: Sequence[str], show: Printer) -> list[str]:
+class ShapeFunctions:
+    """The functions of `Sizes` in a module. Instances share them, and a gradient's call its op's."""
+
+    def __init__(self, show: Printer) -> None:
+        self.names: dict[tuple[str, ...], str] = {}  # by body
+        self._show = show
+        self._forward: dict[object, tuple[list[str], list[str], str]] = {}
+
+    def add(self, wish: str, body: Sequence[str]) -> str:
+        """The name of the function with this body. There is none for an empty one."""
+        return self.names.setdefault(tuple(body), wish) if body else ""
+
+    def of_instances(self, op: Op, lowered: Sequence[LoweredInstance]) -> list[str]:
+        prefix = "_grad_shapes" if isinstance(op, GradientOp) else "_shapes"
+        parts = [
+            (_step_lines(op, i.instance, self._show), largest_index_terms(i.instance, i.programs.values()))
+            for i in lowered
+        ]
+        are_alike = all(part == parts[0] for part in parts)
+        names = []
+        for each, (lines, terms) in zip(lowered, parts, strict=True):
+            wish = prefix + ("" if are_alike else each.schedule.partition(SCHEDULE)[2])
+            key = each.instance.rank, each.instance.layout, *each.instance.kinds.values()
+            known, checked, name = self._forward.get(key, ([], [], ""))
+            if name and lines[: len(known)] == known:
+                rest = lines[len(known) :] + _int64_lines([term for term in terms if term not in checked])
+                name = self.add(wish, [f"{name}(s)", *rest]) if rest else name
+            else:
+                name = self.add(wish, lines + _int64_lines(terms))
+            self._forward.setdefault(key, (lines, terms, name))
+            names.append(name)
+        return names
+
+
+def _int64_lines(terms: Sequence[str]) -> list[str]:
+    return [bracketed(["s", *map(literal, terms)], "_rt.require_int64(", ")", depth=1)] if terms else []
+
+
+def _step_lines(op: Op, instance: Instance, show: Printer) -> list[str]:
     lines = list(_attribute_lines(op, instance, show))
     owners = {symbol: name for name, symbols in instance.attributes.items() for symbol in symbols}
     steps = [step for step in instance.steps if not is_about_floats(step, op)]
@@ -87,8 +127,6 @@ def shape_lines(op: Op, instance: Instance, index_terms: Sequence[str], show: Pr
         if owner:
             lines.append(f"if s[{literal(owner)}] is None:")
         lines += [INDENT * bool(owner) + line for step in run if (line := _step_line(step, axes, show))]
-    if index_terms:
-        lines.append(bracketed(["s", *map(literal, index_terms)], "_rt.require_int64(", ")", depth=1))
     return lines
 
 

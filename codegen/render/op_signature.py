@@ -1,15 +1,17 @@
 """Prints the records of `runtime.shapes.signature` that describe an op to the runtime."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from ..ir.nodes import FALSE, Expr, Symbol
 from ..ir.printing import Printer
 from ..passes import Check, GradientOp
 from ..runtime.dtypes import FLOATS, INTEGERS
+from ..runtime.shapes import declaring
 from ..spec.model import Instance, Op, Operand
 from .environment import bracketed
 from .op_facts import allows_any_order
-from .op_interface import Keyword, keywords, may_be_a_shape, only_written, result_class
+from .op_interface import keywords, may_be_a_shape, only_written, result_class
 from .op_programs import LoweredInstance
 from .op_samples import separate_samples
 from .op_shapes import real_symbols
@@ -35,31 +37,34 @@ def dtype_table(variables: Mapping[str, tuple[str, ...]], prefix: str = "") -> s
     return "{" + ", ".join(table) + "}"
 
 
-def signature_fields(
-    op: Op, lowered: Sequence[LoweredInstance], shape_functions: Sequence[str], show: Printer
+def declaration(
+    op: Op, lowered: Sequence[LoweredInstance], shapes: Sequence[str], show: Printer
 ) -> list[str]:
-    """The arguments of `Signature(...)`, for a depth of two."""
-    first, reals = op.instances[0], real_symbols(op)
+    """The arguments of `define` or `define_gradient`, after the registry. See `shapes.declaring`."""
+    first, forward = op.instances[0], op.forward if isinstance(op, GradientOp) else None
+    dtypes = f"dtypes={dtype_table(dtype_variables(op), '_rt.')}"
+    attributes = _attributes(op)
+    if forward is None:
+        wide = {variable.name: variable.wide_of for variable in op.dtypes if variable.wide_of}
+        facts = _named(wide=wide, wrt=op.grad and op.grad.wrt, saved=op.grad and op.grad.saved)
+        head = [literal(op.name), dtypes, *facts, *_named(layouts=op.layouts)]
+    else:
+        head = ["_op", *[dtypes] * (dtype_variables(op) != dtype_variables(forward))]
+        if (shared := _attributes(forward)) and attributes[: len(shared)] == shared:
+            attributes[: len(shared)] = ["*_op.signature.attributes"]
+    kinds, instances = _instances(op, lowered, shapes, show)
     lists = {
         "inputs": [_argument(op, operand, "input", show) for operand in first.inputs],
         "outputs": [_argument(op, operand, "output", show) for operand in first.outputs],
         "updates": [_argument(op, operand, "update", show) for operand in first.updates],
-        "attributes": [_attribute(keyword, reals.get(keyword.name)) for keyword in keywords(op)],
-        "instances": [_instance(op, *pair, show) for pair in zip(lowered, shape_functions, strict=True)],
+        "attributes": attributes,
+        "instances": instances,
     }
-    plain = _named(
-        wide={variable.name: variable.wide_of for variable in op.dtypes if variable.wide_of},
-        wrt=op.grad and op.grad.wrt,
-        saved=op.grad and op.grad.saved,
-    )
-    aliases = {alias: names[0] for names in op.layouts for alias in names}
     return [
-        literal(op.name),
-        f"dtypes={dtype_table(dtype_variables(op), '_rt.')}",
-        *plain,
-        *[bracketed(entries(aliases), "layouts={", "}", 2)] * bool(aliases),
+        *head,
+        *_named(kinds=kinds),
         *[f"result={result_class(op)}"] * bool(result_class(op)),
-        *(stacked(items, f"{name}=[", "]", 2) for name, items in lists.items() if items),
+        *(stacked(items, f"{name}=[", "]", 1) for name, items in lists.items() if items),
     ]
 
 
@@ -82,41 +87,73 @@ def _argument(op: Op, operand: Operand, role: str, show: Printer) -> str:
         fields.append(f"is_read={_function(FALSE, show)}")
     elif role == "input" and isinstance(op, GradientOp) and may_be_a_shape(op, name):
         fields.append(f"is_read={_function(op.values_needed[name], show)}")
-    return bracketed([literal(name), literal(declared.dtype), *fields], "_rt.Argument(", ")", 3)
+    return bracketed([literal(name), literal(declared.dtype), *fields], "_rt.Argument(", ")", 2)
 
 
 def _function(expr: Expr, show: Printer) -> str:
     return f"lambda s: {show(expr)}"
 
 
-def _attribute(keyword: Keyword, real: str | None) -> str:
-    fields = _named(choices=keyword.choices, is_computed=keyword.is_computed, real=real)
-    return bracketed([literal(keyword.name), literal(keyword.type), *fields], "_rt.Attribute(", ")", 3)
+def _attributes(op: Op) -> list[str]:
+    reals, printed = real_symbols(op), []
+    for keyword in keywords(op):
+        fields = _named(
+            choices=keyword.choices, is_computed=keyword.is_computed, real=reals.get(keyword.name)
+        )
+        printed.append(
+            bracketed([literal(keyword.name), literal(keyword.type), *fields], "_rt.Attribute(", ")", 2)
+        )
+    return printed
 
 
 def declared_axes(operand: Operand) -> str:
     return ", ".join("*" * axis.group + "*".join(map(Printer(), axis.factors)) for axis in operand.axes)
 
 
-def _instance(op: Op, lowered: LoweredInstance, shape_function: str, show: Printer) -> str:
+def _instances(
+    op: Op, lowered: Sequence[LoweredInstance], shapes: Sequence[str], show: Printer
+) -> tuple[dict[str, tuple[str, ...]], list[str]]:
+    """If they differ in nothing else, the kinds of dtype are given apart, and one instance stands for all."""
+    kinds = {name: tuple(dict.fromkeys(each.kinds[name] for each in lowered)) for name in lowered[0].kinds}
+    fields = [
+        [*filter(None, [shape]), *_fields(op, i, show)] for i, shape in zip(lowered, shapes, strict=True)
+    ]
+    stems = [each.schedule.rsplit("_", len(kinds))[0] for each in lowered]
+    listed = list(dict.fromkeys((literal(stem), *own) for stem, own in zip(stems, fields, strict=True)))
+    if len(listed) * math.prod(map(len, kinds.values())) != len(lowered) or len(listed) > len(set(stems)):
+        pairs = zip(lowered, fields, strict=True)
+        kinds, listed = {}, [(literal(i.schedule), *own, *_named(kinds=i.kinds)) for i, own in pairs]
+    return kinds, [_instance(each) for each in listed]
+
+
+def _instance(fields: Sequence[str]) -> str:
+    arrange = stacked if any("\n" in field for field in fields) else bracketed
+    return arrange(fields, "_rt.Instance(", ")", 2)
+
+
+def _fields(op: Op, lowered: LoweredInstance, show: Printer) -> list[str]:
     instance = lowered.instance
-    operands = (*instance.inputs, *instance.outputs)
-    mappings: dict[str, Mapping[str, object]] = {
-        "axes": {operand.name: declared_axes(operand) for operand in operands},
-        "orders": {o.name: o.order for o in operands if list(o.order) != sorted(o.order)},
-    }
     fields = _named(
         rank=len({other.rank for other in op.instances}) > 1 and instance.rank,
         layout=instance.layout,
-        kinds=lowered.kinds,
         places={a.name: _place(op, instance, a.dimension) for a in op.attributes if a.dimension},
         any_order=allows_any_order(instance),
         samples=separate_samples(instance),
     )
-    fields += [bracketed(entries(items), f"{name}={{", "}", 4) for name, items in mappings.items() if items]
+    if not isinstance(op, GradientOp):
+        default = next(other for other in op.instances if other.rank == instance.rank)
+        operands = (*instance.inputs, *instance.outputs)
+        orders = {o.name: o.order for o in operands if list(o.order) != sorted(o.order)}
+        fields.append(bracketed(entries(_axes(instance)), "axes={", "}", 3))
+        if orders != declaring.orders(_axes(instance), _axes(default)):
+            fields.append(bracketed(entries(orders), "orders={", "}", 3))
     if checks := [_check(instance, name, check, show) for name, check in lowered.checks.items()]:
-        fields.append(stacked(checks, "checks=[", "]", 4))
-    return stacked([literal(lowered.schedule), shape_function, *fields], "_rt.Instance(", ")", 3)
+        fields.append(stacked(checks, "checks=[", "]", 3))
+    return fields
+
+
+def _axes(instance: Instance) -> dict[str, str]:
+    return {operand.name: declared_axes(operand) for operand in (*instance.inputs, *instance.outputs)}
 
 
 def _place(op: Op, instance: Instance, dimension: str) -> tuple[str, int]:
@@ -145,4 +182,4 @@ def _check(instance: Instance, schedule: str, check: Check, show: Printer) -> st
         ),
         *[f"is_safe={_function(check.safe_if, show)}"] * (check.safe_if is not FALSE),
     ]
-    return bracketed(fields, "_rt.Check(", ")", 5)
+    return bracketed(fields, "_rt.Check(", ")", 4)

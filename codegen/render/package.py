@@ -1,7 +1,8 @@
 """Renders the files of a generated package, by their paths inside it."""
 
+import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from .. import passes, runtime
 from ..runtime.lazy import EXPORTS
 from ..spec.model import Op
 from .environment import bracketed, render
-from .op import render_op
+from .op import render_functions
 from .op_programs import lower_instances
 from .op_signature import dtype_table, dtype_variables
 from .op_text import literal
@@ -29,33 +30,30 @@ def back_end(device: str) -> Any:
     return import_module(f".{device}", __package__)
 
 
-def op_files(op: Op) -> dict[str, str]:
-    """The modules of one function, be it an op or a gradient."""
-    lowered = lower_instances(op)
-    files = {f"_ops/{op.name}.py": render_op(op, lowered)}
-    programs = {name: program for instance in lowered for name, program in instance.programs.items()}
+def op_modules(functions: Sequence[Op]) -> dict[str, str]:
+    """The modules of an op and its gradient. Each ends with a hash of all, which `runtime.loading` checks."""
+    op, lowered = functions[0], list(map(lower_instances, functions))
+    modules = {f"_ops/{op.name}.py": render_functions(functions, lowered)}
+    programs = {name: p for instances in lowered for each in instances for name, p in each.programs.items()}
     for device in op.devices:
-        files[f"_{device}/{op.name}.py"] = back_end(device).render_module(
-            op.name, programs, lowered[0].groups
-        )
-    return files
+        text = back_end(device).render_module(op.name, programs, lowered[0][0].groups)
+        modules[f"_{device}/{op.name}.py"] = text
+    digest = hashlib.sha256("\0".join(modules.values()).encode()).hexdigest()[:12]
+    return {name: f'{text}\n\n__edition__ = "{digest}"\n' for name, text in modules.items()}
 
 
 def shared_files(ops: Sequence[Op]) -> dict[str, str]:
     """All but the ops' own modules."""
-    names = sorted(name for op in ops for name in function_names(op))
+    modules = {op.name: function_names(op) for op in sorted(ops, key=lambda op: op.name)}
+    exports = sorted([*(name for names in modules.values() for name in names), *EXPORTS])
     devices = sorted({device for op in ops for device in op.devices})
-    declarations = [
-        _declaration(name, op if name == op.name else passes.differentiable_part(op))
-        for op in ops
-        for name in function_names(op)
-    ]
+    declarations = [line for op in ops for line in _declarations(op)]
     families = sorted(set(re.findall(r"[ *](FLOATS|INTEGERS)[,)}]", "".join(declarations))))
     files = {
-        "__init__.py": render("package.py.j2", ops=names, exports=map(literal, sorted([*names, *EXPORTS]))),
+        "__init__.py": render("package.py.j2", modules=modules, exports=map(literal, exports)),
         "py.typed": "",
         "_registry.py": render("registry.py.j2", families=families, declarations=declarations),
-        "_ops/__init__.py": '"""The public functions: a module for each."""\n',
+        "_ops/__init__.py": '"""The public functions: a module for each op and its gradient."""\n',
     }
     files |= {f"_{d}/__init__.py": render("kernels/package.py.j2", device=d) for d in devices}
     return files | _runtime_files(devices)
@@ -70,11 +68,15 @@ def _runtime_files(devices: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _declaration(name: str, op: Op) -> str:
+def _declarations(op: Op) -> Iterator[str]:
     allowed = dtype_variables(op)
     devices = [
         f"{literal(device)}: {dtype_table({v: d for v, d in dtypes.items() if allowed.get(v, d) != d})}"
         for device, dtypes in op.devices.items()
     ]
-    arguments = [literal(name), dtype_table(allowed), "{" + ", ".join(devices) + "}"]
-    return bracketed(arguments + [literal(op.layouts)] * bool(op.layouts), "registry.declare(", ")")
+    arguments = [literal(op.name), dtype_table(allowed), "{" + ", ".join(devices) + "}"]
+    yield bracketed(arguments + [literal(op.layouts)] * bool(op.layouts), "registry.declare(", ")")
+    if op.grad:
+        kept = dtype_variables(passes.differentiable_part(op))
+        arguments = [literal(op.name), *[dtype_table(kept)] * (kept != allowed)]
+        yield bracketed(arguments, "registry.declare_gradient(", ")")

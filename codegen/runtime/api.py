@@ -9,7 +9,9 @@ from .calls.prepared import Prepared, snapshot
 from .calls.variables import Variable
 from .dtypes import FLOATS, INTEGERS
 from .frameworks import bridge
-from .shapes.signature import VARIABLE_KEYWORDS, Argument, Attribute, Check, Instance, Signature
+from .registry import Registry
+from .shapes import declaring
+from .shapes.signature import VARIABLE_KEYWORDS, Argument, Attribute, Check, Instance
 from .shapes.sizes import Sizes, pads, per_axis, require, require_int64
 
 __all__ = [
@@ -19,13 +21,13 @@ __all__ = [
     "Array",
     "Attribute",
     "Check",
-    "Dispatcher",
     "Instance",
     "Ints",
     "Padding",
-    "Signature",
     "Sizes",
     "Variable",
+    "define",
+    "define_gradient",
     "differentiable",
     "op",
     "pads",
@@ -59,6 +61,14 @@ class Differentiable(Op[Parameters, Result_co], Protocol):
     ) -> tuple[Result_co, Callable[..., Any]]: ...
 
 
+def define(registry: Registry, name: str, **fields: Any) -> Dispatcher:
+    return Dispatcher(registry, declaring.signature(name, **fields))
+
+
+def define_gradient(registry: Registry, forward: Dispatcher, **fields: Any) -> Dispatcher:
+    return Dispatcher(registry, declaring.gradient_signature(forward.signature, **fields))
+
+
 def op(dispatcher: Dispatcher) -> Callable[[Callable[Parameters, Result]], Op[Parameters, Result]]:
     """Gives a generated function its methods. The function itself stays unwrapped, as that is faster."""
 
@@ -75,6 +85,7 @@ def op(dispatcher: Dispatcher) -> Callable[[Callable[Parameters, Result]], Op[Pa
 
     def decorate(function: Callable[Parameters, Result]) -> Op[Parameters, Result]:
         dispatcher.function = function
+        vars(function)["_dispatcher"] = dispatcher
         _attach(function, prepare, torch_operator)
         return cast("Op[Parameters, Result]", function)
 

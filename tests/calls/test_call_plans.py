@@ -93,7 +93,7 @@ def test_a_prepared_op_heeds_its_keywords_on_every_call(own):
 
 
 def test_the_cache_is_bounded_and_threads_may_share_it(monkeypatch):
-    dispatcher = sys.modules[ops.relu.__module__]._op
+    dispatcher = ops.relu._dispatcher
     monkeypatch.setattr(sys.modules[type(dispatcher).__module__], "MAX_PLANS", 8)
 
     def is_right(size):

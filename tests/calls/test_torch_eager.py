@@ -118,7 +118,7 @@ def test_the_gradient_of_a_sum_keeps_the_order_of_its_input():
 
 
 def test_only_needed_gradients_are_computed_from_only_what_they_read(own, monkeypatch):
-    gradient, calls = sys.modules[own.scale_grad.__module__]._op, []
+    gradient, calls = own.scale_grad._dispatcher, []
     monkeypatch.setattr(gradient, "function", lambda dy, **k: calls.append(k) or own.scale_grad(dy, **k))
     x = leaf(3)
     between = x + 1

@@ -174,7 +174,7 @@ def test_packages_with_the_same_ops_and_the_same_name_stay_apart(generate, monke
 
 def test_an_operators_name_changes_with_what_a_trace_would_record(own, monkeypatch):
     digest = importlib.import_module(f"{own.__name__}._runtime.frameworks.pytorch.operators")._digest
-    op = sys.modules[own.scale.__module__]._op
+    op = own.scale._dispatcher
     names, (instance, *others) = [digest(op)], op.signature.instances
     for changes in {"wrt": ("x",)}, {"instances": [replace(instance, shapes=lambda s: s.N), *others]}:
         with monkeypatch.context() as patch:

@@ -28,7 +28,7 @@ def torch(monkeypatch):
     for kind in torch.Tensor, torch.nn.Parameter:
         monkeypatch.setitem(arrays._finders, kind, lambda tensor: adapter)
     used = ops.leaky_relu, ops.max_pool2d, ops.batch_norm_training_grad, ops.assign_add, ops.relu
-    dispatchers = [op.__globals__["_op"] for op in (*used, ops.relu_grad)]
+    dispatchers = [op._dispatcher for op in (*used, ops.relu_grad)]
     for dispatcher in dispatchers:  # their keys are those of tensors that really are on the CPU
         dispatcher._forget_plans()
     yield torch
@@ -99,7 +99,7 @@ def test_repeated_calls_on_cupy_arrays_take_a_shortcut(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     adapter = CuPyAdapter(simulator.SimulatedGpu(), 0)
     monkeypatch.setitem(arrays._finders, CuPyArray, lambda array: adapter)
-    dispatcher = ops.avg_pool1d.__globals__["_op"]
+    dispatcher = ops.avg_pool1d._dispatcher
     for turn in range(2):
         x = np.arange(48.0).reshape(2, 4, 6) + turn
         for view in x, x.astype(np.float32), x.swapaxes(1, 2), x[::-1]:

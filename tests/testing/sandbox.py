@@ -17,7 +17,6 @@ import numpy as np
 from inspected_launches import Fenced, Inspector
 
 from opsmith import project_files
-from opsmith.project import op_modules
 from opsmith.project_files import Folder
 from opsmith.render import package
 from opsmith.spec import load_text
@@ -82,7 +81,7 @@ class _Worker:
         self.note("generation")
         op = load_text(text)[-1]
         functions = package.with_gradient(op)
-        files = package.shared_files([op]) | op_modules(functions)
+        files = package.shared_files([op]) | package.op_modules(functions)
         project_files.apply(project_files.find_changes([Folder(self.folder / _PACKAGE, files, True)]))
         for name in [name for name in sys.modules if name.startswith(_PACKAGE) and "._runtime" not in name]:
             del sys.modules[name]

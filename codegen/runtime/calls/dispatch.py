@@ -88,7 +88,7 @@ class Dispatcher:
     def gradient(self) -> "Dispatcher":
         if self._gradient is None:
             function = getattr(sys.modules[self._registry.package], f"{self.signature.name}_grad")
-            self._gradient = function.__globals__["_op"]
+            self._gradient = function._dispatcher
         return self._gradient
 
     def has_kernel_for(self, device: str) -> bool:
@@ -276,7 +276,8 @@ class Dispatcher:
         inputs = self.arguments.given(opened.outlines[: self.arguments.input_count])
         binding, orders = in_memory_order(signature, binding, inputs, keywords)
         record(signature, binding, inputs, self.constants.views)
-        schedules = load(f"._{adapter.device}.{signature.name}", self._registry.package, self.function)
+        module = f"._{adapter.device}.{self._registry.module_of(signature.name)}"
+        schedules = load(module, self._registry.package, self.function)
         given = self.arguments.given(opened.outlines)
         precise = keywords.get("precise", False)
         return Planner(

@@ -116,7 +116,7 @@ class Prepared:
 
 
 def _prepare_again(function: Any, bound: Mapping[str, Any], kernel: Kernel | None) -> Prepared:
-    return Prepared(function.__globals__["_op"], bound, kernel)
+    return Prepared(function._dispatcher, bound, kernel)
 
 
 def _bound(op: Dispatcher, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -67,8 +67,8 @@ class Instance:
     """The op at one rank, layout and kind of dtype."""
 
     schedule: str
-    shapes: Callable[[Sizes], None]
-    axes: Mapping[str, str]  # of each input and output: "N, G*C, *S"
+    shapes: Callable[[Sizes], None] | None = None  # unless the inputs fix every size
+    axes: Mapping[str, str] = field(default_factory=dict)  # of each input and output: "N, G*C, *S"
     rank: int | None = None
     layout: str | None = None
     kinds: Mapping[str, str] = field(default_factory=dict)
