@@ -53,8 +53,8 @@ def gradient_signature(
 
 def orders(axes: Mapping[str, str], default: Mapping[str, str]) -> dict[str, tuple[int, ...]]:
     """`Instance.orders`, as far as the names of the axes tell them, from the default layout's."""
-    moved = (name for name in axes if axes[name] != default[name])
-    return {name: tuple(map(parse(default[name]).index, parse(axes[name]))) for name in moved}
+    pairs = {name: (parse(axes[name]), parse(default[name])) for name in axes if axes[name] != default[name]}
+    return {name: tuple(map(old.index, new)) for name, (new, old) in pairs.items() if set(new) == set(old)}
 
 
 def _of_kinds(instances: Sequence[Instance], kinds: Mapping[str, Sequence[str]]) -> list[Instance]:
