@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from opsmith import ops
+from opsmith.ops._runtime.cpu import target
 from opsmith.project import Project
 from opsmith.project_files import apply, find_changes
 from opsmith.testing import Suite
@@ -133,3 +134,48 @@ def test_a_long_window_needs_no_memory_of_its_own():
     x, out = normal(1, 1, 20_000), normal(1, 1, 20_000)
     assert peak_bytes(lambda: ops.max_pool1d(x, window=501, stride=1, padding="same", out=out)) < x.nbytes
     np.testing.assert_array_equal(out[0, 0, [0, 10_000]], [x[0, 0, :251].max(), x[0, 0, 9750:10_251].max()])
+
+
+def padded(x, low, high, interior, value):
+    spread = np.full(
+        [(size - 1) * (gap + 1) + 1 for size, gap in zip(x.shape, interior, strict=True)], value, x.dtype
+    )
+    spread[tuple(slice(None, None, gap + 1) for gap in interior)] = x
+    grown = np.pad(
+        spread, [(max(a, 0), max(b, 0)) for a, b in zip(low, high, strict=True)], constant_values=value
+    )
+    return grown[
+        tuple(slice(max(-a, 0), size + min(b, 0)) for a, b, size in zip(low, high, grown.shape, strict=True))
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_padding_wherever_its_chunks_are_cut(dtype):
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        rank = random.integers(1, 6)
+        shape = np.ceil(np.exp(random.dirichlet([0.7] * rank) * random.uniform(1, 11))).astype(int)
+        low, high = (
+            np.maximum(random.choice([0, 0, 0, 1, 3, -1, 40 // rank], rank), -(shape // 2)) for _ in "ab"
+        )
+        interior = random.choice([0, 0, 0, 1], rank)
+        x, amounts = normal(*shape).astype(dtype), [tuple(each.tolist()) for each in (low, high, interior)]
+        y = ops.pad(x, low=amounts[0], high=amounts[1], interior=amounts[2], value=5)
+        np.testing.assert_array_equal(y, padded(x, *amounts, 5), str((shape, amounts)))
+
+
+@pytest.mark.parametrize("shape", [(77, 61), (100_003,), (3, 5, 7)])
+def test_padding_that_is_written_around_the_cache(shape, monkeypatch):
+    monkeypatch.setattr(target, "STREAMED_BYTES", 0)
+    x, amounts = normal(*shape), [(2,) * len(shape), (1,) * len(shape)]
+    y = ops.pad(x, low=amounts[0], high=amounts[1], value=-3)
+    np.testing.assert_array_equal(y, padded(x, *amounts, [0] * len(shape), -3))
+
+
+def test_group_statistics_keep_their_digits_far_from_zero(forms):
+    x, scale = normal(2, 700, 3, 5) + np.float32(1000), normal(3, 5)
+    exact = x.astype(np.float64)
+    exact = (
+        (exact - exact.mean((1, 3), keepdims=True)) / np.sqrt(exact.var((1, 3), keepdims=True) + 1e-3) * scale
+    )
+    np.testing.assert_allclose(forms.grouped_columns(x, scale), exact, atol=2e-4)

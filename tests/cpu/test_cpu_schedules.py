@@ -64,7 +64,7 @@ def test_vectors_pass_over_a_short_last_axis():
 
 @pytest.mark.parametrize("subscript", ["maximum(a - 1, 0)", "(a + 1) % A", "a // 2"])
 def test_clamps_wraps_and_repeats_load_whole_vectors(subscript):
-    assert stages(tensors(x="A"), tensors(y="A"), f"y[a] = x[{subscript}]") == ["map: for a in vectors (y)"]
+    assert stages(tensors(x="A"), tensors(y="A"), f"y[a] = -x[{subscript}]") == ["map: for a in vectors (y)"]
 
 
 def test_a_gather_says_why_it_is_slow():
@@ -154,3 +154,19 @@ def test_the_gradient_of_a_maximum_over_three_axes_can_scatter(layout):
     (op,) = (op for op in spec.load_specs(Path(specs.__file__).parent) if op.name == "max_pool3d")
     instance = next(each for each in passes.gradient_op(op).instances if each.layout == layout)
     assert "scatter: for n" in cpu.explain(passes.lower(instance.program).main)[-1]
+
+
+@pytest.mark.parametrize("read", ["fill(x[a - 1, 2 * b], -inf)", "x[a // 2, B - 1 - b]"])
+def test_a_copy_with_even_subscripts_is_a_slice(read):
+    (stage,) = stages(tensors(x="A, B"), tensors(y="A, B"), f"y[a, b] = {read}")
+    assert stage.startswith("slice")
+
+
+def test_groups_of_columns_are_summed_down_the_rows_first():
+    math = (
+        "m[n, g] = mean(x[n, s, g, c]); v[n, g] = mean((x[n, s, g, c] - m[n, g]) ** 2); "
+        "y[n, s, g, c] = x[n, s, g, c] / v[n, g]"
+    )
+    found = [s for s in stages(tensors(x="N, S, G, C"), tensors(y="N, S, G, C"), math) if "S >= 16" in s]
+    assert sum("rows in parts" in stage for stage in found) == 1
+    assert "gc in vectors (y)" in found[-1]

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .. import cache
 from ..common.numbers import LARGEST_FIXED
@@ -20,6 +20,8 @@ from .launching import script
 from .launching.script import Frame, Launch
 from .launching.slabs import Batch
 from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary, Tiles
+from .slicing import geometry
+from .slicing import kernel as slicing
 from .vectors import turning
 from .vectors.reductions import STATE_WORDS
 from .vectors.vector import DType
@@ -29,7 +31,7 @@ _MAX_LANES = 32
 
 
 class Plan:
-    tiles, parts = staticmethod(tiling.tiles), staticmethod(tiling.parts)
+    tiles, parts, axis = staticmethod(tiling.tiles), staticmethod(tiling.parts), staticmethod(geometry.axis)
 
     def __init__(self, problem: Problem) -> None:
         self.real, self.precise = problem.real, problem.precise
@@ -56,6 +58,13 @@ class Plan:
         """Uninitialised memory that all threads see, for one call."""
         self._next_slot += 1
         return Temporary(self._next_slot - 1, np.dtype(dtype), size)
+
+    def table(self, words: ArrayLike) -> Buffer:
+        """Integers that are kept with the plan."""
+        array = np.array(words, np.int64)
+        buffer = self.temporary(array.dtype, array.size)
+        self._known[buffer.slot] = np.append(array, np.zeros(SLACK_BYTES // array.itemsize, np.int64)), None
+        return buffer
 
     def scratch(self, dtype: DTypeLike, size: int) -> Scratch:
         return Scratch(np.dtype(dtype), size)
@@ -138,6 +147,11 @@ class Plan:
     ) -> None:
         """Runs a generated kernel over a box, which is cut as by `tiles`. See `bind` for its arguments."""
         self._run_by_name(kernel, tiling.tiles(extents, work, steps), given, scope, work, derives)
+
+    def slice(self, y: Buffer, x: Buffer, *axes: geometry.Axis, fill: Argument) -> None:
+        """Copies what each of the `axes` takes of `x`, and puts `fill` where one of them takes nothing."""
+        arguments, work = slicing.arguments(y, x, axes, fill, self.table, self.small)
+        self.run(slicing.copy_chunks, *arguments, work=work)
 
     def run_parts(self, kernel: Kernel, scope: Scope, parts: tiling.Parts, /, **given: Argument) -> None:
         """Runs a generated kernel over each part. Its parameters may also name attributes of `parts`."""

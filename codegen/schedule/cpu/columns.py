@@ -180,7 +180,7 @@ def _stage(group: Group, merged: _Columns, gathered: _Columns | None, context: C
     return ColumnStage(
         statements=tuple(group.statements),
         stored=stored,
-        parts=gathered and _parts(gathered, group, context),
+        parts=_parts(gathered, group, context) if gathered else None,
         merge=_merge_kernel(merged, group, stored, context),
         turns=merged.turns(group),
         lanes=lanes_call(merged.reductions),

@@ -103,9 +103,9 @@ def _split(
             part = temporary(names.fresh(f"{statement.target.name}_part"), indices, first, statement.source)
             parts[first] = element(part)
             yield form(part.target, part.indices, first, source=part.source)
-        term, counts = (Product((parts[first],)) * outer).expr() if is_shared else parts[first], TRUE
-        if term is not parts[first] and value.where is not TRUE:
-            counts = call("ne", parts[first], 0)  # with no terms it must not meet an infinite factor
+        term = (Product((parts[first],)) * outer).expr() if is_shared else parts[first]
+        # A first step with no terms must not meet an infinite factor.
+        counts = TRUE if term is parts[first] or value.where is TRUE else call("ne", parts[first], 0)
         rest = tuple(index for index in value.indices if index not in rows)
         yield replace(statement, value=Reduce("sum", rest, term, counts))
 

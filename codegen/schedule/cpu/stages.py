@@ -35,6 +35,7 @@ from .nests import lane_index
 from .partial_sums import in_two_steps
 from .rounding import rounded_once
 from .slabs import slab_line
+from .slices import slice_stage
 from .turning import across_rows, transposition
 from .variants import WIDE_WINDOW, Variant, variants
 
@@ -107,6 +108,8 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
             if first.target.role is Role.UPDATE
             else [*_steps(_zeros(first), context, variant), scatter]
         )
+    if len(group.statements) == 1 and (copy := slice_stage(first)):
+        return [[Option(copy)]]
     separated, separated_context = _separated(group, context)
     group = merge_axes(group)
     turned = []

@@ -18,6 +18,7 @@ from ..stage import Context
 from ..windows import as_one_window, as_scatter, by_phases, by_taps, transposed_axes
 from .contract import carve
 from .rounding import into_outputs
+from .slices import slice_stage
 from .turning import across_rows
 
 # From this width on, a window fills enough of a vector to be worth running the lanes along it.
@@ -40,6 +41,8 @@ class Variant:
 
 
 def variants(program: Program, groups: Collection[str]) -> list[Variant]:
+    if all(map(slice_stage, program.statements)):
+        return [Variant(program)]
     names = Names(program.statements)
     program = replace(program, statements=tuple(map(by_selection, program.statements)))
     # With vectors along a transposed window most lanes idle: one scalar addition a source is less work.

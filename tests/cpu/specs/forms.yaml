@@ -100,3 +100,52 @@ outputs: {y: "T[N, L, C]"}
 math: |
   once[n, l, c] = max(x[n, l + r - 1, c])
   y[n, l, c] = min(once[n, l + r - 1, c]) * weight[c]
+---
+op: strided_slice
+dtypes: {T: [float32, int16]}
+devices: [cpu]
+inputs: {x: "T[A, B, C]"}
+attrs: {size: int = 9, shift: int = 0, step: int = 1, divisor: int = 1, repeat: int = 1}
+shapes: |
+  assert size >= 0
+  P = size
+  Q = size
+  R = size
+outputs: {y: "T[P, Q, R]"}
+math: |
+  y[p, q, r] = fill(x[p // repeat, (q * step + shift) / divisor, (r * step + shift) / divisor], 7)
+cases:
+  - {shapes: {x: [3, 20, 30]}, attrs: {shift: 25, step: -1, size: 40, repeat: 13}}
+  - {shapes: {x: [2, 5, 40]}, attrs: {shift: -4, step: 6, divisor: 4, size: 33, repeat: 3}}
+  - {shapes: {x: [2, 5, 4]}, attrs: {shift: 3, step: 6, divisor: 4}}
+  - {shapes: {x: [2, 5, 4]}, attrs: {shift: 3, step: 0, repeat: 0}}
+  - {shapes: {x: [2, 5, 4]}, attrs: {shift: -8, divisor: -2, repeat: -2}}
+  - {shapes: {x: [2, 5, 4]}, attrs: {divisor: 0}}
+---
+op: doubled
+dtypes: {T: [float32], U: [float16]}
+devices: [cpu]
+inputs: {x: "T[N, W]", like: "U[]"}
+shapes: |
+  Q = 2 * W
+outputs: {y: "U[N, Q]"}
+math: |
+  y[n, q] = x[n, q // 2]
+cases:
+  - shapes: {x: [300, 7], like: []}
+  - shapes: {x: [2, 5001], like: []}
+---
+op: grouped_columns
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, S, G, C]", scale: "T[G, C]"}
+outputs: {y: "T[N, S, G, C]"}
+math: |
+  middle[n, g] = mean(x[n, s, g, c])
+  spread[n, g] = mean((x[n, s, g, c] - middle[n, g]) ** 2)
+  y[n, s, g, c] = (x[n, s, g, c] - middle[n, g]) * rsqrt(spread[n, g] + 1e-3) * scale[g, c]
+grad: {wrt: [x, scale]}
+cases:
+  - shapes: {x: [3, 16, 4, 2], scale: [4, 2]}
+  - shapes: {x: [1, 1301, 5, 7], scale: [5, 7]}
+  - shapes: {x: [2, 3, 2, 17], scale: [2, 17]}
