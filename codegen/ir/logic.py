@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TypeAlias
 
-from .build import all_of, any_of, negation
+from .build import all_of, any_of, conjuncts, disjuncts, is_call, negation
 from .cost import is_flag
 from .nodes import FALSE, TRUE, Call, Const, Expr, Reduce, walk
 from .work import spend
@@ -27,6 +27,19 @@ def both(*conditions: Expr) -> Expr:
 
 def implies(premise: Expr, conclusion: Expr) -> bool:
     return both(premise, negation(conclusion)) is FALSE
+
+
+def given(known: Expr, condition: Expr) -> Expr:
+    """A condition that agrees with this one wherever `known` holds, without the tests that this settles."""
+    if known is TRUE or not is_call(condition, "and", "or"):
+        return condition
+    if is_call(condition, "or"):
+        return any_of(given(known, part) for part in disjuncts(condition) if both(known, part) is not FALSE)
+    kept = list(conjuncts(condition))
+    for part in list(kept):
+        others = [other for other in kept if other is not part]
+        kept = others if implies(all_of([known, *others]), part) else kept
+    return all_of(given(known, part) for part in kept)
 
 
 @lru_cache(maxsize=4096)

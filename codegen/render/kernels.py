@@ -32,15 +32,13 @@ def render_kernels(
     names = Names([statement for listed in statements.values() for statement in listed])
     stages = _named_stages(op_name, schedules, names)
     kernels = {name: _macro(stage, "kernels", name).strip() for stage, name in stages.values()}
-    hides_locals = "locals" in names.declared | names.indices
-
-    def launch(stage: Stage) -> list[Line]:
-        text = _macro(stage, "launch", stages[id(stage)][1])
-        return tree(text.replace(", locals()", ", _locals()") if hides_locals else text)
-
     functions: list[_Function] = []
     for name, alternatives in schedules.items():
-        lines = schedule_lines(alternatives, launch)
+        lines = schedule_lines(
+            alternatives, lambda stage: tree(_macro(stage, "launch", stages[id(stage)][1]))
+        )
+        if "locals" in names.declared | names.indices:
+            lines = _with_locals_renamed(lines)
         twin = next((function.name for function in functions if function.lines == lines), "")
         inputs = sorted(
             _inputs(source(lines), "\n".join(kernels.values())) & Names(statements[name]).declared
@@ -101,6 +99,14 @@ def _named_stages(
         defined.update(name + suffix for suffix in suffixes)
         named |= {id(stage): (stage, name) for stage, *_ in group}
     return named
+
+
+def _with_locals_renamed(lines: Sequence[Line]) -> list[Line]:
+    """For a spec that has given the built-in's name to something else."""
+    return [
+        Line(re.sub(r"\blocals\(\)", "_locals()", line.text), _with_locals_renamed(line.body))
+        for line in lines
+    ]
 
 
 def _inputs(schedule: str, kernels: str) -> set[str]:

@@ -18,7 +18,7 @@ _WIDTH_OF_VECTORS = "LANES = "
 
 
 def labelled_stages(alternatives: Sequence[Schedule]) -> Iterator[tuple[Stage, list[str]]]:
-    for schedule in alternatives:
+    for schedule in (schedule for schedule in alternatives if not schedule.same_as):
         for option in (option for step in schedule.steps for option in step):
             yield option.stage, [label for label in (schedule.label, option.label) if label]
 
@@ -38,6 +38,9 @@ def schedule_lines(alternatives: Sequence[Schedule], launch: Launcher) -> list[L
 
 
 def _steps(schedule: Schedule, launch: Launcher, known: Expr) -> Iterator[Step]:
+    if schedule.same_as:
+        yield [Line(f"{schedule.same_as}(**locals(), **_)")]
+        return
     allocated = set()
     for options in schedule.steps:
         stage = options[0].stage
@@ -54,6 +57,8 @@ def _steps(schedule: Schedule, launch: Launcher, known: Expr) -> Iterator[Step]:
 
 
 def _permissions(schedule: Schedule) -> list[Line]:
+    if schedule.same_as:
+        return []
     sources: dict[str, list[str]] = {}
     for target, source in schedule.in_place:
         sources.setdefault(target.name, []).append(source.name)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from keyword import iskeyword
 
 from ..ir.build import all_of, conjuncts, is_call
@@ -59,13 +60,7 @@ class Names:
     """Hands out names that clash with nothing in the statements, and with no name handed out before."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
-        accesses = [node for s in statements for node in walk(written(s), *s.exprs) if isinstance(node, Read)]
-        sizes = [dim for access in accesses for dim in access.tensor.dims]
-        sizes += [index.extent for statement in statements for index in domain(statement)]
-        roots = [*sizes, *accesses, *(expr for s in statements for expr in (*s.exprs, s.when))]
-        self.declared = {access.tensor.name for access in accesses}
-        self.declared |= {node.name for node in walk(*roots) if isinstance(node, Symbol)}
-        self.indices = {index.name for statement in statements for index in domain(statement)}
+        self.declared, self.indices = _names_in(tuple(statements))
         self._taken = {*RESERVED_NAMES, *self.declared}
         self._local: set[str] = set()
         self._given: dict[object, str] = {}
@@ -96,6 +91,21 @@ class Names:
         if owner not in self._given:
             self._given[owner] = self.new(wish)
         return self._given[owner]
+
+
+@lru_cache(maxsize=16)  # each of a program's kernels asks
+def _names_in(statements: tuple[Statement, ...]) -> tuple[frozenset[str], frozenset[str]]:
+    """Those of the tensors and symbols, and those of the indices."""
+    accesses = [node for s in statements for node in walk(written(s), *s.exprs) if isinstance(node, Read)]
+    indices = [index for statement in statements for index in domain(statement)]
+    sizes = [
+        *(dim for access in accesses for dim in access.tensor.dims),
+        *(index.extent for index in indices),
+    ]
+    roots = [*sizes, *accesses, *(expr for s in statements for expr in (*s.exprs, s.when))]
+    symbols = [node for node in walk(*roots) if isinstance(node, Symbol)]
+    declared = [*(access.tensor.name for access in accesses), *(symbol.name for symbol in symbols)]
+    return frozenset(declared), frozenset(index.name for index in indices)
 
 
 class Body(Printer):

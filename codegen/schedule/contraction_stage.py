@@ -9,7 +9,7 @@ from functools import cached_property
 from ..ir.build import ONE, is_call
 from ..ir.cost import is_flag
 from ..ir.kinds import Kind
-from ..ir.nodes import TRUE, Call, Const, Expr, Index, Read, Reduce, Symbol, Tensor, call, walk
+from ..ir.nodes import TRUE, Call, Const, Expr, Index, Read, Reduce, Role, Symbol, Tensor, call, reads, walk
 from ..ir.printing import Code, Printer, apply, format_statement
 from ..ir.program import Assign, Program, Statement
 from .code import Body, Line, Names
@@ -21,10 +21,28 @@ _BUILTINS = {"maximum": "max", "minimum": "min"}
 
 def carve(program: Program, body: type[ElementBody]) -> list[Statement | Stage]:
     """The program's statements, with a stage in place of each contraction and its epilogue."""
-    steps = find_contractions(program, accepts=_has_plain_geometry)
+    steps = _with_copies_early(find_contractions(program, accepts=_has_plain_geometry))
     return [
         ContractionStage(step, body, program) if isinstance(step, Contraction) else step for step in steps
     ]
+
+
+def _with_copies_early(steps: Sequence[Statement | Contraction]) -> list[Statement | Contraction]:
+    """A copy of a sum that a contraction parts from that sum moves up to it, to share its kernel."""
+    ordered: list[Statement | Contraction] = []
+    for step in steps:
+        place = len(ordered)
+        if (
+            isinstance(step, Assign)
+            and isinstance(source := step.value, Read)
+            and not reads(*source.subscripts)
+        ):
+            makers = (p for p, s in enumerate(ordered) if isinstance(s, Assign) and s.target is source.tensor)
+            after = next(makers, place) + 1
+            is_parted = any(isinstance(later, Contraction) for later in ordered[after:])
+            place = after if is_parted and step.target.role is Role.OUTPUT else place
+        ordered.insert(place, step)
+    return ordered
 
 
 def _has_plain_geometry(contraction: Contraction) -> bool:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from ...ir.affine import affine
 from ...ir.build import ZERO, all_of, conjuncts, is_call, product, row_major
 from ...ir.kinds import Kind
-from ...ir.logic import implies
+from ...ir.logic import given, implies
 from ...ir.nodes import TRUE, Const, Expr, Index, Read, Reduce, Role, Symbol, call, substitute, walk
 from ...ir.printing import Binding, apply
 from ...ir.program import Scatter, Statement
@@ -201,7 +201,7 @@ class LoopWriter:
         if implies(self._when, condition):
             yield
         else:
-            with self.body.only_when(condition):
+            with self.body.only_when(given(self._when, condition)):
                 yield
 
     def _test(self, guards: Sequence[Expr]) -> str:

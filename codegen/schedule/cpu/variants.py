@@ -173,6 +173,11 @@ def _suits_phases(statement: Statement) -> Iterator[Expr]:
             yield call("le", axis.tap.extent, axis.stride)  # or else lanes would have different taps
 
 
+def without_group(size: Symbol) -> str:
+    """The label of the variant for an empty group of axes."""
+    return f"no_{size.name.lower()}"
+
+
 def _without_trailing_group(program: Program, groups: Collection[str]) -> list[Variant]:
     """With nothing in the innermost group, vectors must run along the axis before it."""
     accesses = [*map(written, program.statements), *reads_of(program.statements)]
@@ -188,7 +193,7 @@ def _without_trailing_group(program: Program, groups: Collection[str]) -> list[V
     if not any(index.extent is size for statement in merged for index in domain(statement)):
         return []
     flat = replace(program, statements=tuple(without_axis(program.statements, size)))
-    label, has_axes = f"no_{size.name.lower()}", f"plan.has_axes({size.name})"
+    label, has_axes = without_group(size), f"plan.has_axes({size.name})"
     if any(map(is_column_reduction, flat.statements)):
         # Those kernels take long to compile, and turned rows serve axes of size 1 well enough.
         return [Variant(flat, label, f"not {has_axes}", f"not {has_axes}"), Variant(program)]
