@@ -8,16 +8,32 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..ir.affine import Affine, affine
 from ..ir.build import ONE, conjuncts, is_call
 from ..ir.cost import is_flag
 from ..ir.kinds import Kind
-from ..ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, Symbol, call, reads, substitute, walk
+from ..ir.logic import both, implies
+from ..ir.nodes import (
+    TRUE,
+    Call,
+    Const,
+    Expr,
+    Index,
+    Read,
+    Reduce,
+    Role,
+    Symbol,
+    call,
+    reads,
+    substitute,
+    walk,
+)
 from ..ir.printing import Printer
 from ..ir.program import Assign, Program, Statement
 from ..ir.simplify import simplify
+from ..passes.placement import arms
 
 _REDUCTIONS = ("sum", "min", "max")
 
@@ -91,8 +107,22 @@ class Contraction:
     @property
     def is_sum_of_products(self) -> bool:
         """If so, a zero may stand in for an element that is outside, while the other factor is finite."""
-        factors = {self.left.value, self.right.value}
-        return self.op == "sum" and is_call(self.term, "mul") and set(self.term.children) == factors
+        return self.op == "sum" and self._is_product(self.term)
+
+    @property
+    def mask(self) -> str | None:
+        """In a sum of products that leaves out the zeros of one operand, as gradients do: which one."""
+        match self.term:
+            case Call("where", (Call("ne", (tested, Const(0))), product, Const(0))) if self.op == "sum":
+                sides = {self.left.value: "left", self.right.value: "right"}
+                return sides.get(tested) if self._is_product(product) else None
+        return None
+
+    @property
+    def is_pairwise(self) -> bool:
+        """Whether signals are correlated pair by pair, so that no two share any weights."""
+        windowed = [index for s in self.left.subscripts if s.is_window for index in s.numerator.terms]
+        return bool(self.batch) and not self.columns and all(i in windowed for i in self.rows + self.depth)
 
     @property
     def result(self) -> Assign:
@@ -104,11 +134,16 @@ class Contraction:
         """Those of the program that it computes."""
         return (self.reduction, self.consumer) if self.consumer else (self.reduction,)
 
+    def _is_product(self, term: Expr) -> bool:
+        return is_call(term, "mul") and set(term.children) == {self.left.value, self.right.value}
+
 
 def find_contractions(
     program: Program, accepts: Callable[[Contraction], bool] = lambda _: True
 ) -> list[Statement | Contraction]:
     """The program's statements, with each contraction standing where the last of its own stood."""
+    parts = (part for statement in program.statements for part in _apart(statement, program, accepts))
+    program = replace(program, statements=tuple(parts))
     steps: list[Statement | Contraction] = list(program.statements)
     for statement in program.statements:
         # A map that reads two totals is the epilogue of the first alone.
@@ -118,6 +153,25 @@ def find_contractions(
             if found.consumer:
                 steps.remove(statement)
     return steps
+
+
+def _apart(statement: Statement, program: Program, accepts: Callable[[Contraction], bool]) -> list[Statement]:
+    """An output that flags choose among contractions becomes the epilogue of each, under its flags."""
+    if not isinstance(statement, Assign) or statement.target.role is not Role.OUTPUT:
+        return [statement]
+    producers, parts = {other.target: other for other in program.statements}, list[Statement]()
+    for arm, chosen in arms(statement.value):
+        producer = producers.get(arm.tensor) if isinstance(arm, Read) else None
+        if not isinstance(producer, Assign) or not implies(producer.when, both(statement.when, chosen)):
+            return [statement]
+        part = replace(statement, value=arm, when=producer.when)
+        found = recognise(producer, program)
+        if not found or not accepts(found) or not _as_epilogue(part, producer):
+            return [statement]
+        if _sole_consumer(producer, program) is not statement:
+            return [statement]
+        parts.append(part)
+    return parts
 
 
 def recognise(statement: Statement, program: Program, fusable: Sequence[Assign] = ()) -> Contraction | None:
@@ -136,10 +190,6 @@ def recognise(statement: Statement, program: Program, fusable: Sequence[Assign] 
     columns = tuple(index for index in statement.indices if index not in batch + rows)
     shares_depth = any(index in in_left and index in in_right for index in value.indices)
     if not shares_depth or not rows or not (columns or left.has_windows):
-        return None
-    # Signals that are correlated pair by pair share no weights, and have little to gain from tiles.
-    windowed = [index for s in left.subscripts if s.is_window for index in s.numerator.terms]
-    if batch and not columns and all(index in windowed for index in rows + value.indices):
         return None
     consumer = _sole_consumer(statement, program)
     epilogue = _as_epilogue(consumer, statement) if consumer and consumer in fusable else None

@@ -21,7 +21,8 @@ _BUILTINS = {"maximum": "max", "minimum": "min"}
 
 def carve(program: Program, body: type[ElementBody]) -> list[Statement | Stage]:
     """The program's statements, with a stage in place of each contraction and its epilogue."""
-    steps = _with_copies_early(find_contractions(program, accepts=_has_plain_geometry))
+    found = find_contractions(program, accepts=lambda each: body.accepts(each) and _has_plain_geometry(each))
+    steps = _with_copies_early(found)
     return [
         ContractionStage(step, body, program) if isinstance(step, Contraction) else step for step in steps
     ]
@@ -69,6 +70,12 @@ class Function:
 class ElementBody(Body):
     """Takes each element that it reads, and each index, as a parameter. A device's body prints the rest."""
 
+    takes_masks = False  # whether the device's runtime takes a masked product without a term
+
+    @staticmethod
+    def accepts(contraction: Contraction) -> bool:
+        return True
+
     def __init__(self, statements: Sequence[Statement], given: Mapping[Expr, str]) -> None:
         super().__init__(statements)
         self.elements = dict(given)
@@ -96,7 +103,7 @@ class ElementBody(Body):
         return self.lines
 
 
-class _SchedulePrinter(Printer):
+class NotationPrinter(Printer):
     """Prints the notation of `runtime.contraction`."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
@@ -174,10 +181,14 @@ class ContractionStage:
             replace(found.reduction, value=Reduce(found.op, found.depth, found.term, TRUE))
         )
 
+    @property
+    def mask(self) -> str | None:
+        return self.contraction.mask if self.body.takes_masks else None
+
     @cached_property
     def term(self) -> Function | None:
         found = self.contraction
-        if found.is_sum_of_products:
+        if found.is_sum_of_products or self.mask:
             return None
         body = self.body(self.statements, {})
         body.elements = {found.left.value: body.names.new("left"), found.right.value: body.names.new("right")}
@@ -192,7 +203,7 @@ class ContractionStage:
 
     @cached_property
     def notation(self) -> Notation:
-        found, show = self.contraction, _SchedulePrinter(self.program.statements)
+        found, show = self.contraction, NotationPrinter(self.program.statements)
         result = show(Read(found.result.target, found.result.indices))
         operands = [show.operand(operand) for operand in (found.left, found.right)]
         indices = {show(index): show(index.extent) for index in found.reduction.indices + found.depth}

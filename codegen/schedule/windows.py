@@ -10,7 +10,20 @@ from typing import TypeAlias
 from ..ir.affine import affine
 from ..ir.build import ONE, ZERO, all_of, conjuncts, is_call, product, select, total
 from ..ir.kinds import Kind
-from ..ir.nodes import TRUE, Expr, Index, Read, Reduce, Role, Symbol, Tensor, call, reads, substitute, walk
+from ..ir.nodes import (
+    TRUE,
+    Expr,
+    Index,
+    Read,
+    Reduce,
+    Role,
+    Symbol,
+    Tensor,
+    call,
+    reads,
+    substitute,
+    walk,
+)
 from ..ir.program import Assign, Scatter, Statement
 from ..ir.simplify import simplify
 from .access import domain, is_position_of, reduction_of
@@ -132,6 +145,14 @@ def by_taps(statement: Statement) -> Scatter | None:
         all_of([*guards, where]),
         statement.when,
     )
+
+
+def as_overlap_add(statement: Statement) -> Statement:
+    """Frames that have their taps for a last axis are added where they lie, with vectors along the taps."""
+    axes = transposed_axes(statement)
+    ends = (read.subscripts[-2:] for read in reads(statement.value))
+    has_frames = len(axes) == 1 and (axes[0].source, axes[0].tap) in ends and axes[0].dilation is ONE
+    return (has_frames and by_taps(statement)) or statement
 
 
 def as_scatter(statement: Statement, names: Names) -> list[Statement]:

@@ -111,7 +111,7 @@ class Convolution:
         assert self.build(first.dtype, has_bias=bias is not None, **options)(first, second, result, bias)
         return result
 
-    def _state(self, plan, buffers, op="sum", term=None, has_bias=False):
+    def _state(self, plan, buffers, op="sum", term=None, has_bias=False, mask=None):
         n, g, c, k = contraction.indices(self.batch, self.groups, self.channels, self.filters)
         i, r, o = (
             contraction.indices(*(getattr(axis, side) for axis in self.axes))
@@ -133,7 +133,7 @@ class Convolution:
             for name in self.unknown + self.known
         )
         bias = contraction.Array(buffers["bias"], self.groups, self.filters)[g, k] if has_bias else None
-        contraction.run(plan, result, op, left, right, over=depth, term=term, bias=bias)
+        contraction.run(plan, result, op, left, right, over=depth, term=term, mask=mask, bias=bias)
 
     def reference(self, first, second, bias=None, term=None, reduce=np.add, identity=0.0):
         """In float64. A `term` and `reduce` other than the default serve the forward pass alone."""
@@ -195,6 +195,14 @@ def random_depthwise(rng):
         for side in sides
     ]
     return _random(rng, None, [(1, 3, 5), (1, 8, 13, 24, 40), (1,), (1, 1, 2)], axes)
+
+
+def random_signals(rng):
+    """With a single filter for each, and long windows."""
+    taps = int(rng.integers(8, 70))
+    axes = [Axis(int(rng.integers(taps, 200)), taps, 1, _pick(rng, 0, taps - 1, 3), _pick(rng, 0, 0, 5, -1))]
+    axes[:0] = [Axis(6, _pick(rng, 1, 3), _pick(rng, 1, 2), 1)] * _pick(rng, 0, 0, 1)
+    return _random(rng, None, [(1, 3), (1, 2, 5), (1, 1, 3), (1,)], axes)
 
 
 def random_patches(rng):

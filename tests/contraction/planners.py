@@ -8,6 +8,7 @@ from opsmith.runtime.cpu.contraction import (
     costs,
     direct,
     direct_costs,
+    folding,
     machine,
     methods,
     mover,
@@ -20,6 +21,10 @@ from opsmith.runtime.cpu.contraction.winograd.recognition import forms
 
 def is_winograd(option):
     return "form" in option.schedule.keywords
+
+
+def is_folded(option):
+    return isinstance(option.schedule.keywords.get("method"), folding.Folded)
 
 
 def prefer(patch, test):

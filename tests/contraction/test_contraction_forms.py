@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 from opsmith import passes, spec
-from opsmith.project import Project
-from opsmith.project_files import apply, find_changes
+from opsmith.render.cpu import explain
 from opsmith.schedule.contraction import Contraction, find_contractions
-from opsmith.testing.packages import import_package
 
 SPECS = Path(__file__).with_name("specs")
 
@@ -52,6 +50,11 @@ def test_other_terms_may_not_be_padded_with_zeros(value):
     assert not found.is_sum_of_products
 
 
+def test_a_product_that_leaves_out_zeros_has_a_mask():
+    (found,) = contractions("y[b, m, n] = sum(a[b, m, k] * c[b, k, n] if c[b, k, n] != 0 else 0)")
+    assert getattr(found, found.mask).read.tensor.name == "c" and not found.is_sum_of_products
+
+
 def test_a_total_with_two_readers_is_stored():
     scores = "s[b, m, n] = sum(a[b, m, k] * c[b, k, n])"
     math = f"{scores}\np[b, m] = max(s[b, m, n])\ny[b, m, n] = s[b, m, n] - p[b, m]"
@@ -66,18 +69,10 @@ def test_a_total_with_two_readers_is_stored():
         "y[b, m, n] = sum(a[b, m, k] * c[b, k, n], where=k <= m)",
         "y[b, m, n] = prod(a[b, m, k] * c[b, k, n])",
         "y[b, m, n] = sum(a[b, m, k * k] * c[b, k, n])",
-        "y[b, m, n] = sum(a[b, m, k] * a[b, m, k + n])",
     ],
 )
 def test_what_is_left_to_the_loop_nests(math):
     assert not contractions(math)
-
-
-@pytest.fixture(scope="module")
-def own(tmp_path_factory):
-    project = Project(SPECS, tmp_path_factory.mktemp("own") / "contraction_ops", None, None)
-    apply(find_changes(project.render()))
-    return import_package(project.out)
 
 
 def random(*shapes):
@@ -87,8 +82,8 @@ def random(*shapes):
 
 def test_each_of_these_specs_has_a_contraction():
     for op in spec.load_specs(SPECS):
-        steps = find_contractions(passes.lower(op.instances[0].program).main)
-        assert any(isinstance(step, Contraction) for step in steps), op.name
+        stages = "\n".join(explain(passes.lower(op.instances[0].program).main))
+        assert "contraction" in stages or "Fourier" in stages, op.name
 
 
 @pytest.mark.parametrize(("length", "depth"), [(1, 1), (7, 5), (70, 64)])
@@ -119,3 +114,23 @@ def test_a_nan_stays_out_of_the_lags_that_exclude_it(own):
     x[0, 1] = np.nan
     expected = np.stack([x[:, : 20 - lag] @ x[:, lag:].T for lag in range(4)], axis=-1)
     np.testing.assert_allclose(own.lagged_products(x, lags=4), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("rows", "length", "lags"), [(1, 1, 1), (2, 3000, 9), (3, 900, 77), (20, 50, 60)])
+def test_signals_that_are_correlated_pair_by_pair(own, rows, length, lags):
+    x, z = random((rows, length), (rows, length))
+    x[0, -1] = np.inf  # it meets the padding at every lag but the first
+    expected = [(x[:, : max(length - lag, 0)].astype(float) * z[:, lag:]).sum(1) for lag in range(lags)]
+    np.testing.assert_allclose(own.paired_lags(x, z, lags=lags), np.transpose(expected), atol=2e-4)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_masked_gradient_leaves_out_what_is_not_finite(own, causal):
+    dy, q, k = random((40, 50), (40, 24), (50, 24))
+    q[7, 3], k[30, 5] = np.inf, np.nan
+    is_kept = (np.tri(40, 50, dtype=bool) | (not causal))[..., None]
+    terms = (np.where(is_kept, dy[..., None] * other, 0) for other in (k, q[:, None]))
+    for found, own_terms, axis in zip(
+        own.masked_scores_grad(dy, q, k, causal=causal), terms, (1, 0), strict=True
+    ):
+        np.testing.assert_allclose(found, own_terms.sum(axis), atol=1e-4)

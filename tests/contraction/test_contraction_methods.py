@@ -10,10 +10,11 @@ from convolutions import (
     random_convolution,
     random_depthwise,
     random_patches,
+    random_signals,
     random_three_by_three,
     random_wide,
 )
-from planners import is_winograd, prefer, randomise
+from planners import is_folded, is_winograd, prefer, randomise
 
 from opsmith.runtime.cpu import simd
 
@@ -44,6 +45,10 @@ def test_depthwise():
 
 def test_patches():
     sweep(random_patches, range(40))
+
+
+def test_folded_signals():
+    sweep(random_signals, range(120), test=is_folded)
 
 
 def test_winograd():
@@ -118,7 +123,7 @@ def test_inserted_zeros_are_never_multiplied():
     assert np.isfinite(convolution(x, w)[0, ::2]).all()
 
 
-@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_wide])
+@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_wide, random_signals])
 def test_a_factor_that_is_not_finite_never_meets_padding(make):
     def spoil(rng, inputs):
         for array in (array for array in inputs[:2] if array.size):
@@ -128,6 +133,22 @@ def test_a_factor_that_is_not_finite_never_meets_padding(make):
 
     with np.errstate(invalid="ignore"):
         sweep(make, range(5000, 5060), change=spoil)
+
+
+@pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_wide, random_signals])
+def test_the_zeros_of_a_mask_never_meet_a_nan(make):
+    for seed in range(6000, 6030):
+        rng = np.random.default_rng(seed)
+        convolution, side = make(rng), seed % 2
+        inputs = convolution.random_inputs(rng, np.float32)
+        inputs[side] *= rng.random(inputs[side].shape) < 0.2
+        expected, marks = convolution.reference(*inputs), [array != 0 for array in inputs]
+        marks[1 - side] = rng.random(inputs[1 - side].shape) < 2 / max(inputs[1 - side].size, 1)
+        inputs[1 - side][marks[1 - side]] = np.nan
+        expected[convolution.reference(*marks) > 0] = np.nan
+        with pytest.MonkeyPatch.context() as patch:
+            randomise(patch, rng)
+            assert_close(convolution(*inputs, mask=["left", "right"][side]), expected)
 
 
 @pytest.mark.parametrize("is_channels_last", [False, True])

@@ -115,9 +115,12 @@ def test_a_result_that_comes_before_a_variance_may_overwrite_what_comes_after(fo
     assert (old.tolist(), spread.tolist()) == ([3], [12])
 
 
-@pytest.mark.parametrize("batch", [8, 9, 11])
-def test_slabs_give_what_each_row_gives_alone(forms, monkeypatch, batch):
-    monkeypatch.setattr(f"{forms.__name__}._runtime.cpu.launching.slabs._SLAB_BYTES", 8000)
+@pytest.mark.parametrize(("batch", "cores"), [(8, 2), (11, 2), (15, 1), (9, 4), (13, 3)])
+def test_slabs_give_what_each_row_gives_alone(forms, monkeypatch, batch, cores):
+    """The last two batches cannot be dealt out evenly, so the threads share each of their slabs."""
+    slabs = f"{forms.__name__}._runtime.cpu.launching.slabs"
+    monkeypatch.setattr(f"{slabs}._SLAB_BYTES", 8000 // cores)
+    monkeypatch.setattr(f"{slabs}.CORES", cores)
     x, weight = normal(batch, 50, 20), normal(20)
     expected = np.concatenate([forms.smoothed_twice(row[None], weight) for row in x])
     np.testing.assert_array_equal(forms.smoothed_twice(x, weight), expected)

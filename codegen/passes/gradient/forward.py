@@ -9,12 +9,14 @@ from ...ir.program import Assign, Program, Statement
 from ...ir.ranges import Facts
 from ..guards import make_guards_explicit
 from ..inlining import DEEPEST
+from ..placement import is_contraction, windows
 from ..reductions import detach_outputs, extract_reductions, scatter_aside
 from ..statements import (
     element,
     is_map,
     is_temporary,
     replace_reads,
+    tensors_read,
     transform,
     value_at,
     with_statements,
@@ -39,6 +41,12 @@ def _unfolded(program: Program) -> Program:
     """Puts in the value of each map that is only read in place. The maps stay, for `refolded` to name."""
     uses = reads(*program.exprs)
     moved = {read.tensor for read in uses if not all(isinstance(s, Index) for s in read.subscripts)}
+    # Frames that a contraction reads get a gradient of their own, or its sums would have three factors.
+    sums = (
+        s.value for s in program.statements if isinstance(s.value, Reduce) and is_contraction(s.value.body)
+    )
+    operands = set(tensors_read(*sums))
+    moved |= {s.target for s in program.statements if s.target in operands and windows(s.value)}
     values: dict[Tensor, Callable[[tuple[Expr, ...]], Expr]] = {}
     statements: list[Statement] = []
     for statement in program.statements:

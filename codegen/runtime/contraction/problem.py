@@ -72,20 +72,20 @@ def state(
     uses = Counter(
         index for read in (left, right) for s in read.subscripts if _is_window(s) for index in s.steps
     )
-    operands = [_view(read, depth, uses) for read in (left, right)]
+    operands = [view_of(read, depth, uses) for read in (left, right)]
     # A window that lacks a kept or a reduced index was given one, with a single value.
     windows = [window for operand in operands for window in operand.windows]
     kept = [*(window.kept for window in windows if window.kept not in kept), *kept]
     depth = [*(window.reduced for window in windows if window.reduced not in depth), *depth]
     viewed = tuple(
-        _view(extra)
+        view_of(extra)
         if isinstance(extra, Read)
         else View(None, 0, {extra: 1})
         if isinstance(extra, Index)
         else extra
         for extra in extras
     )
-    return simplified(Problem(tuple(kept), tuple(depth), operands[0], operands[1], _view(result), viewed))
+    return simplified(Problem(tuple(kept), tuple(depth), operands[0], operands[1], view_of(result), viewed))
 
 
 def simplified(problem: Problem) -> Problem:
@@ -104,7 +104,7 @@ def _is_window(subscript: Subscript) -> bool:
     return len(subscript.steps) > 1 or subscript.offset != 0 or subscript.divisor != 1
 
 
-def _view(read: Read, depth: Sequence[Index] = (), uses: Counter[Index] | None = None) -> View:
+def view_of(read: Read, depth: Sequence[Index] = (), uses: Counter[Index] | None = None) -> View:
     """A subscript stays a window if it may be outside, or if its two indices overlap and are its own."""
     base, stride = 0, 1
     strides: Counter[Index] = Counter()

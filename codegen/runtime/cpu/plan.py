@@ -33,7 +33,8 @@ _MAX_LANES = 32
 class Plan:
     tiles, parts, axis = staticmethod(tiling.tiles), staticmethod(tiling.parts), staticmethod(geometry.axis)
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, cores: int = target.CORES) -> None:
+        self.cores = cores  # that share each stage
         self.real, self.precise = problem.real, problem.precise
         self.launches: list[Launch] = []
         self._problem = problem
@@ -47,6 +48,7 @@ class Plan:
         self._next_slot = len(self._buffers) + self._real_count
         self._in_place: set[tuple[int, int]] = set()
         self._batch: Batch | None = None
+        self._work = 0.0
         self._is_taken = self._is_possible = self._was_taken = True
         # What is known before any call, by slot: the array, and a key that says how it came from
         # a prepared op's constants, if it did.
@@ -199,6 +201,7 @@ class Plan:
         else:
             stage.compile()
             self.launches.append(launch)
+            self._work += work
 
     def allow_slabs(self, size: str, *buffers: Buffer) -> None:
         """Says that these buffers have `size` rows, and that nothing passes from one row to another."""
@@ -214,15 +217,24 @@ class Plan:
         """This plan, or one that takes its batch a slab at a time if the temporaries are large."""
         batch, problem = self._batch, self._problem
         used = list(dict.fromkeys(buffer for launch in self.launches for buffer in launch.stage.buffers))
-        if batch is None or (rows := batch.slab_rows(used)) == batch.rows:
+        if batch is None:
             return self
-        plan = Plan(problem)
+        own_rows = batch.own_rows(used) if self._work >= tiling.LONG_WORK else None
+        if (rows := own_rows or batch.shared_rows(used)) == batch.rows:
+            return self
+        plan = Plan(problem, 1 if own_rows else self.cores)
         schedule(plan, **batch.narrowed(problem, rows))
-        plan.launches = [*plan.launches, Launch(batch.step(problem, rows), False)] * (batch.rows // rows)
+        whole, plan.launches = plan.launches, []
         if rest := batch.rows % rows:
             in_place, plan._in_place = plan._in_place, set()
             schedule(plan, **batch.narrowed(problem, rest))
             plan._in_place &= in_place
+        if own_rows:
+            lists = [[launch.stage for launch in listed] for listed in (whole, plan.launches)]
+            shared = [*range(len(self._buffers) + self._real_count), *plan._known]
+            plan.launches = [Launch(batch.dealt(problem, rows, lists, shared), True)]
+        else:
+            plan.launches[:0] = [*whole, Launch(batch.step(problem, rows), False)] * (batch.rows // rows)
         return plan
 
     def executable(self) -> Executable:

@@ -8,10 +8,13 @@ from ...ir.printing import Code
 from ...ir.program import Program, Statement
 from .. import contraction_stage
 from ..stage import Stage
+from . import fourier
 from .vectors import VectorBody
 
 
 class _Body(contraction_stage.ElementBody, VectorBody):
+    takes_masks = True
+
     @property
     def dtypes(self) -> Mapping[str, str]:
         return self.constants
@@ -24,4 +27,4 @@ class _Body(contraction_stage.ElementBody, VectorBody):
 
 
 def carve(program: Program) -> list[Statement | Stage]:
-    return contraction_stage.carve(program, _Body)
+    return list(fourier.carve(contraction_stage.carve(program, _Body)))

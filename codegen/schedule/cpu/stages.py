@@ -30,6 +30,7 @@ from ..windows import rows_first
 from .centring import joined, split_by_flags
 from .columns import column_stages
 from .contract import carve
+from .fourier import with_plain_signals
 from .fused import fused_stage
 from .nests import lane_index
 from .partial_sums import in_two_steps
@@ -45,7 +46,7 @@ _WORTH_A_TRIP = 2 * FUNCTIONS["exp"].cost  # to memory and back
 
 def schedules(program: Program, groups: Collection[str] = ()) -> list[Schedule]:
     """`groups` names the symbols that count a bare group's elements."""
-    return rounded_once(program, partial(_alternatives, groups=groups))
+    return rounded_once(with_plain_signals(program), partial(_alternatives, groups=groups))
 
 
 def _alternatives(program: Program, groups: Collection[str]) -> list[Schedule]:

@@ -15,7 +15,7 @@ from ..fusion import Group, fuse
 from ..python import python
 from ..selections import by_selection
 from ..stage import Context
-from ..windows import as_one_window, as_scatter, by_phases, by_taps, transposed_axes
+from ..windows import as_one_window, as_overlap_add, as_scatter, by_phases, by_taps, transposed_axes
 from .contract import carve
 from .rounding import into_outputs
 from .slices import slice_stage
@@ -44,7 +44,7 @@ def variants(program: Program, groups: Collection[str]) -> list[Variant]:
     if all(map(slice_stage, program.statements)):
         return [Variant(program)]
     names = Names(program.statements)
-    program = replace(program, statements=tuple(map(by_selection, program.statements)))
+    program = replace(program, statements=tuple(as_overlap_add(by_selection(s)) for s in program.statements))
     # With vectors along a transposed window most lanes idle: one scalar addition a source is less work.
     scatters = {statement: as_scatter(statement, names) for statement in _uncarved(program)}
     tapped = _by_taps(program, picks_one_tap=any(scatters.values()))

@@ -6,11 +6,16 @@ from ...ir.nodes import Read
 from ...ir.printing import Code
 from ...ir.program import Program, Statement
 from .. import contraction_stage
+from ..contraction import Contraction
 from ..stage import Stage
 from .body import TileBody
 
 
 class _Body(contraction_stage.ElementBody, TileBody):
+    @staticmethod
+    def accepts(contraction: Contraction) -> bool:
+        return not contraction.is_pairwise
+
     @property
     def dtypes(self) -> Mapping[str, str]:
         return self.types

@@ -72,10 +72,10 @@ class Summer:
         # Whole vectors would overwrite the outputs of other pieces.
         own = mover.allocate(box, layout) if layout.lane in piece else sums
         foresee = partial(self._foresee, mover, piece) if method.fetches_ahead and method.passes > 1 else None
-        block, sides = method.depth_block(bounds(box)), method.filled_sides
+        block, sides = method.depth_block(bounds(box)), method.skips
 
         def attempt(is_careful: Int) -> Int:
-            add = partial(self._add, mover, is_careful * sum(1 << side for side in sides))
+            add = partial(self._add, mover, is_careful * sum(sides.values()))
             Accumulation(mover, box, block, layout, add, foresee).record(own, part, parts)
             return sum(self._count_spoiled(mover, own, box, self.operands[1 - side]) for side in sides)
 
@@ -117,7 +117,7 @@ class Summer:
         if sliding:
             with mover.tape.when_less(skips, 1):
                 sliding()
-        if not sliding or method.filled_sides:
+        if not sliding or method.skips:
             with mover.tape.when_less(0, skips) if sliding else nullcontext():
                 product.multiply(
                     routine, (*method.groups, method.depth), earlier, method.band(bounds(box)), skips
@@ -148,9 +148,6 @@ def schedule(stages: Stages, method: Method, cut: Cut) -> None:
     larger = max(problem.operands, key=lambda view: view.size).indices
     cut = replace(cut, block={i: cut.block[i] for i in sorted(problem.kept, key=lambda i: i not in larger)})
 
-    def conclude(mover: Mover, sums: View, box: Box) -> None:
-        mover.finish(problem, sums, box)
-
     def record(mover: Mover, box: Box) -> None:
         if method.fetches_ahead and method.passes == 1:
             summer.foresee_task(mover, box)
@@ -160,10 +157,10 @@ def schedule(stages: Stages, method: Method, cut: Cut) -> None:
             with mover.tape.scope():
                 shared.staging_whole(mover, step).sum(mover, sums, step)
             if not method.needs_no_finish:
-                conclude(mover, sums, step)
+                method.finish(mover, sums, step)
 
     if cut.parts > 1:
-        stages.add_in_parts(cut, method.sums_layout, partial(summer.sum, parts=cut.parts), conclude)
+        stages.add_in_parts(cut, method.sums_layout, partial(summer.sum, parts=cut.parts), method.finish)
     else:
         stages.add(cut.block, record, cut.cycles)
 

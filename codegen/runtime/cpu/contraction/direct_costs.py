@@ -15,7 +15,7 @@ from ...contraction.views import Progression, View
 from . import costs
 from .boxes import block_count, sizes_of, volume
 from .costs import CALLS, STAGE, Cut, Grid, footprint, overflow, traffic
-from .machine import BAND_BYTES, CACHED_BYTES, CORES, MOST_BYTES, NEAREST_BYTES, comes_from_memory
+from .machine import BAND_BYTES, CACHED_BYTES, MOST_BYTES, NEAREST_BYTES, comes_from_memory
 from .methods import Access, Method
 from .pieces import share_of_terms
 from .routines import sliding
@@ -40,7 +40,9 @@ def least_cycles(method: Method) -> float:
     """What its multiplications alone would take."""
     problem, lane = method.problem, method.lane
     others = volume(index for index in (*problem.kept, *problem.depth) if index is not lane)
-    return float(others * ceil_divide(lane.extent, method.library.lanes) * method.density / 2 / CORES)
+    return float(
+        others * ceil_divide(lane.extent, method.library.lanes) * method.density / 2 / method.library.cores
+    )
 
 
 def cut(method: Method) -> Cut:
@@ -58,15 +60,22 @@ def cut(method: Method) -> Cut:
         (task.tiles() + task.reading()) * task.crowding() * ceil_divide(method.passes, parts) / method.passes
     )
     tasks = block_count(sizes_of(problem.kept), kept) * parts
-    merging = (parts > 1) * (STAGE + parts * problem.outputs * _MERGE / method.library.lanes / CORES)
+    merging = (parts > 1) * (
+        STAGE + parts * problem.outputs * _MERGE / method.library.lanes / method.library.cores
+    )
     return costs.cheapest(
-        costs.makespan(tasks, summing + task.writing()) + merging + _packing(method), kept, parts
+        costs.makespan(tasks, summing + task.writing(), method.library.cores) + merging + _packing(method),
+        kept,
+        parts,
     )
 
 
 def _packing(method: Method) -> float:
     return sum(
-        STAGE + costs.copy_rate(view, layout.lane, method.library.lanes) * volume(view.strides) / CORES
+        STAGE
+        + costs.copy_rate(view, layout.lane, method.library.lanes)
+        * volume(view.strides)
+        / method.library.cores
         for view, access, layout in zip(method.problem.operands, method.accesses, method.layouts, strict=True)
         if access is Access.SHARED and not view.is_constant
     )

@@ -13,7 +13,7 @@ from ...contraction.notation import Index
 from ...contraction.problem import Problem
 from ...contraction.views import Piece, View, Window
 from ..target import CACHE_LINE_BYTES, REGISTER_BYTES
-from .boxes import Sizes, block_count, fit, volume
+from .boxes import Box, Sizes, block_count, fit, volume
 from .library import Library, same
 from .machine import (
     BAND_BYTES,
@@ -22,18 +22,18 @@ from .machine import (
     NEAREST_BYTES,
     comes_from_memory,
 )
-from .mover import Layout
+from .mover import Layout, Mover
 from .pieces import share_of_terms, split
 from .products import WIDE_BAND
 from .routines import sliding
-from .routines.tiles import Form, add, tile_widths
+from .routines.tiles import SKIPS_PADDING, SKIPS_ZEROS, Form, add, tile_widths
 
 # How many terms a register adds before its sum goes to memory. This also bounds the rounding error.
 TERMS = 640
 # Sums of more blocks than this are added in levels, for the same reason.
 MOST_BLOCKS = 64
 _SMALL_FILTER_BYTES = 1 << 20
-_FEW_ROWS, _LARGE = 12, 1024
+_FEW_ROWS, _LARGE, _MOST_PHASED_TAPS = 12, 1024, 16
 _MOST_CLIPPED_TAPS = {Form.OUTER: 49, Form.INNER: 49, Form.LANEWISE: 27}  # where zeros may fill instead
 
 
@@ -91,10 +91,13 @@ class Method:
         )
 
     @cached_property
-    def filled_sides(self) -> list[int]:
-        """The operands whose padding is filled with zeros."""
-        operands = [] if self.clips else self.problem.operands
-        return [side for side, view in enumerate(operands) if not all(w.is_inside for w in view.windows)]
+    def skips(self) -> dict[int, int]:
+        """By their sides, the operands that hold zeros for terms that are left out, and which zeros."""
+        return {
+            side: SKIPS_ZEROS[side] if view.is_mask else SKIPS_PADDING[side]
+            for side, view in enumerate(self.problem.operands)
+            if view.is_mask or not (self.clips or all(window.is_inside for window in view.windows))
+        }
 
     @cached_property
     def cuts_lanes(self) -> bool:
@@ -173,6 +176,8 @@ class Method:
         is_filter_gradient = self.form is Form.LANEWISE and volume(self.groups[1]) < volume(self.depth)
         if not is_filter_gradient or self.problem.right.windows or self.lane in self.problem.window_indices:
             return None
+        if self.clips and self.skips:  # the tiles that skip zeros would read outside
+            return None
         if any(window.divisor > 1 or window.kept not in self.groups[1] for window in self.problem.windows):
             return None
         windows = reversed(self.problem.windows)
@@ -221,6 +226,9 @@ class Method:
         right, (batch, _, columns) = self.problem.right, self.groups
         # A filter that is packed only once may as well be in the very order in which it is read.
         depth = sorted(self.depth, key=lambda index: right.is_constant and index is self.left_lane)
+        # Each phase reads only its own taps, which should not lie between those of the others.
+        phased = [window.reduced for window in self.problem.windows if window.divisor > 1]
+        depth.sort(key=lambda index: index not in phased or index.extent > _MOST_PHASED_TAPS)
         has_panels = not right.windows and self.lane not in self.problem.window_indices
         packed = Layout([*batch, *columns, *depth], self.lane, self.panel_width * has_panels, depth)
         return Layout(lane=self.left_lane, is_broadcast=True), packed
@@ -277,6 +285,9 @@ class Method:
     @property
     def needs_no_finish(self) -> bool:
         return self.sums_in_result and (self.library.epilogue.function is same or self.addend is not None)
+
+    def finish(self, mover: Mover, sums: View, box: Box) -> None:
+        mover.finish(self.problem, sums, box)
 
     @cached_property
     def _depth_limit(self) -> int:
@@ -363,7 +374,8 @@ def _with_each_lane(problem: Problem, library: Library, clips: bool) -> Iterator
                 Method(oriented, library, Form.OUTER, lane, oriented is not problem, clips)
             )
     for lane in problem.depth:
-        if lane not in problem.window_indices and left.strides.get(lane) == right.strides.get(lane) == 1:
+        is_whole = not any(lane in w.steps and (clips or w.divisor > 1) for w in problem.windows)
+        if is_whole and left.dense().strides.get(lane) == right.dense().strides.get(lane) == 1:
             yield Method(problem, library, Form.INNER, lane, False, clips)
             yield Method(problem.swapped(), library, Form.INNER, lane, True, clips)
     if not lanes:

@@ -165,9 +165,12 @@ class Mover:
     ) -> None:
         """Junk in unused lanes is cleared too, since some processors are slow on subnormal numbers."""
         margins = [index for index in staged.strides if inside[index] is not held[index]]
-        widths = [] if lane is None or staged.panels else [held[lane].longest]
-        if lane and widths and not isinstance(held[lane].length, int):
-            widths.append(lane.extent)  # which the last block ends with
+        widths = []
+        if lane and not staged.panels:
+            _, length, longest = held[lane]
+            widths = (
+                [length] if isinstance(length, int) else [longest, lane.extent]
+            )  # and the last block's end
         has_junk = any(width % self.library.lanes for width in widths)
         if is_ragged or has_junk or any(staged.strides[index] == 1 for index in margins):
             element = Index(staged.size)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...contraction.problem import Problem
 from . import direct, direct_costs, winograd
+from .folding import foldings
 from .library import Library
 from .methods import methods
 from .stages import Stages
@@ -25,7 +26,7 @@ def list_options(problem: Problem, library: Library) -> Iterator[Option]:
     ]
     yield from fast
     best = min((option.cycles for option in fast), default=math.inf)
-    for method in listed:
+    for method in (*foldings(problem, library), *listed):
         if direct_costs.least_cycles(method) < best:
             cut = direct_costs.cut(method)
             best = min(best, cut.cycles)

@@ -17,7 +17,7 @@ import numpy as np
 from ...common.numbers import round_up
 from ...device import Buffer, Real
 from ..compiling.compiler import Code
-from ..launching.stage import Recipe, Scratch, Stage
+from ..launching.stage import Scratch, Stage, Tabled
 from ..target import CACHE_LINE_BYTES
 from ..vectors.vector import INT64, DType
 from .routines import calling, prefetching
@@ -189,7 +189,7 @@ class Tape:
         program = [*header, *self._registers, *self._code, calling.STOP]
         program[calling.HEADER_WORDS + self._tables_offset] = len(program) * INT64.itemsize
         scratch = Scratch(INT64, self._scratch_bytes // INT64.itemsize + len(self._registers))
-        return _Recorded(calling.interpret, (*self._buffers, scratch), real, [*program, *self._tables], tasks)
+        return Tabled(calling.interpret, (*self._buffers, scratch), real, [*program, *self._tables], tasks)
 
     def _new_register(self) -> int:
         self._registers.append(0)
@@ -217,21 +217,3 @@ class Tape:
                 yield int(np.float64(word).view(INT64))
             case _:
                 yield word
-
-
-@dataclass(frozen=True)
-class _Recorded(Stage):
-    """Its arguments only say what memory the program uses."""
-
-    program: list[SupportsIndex]
-    tasks: int
-
-    @property
-    def task_count(self) -> int:
-        return self.tasks
-
-    def encode(self) -> tuple[tuple[Recipe, ...], list[SupportsIndex]]:
-        return (), self.program
-
-    def compile(self) -> Code:
-        return calling.interpreter()

@@ -114,6 +114,33 @@ class Stage:
         builder().ret_void()
 
 
+@dataclass(frozen=True)
+class Tabled(Stage):
+    """Its kernel takes the entry point's four words. Its arguments only say what memory the table uses."""
+
+    table: Sequence[SupportsIndex]
+    tasks: int
+
+    @property
+    def task_count(self) -> int:
+        return self.tasks
+
+    def encode(self) -> tuple[tuple[Recipe, ...], list[SupportsIndex]]:
+        return (), list(self.table)
+
+    def compile(self) -> compiler.Code:
+        return compile_on_words(self.kernel)
+
+
+def compile_on_words(kernel: Callable[..., object]) -> compiler.Code:
+    def emit(*arguments: ir.Value) -> None:
+        words = (value if value.type == I64 else builder().ptrtoint(value, I64) for value in arguments)
+        compiler.inline(kernel, *[Vector(INT64, 1, word) for word in words])
+        builder().ret_void()
+
+    return compiler.specialise(kernel, (), ENTRY_TYPE, emit)
+
+
 def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int], int]:
     """Byte offsets that start each tensor on a cache line, and the bytes that all of them take."""
     offsets, end = {}, start

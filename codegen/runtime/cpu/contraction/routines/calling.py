@@ -1,7 +1,6 @@
 """The interpreter that runs a task's outer loops, and how it calls a routine."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, no_type_check
 
@@ -11,7 +10,6 @@ from ....cache import source_digest
 from ...compiling import compiler
 from ...compiling.compiler import Code
 from ...compiling.emit import I64, POINTER, builder, primitive
-from ...launching.stage import ENTRY_TYPE
 from ...launching.words import get, put
 from ...vectors.memory import Pointer
 from ...vectors.vector import FLOAT64, INT64, DType, Vector, as_vector
@@ -74,18 +72,6 @@ def interpret(frame, program, task, scratch):
             put(a, result, b)
         elif a < b:
             position = result
-
-
-@cache
-def interpreter() -> Code:
-    """The address of `interpret`, as the entry point of a stage whose table is a program."""
-
-    def emit(*arguments: ir.Value) -> None:
-        words = (value if value.type == I64 else builder().ptrtoint(value, I64) for value in arguments)
-        compiler.inline(interpret, *[Vector(INT64, 1, word) for word in words])
-        builder().ret_void()
-
-    return compiler.specialise(interpret, _SOURCES, ENTRY_TYPE, emit)
 
 
 class Arguments:

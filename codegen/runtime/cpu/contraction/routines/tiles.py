@@ -28,6 +28,8 @@ from .prefetching import TERMS_PER_BURST, fetch_some
 TENSORS = LEFT, RIGHT, SUMS, ADDEND = range(4)
 # What a block's sums are added to: nothing, an addend for each row or each column, or their earlier values.
 FROM_NOTHING, FROM_ROWS, FROM_COLUMNS, FROM_SUMS = range(4)
+# By side: bits for skipping the terms in which an operand is padding, and those in which it is any zero.
+SKIPS_PADDING, SKIPS_ZEROS = (1, 2), (4, 8)
 _CAREFUL_HEIGHT = 4  # of the tiles that skip padding, which are seldom run and should compile quickly
 
 
@@ -98,7 +100,7 @@ class Block:
     tables: tuple[Pointer, ...]  # of the batch, rows, columns and depth; their sizes count entries
     run: Vector  # for `Form.INNER`, how many adjacent terms start at each entry of the depth
     origin: Vector
-    skips: Vector  # a bit for each operand whose padding is to be skipped
+    skips: Vector
     queue: Pointer
 
     @property
@@ -192,7 +194,8 @@ class _Tile:
             is_taken = of.mask
             if self.is_careful:
                 for side, factor in ((LEFT, left(i)), (RIGHT, right(j))):
-                    is_taken &= ~(is_padding(factor) & ((block.skips & 1 << side) != 0))
+                    is_taken &= ~(is_padding(factor) & ((block.skips & SKIPS_PADDING[side]) != 0))
+                    is_taken &= (factor != 0) | ((block.skips & SKIPS_ZEROS[side]) == 0)
             write(self.slots[i, j], where(is_taken, block.arithmetic.step(total, left(i), right(j)), total))
 
     def _store(self, origin: int) -> None:

@@ -16,7 +16,7 @@ from ....contraction.views import View
 from .. import costs
 from ..boxes import block_count, fit, sizes_of, volume
 from ..costs import CALLS, STAGE, Cut, Grid, overflow
-from ..machine import CACHED_BYTES, CORES, FAR_BYTES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES
+from ..machine import CACHED_BYTES, FAR_BYTES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES
 from ..methods import Method
 from .axes import Walk
 from .form import Winograd
@@ -112,7 +112,7 @@ def _spilled(size: Any) -> Any:
 
 class _Costs:
     def __init__(self, form: Winograd) -> None:
-        self.form, self.lanes = form, form.method.library.lanes
+        self.form, self.lanes, self.cores = form, form.method.library.lanes, form.method.library.cores
         self.vector_bytes = self.lanes * form.method.library.real.itemsize
         self.points, self.taps, self.lattices = map(volume, (form.points, form.taps, form.lattices))
         self.live = form.products / self.lattices  # vectors of the filter, for each channel
@@ -208,7 +208,7 @@ class _Costs:
         form = self.form
         vectors = volume([*form.batch, form.channel]) * ceil_divide(form.filters.extent, self.lanes)
         cycles = self._transforming(form.channel.extent, 2 * form.method.panel_width, _SHARED_WRITE)
-        return 0 if form.problem.right.is_constant else STAGE + vectors * cycles / CORES
+        return 0 if form.problem.right.is_constant else STAGE + vectors * cycles / self.cores
 
     def _with_fetching(self, computing: Any, kept: Grid, squares: int, is_shared: bool) -> Any:
         """A prepared filter comes from memory. It then stays in the last cache, if it fits."""
@@ -217,7 +217,7 @@ class _Costs:
         if not _is_far_constant(right, size):
             return computing
         turns = block_count(sizes_of(form.tiles), {index: kept[index] for index in form.tiles})
-        share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(CORES / turns, 1)
+        share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(self.cores / turns, 1)
         vectors = squares * (self.live if is_shared else volume(map(form.roles.tap, form.problem.windows)))
         return computing + share * (self._overlapped(computing, vectors * _MEMORY_READ) - computing)
 
@@ -264,7 +264,7 @@ class _Costs:
             self._copying(form.problem.right, form.filters, sizes) + _spilled(held) * gradients * _FAR_WRITE
         )
         concluding = _COLD * self._concluding(channels * self.tap_cycles, kept)
-        merging = STAGE + parts * form.points_bytes / self.vector_bytes * _SHARED_WRITE / CORES
+        merging = STAGE + parts * form.points_bytes / self.vector_bytes * _SHARED_WRITE / self.cores
         cycles = (per_block + copying) * ceil_divide(passes, parts) + concluding
         return self._makespan(kept, parts, cycles, held) + (parts > 1) * merging
 
@@ -274,10 +274,9 @@ class _Costs:
     def _calls(self) -> int:
         return math.prod(len(axis.live) for axis in self.form.axes)
 
-    @staticmethod
-    def _makespan(kept: Grid, parts: Any, cycles: Any, held: Any) -> Any:
+    def _makespan(self, kept: Grid, parts: Any, cycles: Any, held: Any) -> Any:
         limit = overflow(held, MOST_TRANSFORMED_BYTES, 0, MOST_TRANSFORMED_BYTES)
-        return costs.makespan(block_count(sizes_of(list(kept)), kept) * parts, cycles * limit)
+        return costs.makespan(block_count(sizes_of(list(kept)), kept) * parts, cycles * limit, self.cores)
 
     def _overlapped(self, computing: Any, fetching: Any) -> Any:
         """Each point fetches the next, so nothing hides the first."""
