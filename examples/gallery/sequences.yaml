@@ -63,7 +63,7 @@ examples:
     outputs: {y: [[1, 2], [0.5403023059, 0.8414709848]]}
 ---
 op: swiglu
-doc: A gated linear layer, `silu(x @ gate.T) * (x @ up.T)`.
+doc: A gated linear layer, `silu(x @ gate.T) * (x @ up.T)`, and the two products, which its gradient reuses.
 dtypes:
   T: [float32, float64]
 inputs:
@@ -72,12 +72,15 @@ inputs:
   up: T[K, C]
 outputs:
   y: T[*A, K]
+  gated: T[*A, K]
+  raised: T[*A, K]
 math: |
-  gated = silu(linear(x, gate))
+  gated = linear(x, gate)
   raised = linear(x, up)
-  y[a, k] = gated[a, k] * raised[a, k]
+  y[a, k] = silu(gated[a, k]) * raised[a, k]
 grad:
   wrt: [x, gate, up]
+  saved: [gated, raised]
 examples:
   - inputs: {x: [1, 2], gate: [[1, 0]], up: [[0, 5]]}
     outputs: {y: [7.310585786]}

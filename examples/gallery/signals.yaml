@@ -37,7 +37,7 @@ examples:
     outputs: {y: [7, 5, 4]}
 ---
 op: spectrogram
-doc: The power at each frequency of overlapping frames, by a direct Fourier transform.
+doc: The power at each frequency of overlapping frames.
 dtypes:
   T: [float32, float64]
 inputs:
@@ -52,11 +52,10 @@ shapes: |
 outputs:
   power: T[*B, F, K]
 math: |
+  frame[b, f, r] = x[b, f * hop + r] * window[r]
   angle[k, r] = 2 * pi * (k * r % R) / R
-  cosines[k, r] = window[r] * cos(angle[k, r])
-  sines[k, r] = window[r] * sin(angle[k, r])
-  real[b, f, k] = sum(x[b, f * hop + r] * cosines[k, r])
-  imaginary[b, f, k] = sum(x[b, f * hop + r] * sines[k, r])
+  real[b, f, k] = sum(frame[b, f, r] * cos(angle[k, r]))
+  imaginary[b, f, k] = sum(frame[b, f, r] * sin(angle[k, r]))
   power[b, f, k] = real[b, f, k] ** 2 + imaginary[b, f, k] ** 2
 grad:
   wrt: [x, window]
