@@ -182,3 +182,10 @@ def test_group_statistics_keep_their_digits_far_from_zero(forms):
         (exact - exact.mean((1, 3), keepdims=True)) / np.sqrt(exact.var((1, 3), keepdims=True) + 1e-3) * scale
     )
     np.testing.assert_allclose(forms.grouped_columns(x, scale), exact, atol=2e-4)
+
+
+def test_rows_that_are_aligned_to_be_written_around_the_cache():
+    width = 1031
+    x = np.resize(normal(7, width), (target.STREAMED_BYTES // (4 * width) // 7 * 7 + 7, width))
+    y = ops.softmax(x)
+    assert (y.reshape(-1, 7, width) == ops.softmax(x[:7])).all()

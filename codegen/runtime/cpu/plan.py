@@ -92,6 +92,13 @@ class Plan:
         if self._is_taken:
             self._in_place |= {(written.slot, buffer.slot) for buffer in read}
 
+    def block_rows(self, length: int) -> int:
+        """One row, if results are streamed: a longer burst of such stores would stall the core."""
+        is_streamed = any(
+            b.written and b.size * b.dtype.itemsize >= target.STREAMED_BYTES for b in self._buffers
+        )
+        return 1 if is_streamed else tiling.block_rows(length * self.real.itemsize)
+
     @staticmethod
     def positions(among: int) -> DType:
         """The dtype for the results of an `argmax`."""

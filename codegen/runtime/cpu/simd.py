@@ -20,7 +20,19 @@ from .mathlib import (
     tanh,
 )
 from .vectors.lanes import divisible, fork, in_use, inside, lanes, quotient_inside, ramp, spans
-from .vectors.memory import add_each, add_to, clear, fetch_ahead, load, peek, prefetch, repeat, spread, store
+from .vectors.memory import (
+    add_each,
+    add_to,
+    clear,
+    fetch_ahead,
+    load,
+    peek,
+    prefetch,
+    repeat,
+    skew,
+    spread,
+    store,
+)
 from .vectors.reductions import (
     about,
     accumulate,
@@ -44,6 +56,6 @@ __all__ = [
     "centred", "clear", "cos", "divisible", "erf", "erfc", "exp", "expm1", "fetch_ahead", "finite_or",
     "floor", "fma", "fork", "gaussian", "in_use", "inf", "inside", "is_position", "lanes", "load", "log",
     "log1p", "maximum", "merge", "minimum", "nan", "one_block", "peek", "per_lane", "power", "prefetch",
-    "quotient_inside", "ramp", "reduction", "repeat", "rsqrt", "search", "sigmoid", "sin", "spans", "spread",
-    "sqrt", "store", "suspend", "tanh", "to_index", "turn_rows", "where",
+    "quotient_inside", "ramp", "reduction", "repeat", "rsqrt", "search", "sigmoid", "sin", "skew", "spans",
+    "spread", "sqrt", "store", "suspend", "tanh", "to_index", "turn_rows", "where",
 ]  # fmt: skip

@@ -16,6 +16,7 @@ _TASK_WORK = (2_500, 60_000)  # a task is worth claiming, yet short enough to ba
 _TASKS = 16
 _MAX_PARTS, _MIN_PART_ROWS = 64, 128
 _LONG_TILE_BYTES, _MAX_TILE_BYTES = 64 << 10, 1100 << 10
+_BLOCK_BYTES, _MAX_BLOCK_ROWS = 4 << 10, 8
 _GOOD_FILL = 0.7  # of a vector's lanes
 _WIDE_BLOCK_ROWS = 8  # wide rows often fall into the same sets of the cache, which have about this many ways
 _MAX_AHEAD = 12_288  # elements; what is fetched further ahead may be gone again when it is needed
@@ -38,6 +39,11 @@ def _cut(extents: Sequence[int], pieces: int, steps: Sequence[int]) -> list[Tile
 def tiles(extents: Sequence[int], work: float, steps: Sequence[int]) -> list[Tiles]:
     """Cuts a box, outer axes first. Each tile's size is a multiple of its axis's step."""
     return _cut(extents, _task_count(work), steps)
+
+
+def block_rows(row_bytes: int) -> int:
+    """How many rows to take through several passes, so that a few such blocks stay in the first cache."""
+    return min(max(_BLOCK_BYTES // max(row_bytes, 1), 1), _MAX_BLOCK_ROWS)
 
 
 def suits_turning(rows: int, length: int, columns: int, longest: float, lanes: int, itemsize: int) -> bool:

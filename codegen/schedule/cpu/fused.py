@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from functools import partial
 
-from ...ir.build import product
-from ...ir.nodes import Index, Role, Tensor
+from ...ir.build import ZERO, product
+from ...ir.kinds import Kind
+from ...ir.nodes import Index, Role, Symbol, Tensor
 from ...ir.program import Scatter, Statement
 from ..access import kept, reads_of, reduced, tensors_read, window_indices, written
 from ..fusion import Group
@@ -14,6 +15,7 @@ from .kernel import Kernel, kernel_of, lanes_call, tile_bounds, work_of
 from .loops import LoopWriter
 from .nests import Nest, lane_index, nest_of
 from .prefetching import prefetches
+from .row_blocks import row_blocks, write_blocks
 from .turned import turned_nest, write_turned
 from .turning import Turning
 from .vectors import LANES, Slice
@@ -92,8 +94,12 @@ def fused_stage(
 
     writer = LoopWriter(context, statements)
     stored = tuple(s.target for s in statements if context.is_needed_outside(s.target, statements))
+    blocks = None if turning else row_blocks(nest)
+    private = {s: _slice(s, blocks.nest if blocks else nest) for s in statements if s.target not in stored}
     slices = {
-        s.target.name: part for s in statements if s.target not in stored and (part := _slice(s, nest)).axes
+        s.target.name: blocks.narrowed(s, part) if blocks else part
+        for s, part in private.items()
+        if part.axes
     }
     writer.in_memory = {tensor.name for tensor in stored} | set(slices)
     writer.body.slices = dict(slices)
@@ -101,6 +107,9 @@ def fused_stage(
     scratch = {}
     if turning:
         scratch = write_turned(writer, nest, turning, bounds)
+    elif blocks:
+        writer.prefetches = prefetches(nest, blocks.height_in(writer.body))
+        write_blocks(writer, blocks, bounds)
     else:
         writer.prefetches = prefetches(nest)
         writer.write(nest, bounds)
@@ -108,7 +117,10 @@ def fused_stage(
     for statement in statements:
         if statement.target.name in slices:
             part = slices[statement.target.name]
-            count = product(statement.target.dims[axis] for axis in part.axes)
+            dims = [statement.target.dims[axis] for axis in part.axes]
+            if blocks and part.origin is not ZERO:
+                dims[0] = Symbol(blocks.height, Kind.INDEX)
+            count = product(dims)
             count = count * LANES if part.holds_vectors else count + LANES if part.is_padded else count
             size = size_text([count], statement.when, when_of(statements))
             scratch[statement.target.name] = (

@@ -13,6 +13,7 @@ from ...ir.nodes import TRUE, Const, Expr, Index, Read, Reduce, Role, Symbol, ca
 from ...ir.printing import Binding, apply
 from ...ir.program import Scatter, Statement
 from ...ir.simplify import simplify
+from ...passes.statements import is_map
 from ..access import away_from_edges, guards_of, private_prefix, reads_of, reduced, reduction_of, written
 from ..python import python
 from ..stage import Context, when_of
@@ -76,7 +77,8 @@ class LoopWriter:
                 if index is nest.along and not forks:
                     stack.enter_context(body.unforked_loop(index, start, stop))
                 elif index is nest.along:
-                    stack.enter_context(body.vector_loop(index, start, stop, _interior_tests(nest)))
+                    tests, output = _interior_tests(nest), self._only_output(nest)
+                    stack.enter_context(body.vector_loop(index, start, stop, tests, output))
                 else:
                     limits = stop if start == "0" else f"{start}, {stop}"
                     stack.enter_context(body.block(f"for {body(index)} in range({limits}):", [index]))
@@ -85,6 +87,15 @@ class LoopWriter:
                 if ready:
                     stack.enter_context(body.block(f"if {self._test(ready)}:", [index], ready))
             yield
+
+    def _only_output(self, nest: Nest) -> Read | None:
+        """The row that a vector loop stores, if that is all it does: a turn may then be run twice."""
+        stored = [statement for statement in nest.statements if statement.target.name in self.in_memory]
+        if len(stored) != 1 or not all(map(is_map, nest.statements)):
+            return None
+        element = written(stored[0])
+        is_row = len(element.subscripts) > 1 and element.subscripts[-1] is nest.along
+        return element if is_row and element.tensor.role is Role.OUTPUT else None
 
     def begin(
         self,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...ir.affine import flat_offset, split
-from ...ir.build import select
+from ...ir.build import ONE, product, select
 from ...ir.cost import cost
 from ...ir.logic import either, reach
 from ...ir.nodes import FALSE, Const, Expr, Index, Read, Role, call
@@ -50,8 +50,11 @@ def bulk_reads(statements: Sequence[Statement], along: Index | None) -> list[Rea
     ]
 
 
-def prefetches(nest: Nest) -> dict[str, list[Prefetch]]:
-    """The reads to fetch and how far ahead, by the target of the statement beside which to do it."""
+def prefetches(nest: Nest, turns: Expr = ONE) -> dict[str, list[Prefetch]]:
+    """The reads to fetch and how far ahead, by the target of the statement beside which to do it.
+
+    The nest takes `turns` of its last loop at a time.
+    """
     leaves = list(nest.leaves())
     around, busiest = max(
         leaves, key=lambda path: (sum(len(outer.loops) for outer in path[0]), _cost(path[1]))
@@ -61,9 +64,13 @@ def prefetches(nest: Nest) -> dict[str, list[Prefetch]]:
     found = []
     for read in bulk_reads(nest.statements, along):
         if is_open(read.subscripts):
-            distance = _STREAM_AHEAD if len(around) == 1 else _next_turn(read, nest)
+            distance = _STREAM_AHEAD if len(around) == 1 else _next_turn(read, nest, turns)
             found.append(prefetch(read, distance, nest.statements))
     fetched = {busiest.statements[0].target.name: found}
+    last_around, last = leaves[-1]
+    if len(found) > 1 and last is not busiest and last_around[-1].loops == around[-1].loops:
+        # Memory is kept busy for longer if the last pass takes a share.
+        fetched[last.statements[0].target.name] = [found.pop()]
     for path, leaf in leaves:
         for read in _window_rows(leaf, next((outer.along for outer in path[1:] if outer.along), None)):
             ahead = prefetch(read, _next_turn(read, nest), nest.statements)
@@ -86,8 +93,8 @@ def _cost(leaf: Nest) -> int:
     return sum(cost(expr) for statement in leaf.statements for expr in statement.exprs)
 
 
-def _next_turn(read: Read, nest: Nest) -> Expr:
+def _next_turn(read: Read, nest: Nest, turns: Expr = ONE) -> Expr:
     if nest.along:
         return _COLUMNS_AHEAD
     step, _ = split(flat_offset(read), nest.loops[-1]) or (_STREAM_AHEAD, None)
-    return select(call("le", step, _LONGEST_ROW), call("maximum", step, _STREAM_AHEAD), 0)
+    return select(call("le", step, _LONGEST_ROW), call("maximum", product([turns, step]), _STREAM_AHEAD), 0)

@@ -27,7 +27,7 @@ class Slice:
 
     axes: tuple[int, ...]
     holds_vectors: bool  # whether one of those loops runs in vectors, so that each element is a vector
-    is_padded: bool = False  # whether a vector's room follows its one axis, so that no tail needs a mask
+    is_padded: bool = False  # whether a vector's room follows its last row, so that no tail needs a mask
     name: str = ""  # of the scratch, if the tensor itself is in the kernel too
     origin: Expr = ZERO  # the offset of its first element
 
@@ -45,10 +45,18 @@ class VectorBody(Body):
 
     @contextmanager
     def vector_loop(
-        self, index: Index, start: str, stop: str, interior: Mapping[Expr, Sequence[Expr]]
+        self,
+        index: Index,
+        start: str,
+        stop: str,
+        interior: Mapping[Expr, Sequence[Expr]],
+        output: Read | None,
     ) -> Iterator[None]:
-        """`interior` has the guards that whole vectors skip, with the arguments of `simd.spans` for each."""
-        with self._stepping(index, start, stop) as name:
+        """`interior` has the guards that whole vectors skip, with the arguments of `simd.spans` for each.
+
+        The vectors are aligned with an `output` that is streamed. The first two then overlap.
+        """
+        with self._stepping(index, start, stop, output) as name:
             tests = [
                 self.let(
                     f"{self.subscript_names.get(guard.children[0], 'stays')}_inside",
@@ -72,11 +80,20 @@ class VectorBody(Body):
             yield
 
     @contextmanager
-    def _stepping(self, index: Index, start: str, stop: str) -> Iterator[str]:
+    def _stepping(self, index: Index, start: str, stop: str, output: Read | None = None) -> Iterator[str]:
         first = self.first_lane(index)
         name = self.names.of(index, index.name)
         self.names.alias(first, name)
-        with self.block(f"for {name} in range({start}, {stop}, {self.width()}):", (index, first)):
+        counter, lowest = name, start
+        if output:
+            row = self(simplify(substitute(self.offset(output), {index: ZERO})))
+            place, length = (row, stop) if start == "0" else (f"{row} + {start}", f"{stop} - {start}")
+            skew = self.let("skew", apply("simd.skew", self.array(output), place, length, "LANES").text)
+            counter = self.names.of((index, "aligned"), f"aligned_{name}")
+            lowest = f"-{skew}" if start == "0" else f"{start} - {skew}"
+        with self.block(f"for {counter} in range({lowest}, {stop}, {self.width()}):", (index, first)):
+            if output:
+                self.emit(f"{name} = max({counter}, {start})")
             yield name
         self.along, self._interior = None, ()
 
@@ -241,9 +258,9 @@ class VectorBody(Body):
             return None if self.is_vector(offset) else [self.in_lanes(offset), "LANES"]
         if not self.is_vector(offset):
             return [self(offset)]
-        if offset is self.along and (part := self.slices.get(element.tensor.name)) and part.is_padded:
-            return [self(self.first_lane(offset)), "LANES"]
-        even = self._progression(offset)
+        even, part = self._progression(offset), self.slices.get(element.tensor.name)
+        if even and part and part.is_padded and element.subscripts[part.axes[-1]] is self.along:
+            return [self(even[0]), "LANES"]
         return even and [self(even[0]), self.lanes, *([] if even[1] is ONE else [self(even[1])])]
 
     def _load(self, node: Read) -> Code:

@@ -147,6 +147,29 @@ class _Typing(typing.BaseContext):  # type: ignore[misc]
         return (callable(value) and self._emitters.get(value)) or super().resolve_value_type(value)
 
 
+def _start_range(call: Any, build: ir.IRBuilder, args: Sequence[ir.Value], _place: Any = None) -> ir.Value:
+    limits, iterator = (
+        TARGET.make_helper(build, call.args[0], args[0]),
+        TARGET.make_helper(build, call.return_type),
+    )
+    iterator.iter = cgutils.alloca_once_value(build, limits.start)
+    iterator.stop, iterator.step = limits.stop, limits.step
+    return iterator._getvalue()
+
+
+def _step_range(call: Any, build: ir.IRBuilder, args: Sequence[ir.Value], _place: Any = None) -> ir.Value:
+    iterator = TARGET.make_helper(build, call.args[0], args[0])
+    index, pair = build.load(iterator.iter), TARGET.make_helper(build, call.return_type)
+    build.store(build.add(index, iterator.step, flags=["nsw"]), iterator.iter)
+    pair.first, pair.second = index, build.icmp_signed("<", index, iterator.stop)
+    return pair._getvalue()
+
+
+# A kernel's ranges only go up. Numba's own count their turns apart from the index, which hides from LLVM
+# that a loop ends with its partial vector: the main loop would carry that vector's tests and counters.
+_RANGE_STEPS = {"getiter": _start_range, "iternext": _step_range}
+
+
 class _Target(base.BaseContext):  # type: ignore[misc]
     """It has no runtime, and calls nothing of LLVM's."""
 
@@ -166,6 +189,8 @@ class _Target(base.BaseContext):  # type: ignore[misc]
     def get_function(self, function: Any, call: Any, _firstcall: bool = True) -> Any:
         if isinstance(function, Emitter) and function.emits(call.args):
             return partial(function.lower, call)
+        if function in _RANGE_STEPS and isinstance(call.args[0], types.RangeType | types.RangeIteratorType):
+            return partial(_RANGE_STEPS[function], call)
         return super().get_function(getattr(function, "own", function), call, _firstcall)
 
     def get_constant_generic(self, build: ir.IRBuilder, kind: types.Type, value: Any) -> ir.Value:

@@ -32,6 +32,7 @@ from .vector import BOOL, INT64, DType, Operand, Vector, as_vector, constant, ll
 UINT8 = np.dtype("uint8")
 # Up to this stride it is cheaper to load everything between the lanes and shuffle than to gather.
 _MAX_SHUFFLED_STRIDE = 4
+_SHORTEST_SKEWED = 32  # vectors in a row; the two at its ends still go through the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +164,15 @@ def store(
     address = tensor.at(offset)
     full = of.whole if isinstance(lanes, int) else of.count == of.width
     branch(full.ir, lambda: _whole_store(tensor, address, bits), lambda: _partial_store(address, bits, of))
+
+
+@primitive
+def skew(tensor: Pointer, offset: Operand, length: Operand, width: int) -> Vector:
+    """How far a row starts past a whole vector's boundary, if its stores could then go around the cache."""
+    if tensor.is_streamed is None or tensor.dtype.kind == "c":
+        return constant(0, INT64)
+    element = Vector(INT64, 1, builder().ptrtoint(tensor.at(offset), I64)) // tensor.dtype.itemsize
+    return where(tensor.is_streamed & (length >= _SHORTEST_SKEWED * width), element & (width - 1), 0)
 
 
 @primitive
