@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 from opsmith import ops
-from opsmith.runtime.calls.keys import key_of
+from opsmith.ops._runtime.calls.shortcuts import Shortcuts
+
+
+def key_of(*arguments):
+    return Shortcuts([]).key_of(arguments)
 
 
 def ones(*shape):
@@ -57,12 +61,16 @@ def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
     x, table, ids = ones(2, 4, 4, 4), ones(3, 2), np.arange(3)
     prepared, variable = ops.max_pool2d.prepare(window=2), ops.Variable(ones(3))
     step, gradient = own.momentum_step.prepare(rate=0.5), ops.tanh_grad.prepare()
+    leaky = ops.leaky_relu.prepare()
     calls = [
         lambda: ops.relu(x, out=x),
         lambda: ops.relu(x[:, ::2]),
         lambda: ops.relu_grad(x, x),
         lambda: ops.max_pool2d(x, window=[2, 2], padding="same"),
         lambda: ops.batch_norm_training(x, ones(4), ones(4), out=(x.copy(), ones(4), ones(4))),
+        lambda: ops.batch_norm_training(x, ones(4), ones(4), out=(None, ones(4), None)),
+        lambda: ops.leaky_relu(x, alpha=2),
+        lambda: leaky(x, alpha=0.5),
         lambda: ops.assign_add(variable, ones(3)),
         lambda: own.scale(x, 2.0),
         lambda: own.lookup_grad(table, table.shape, ids),
@@ -74,7 +82,7 @@ def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
         call()
     for package in (ops, own):
         dispatcher = sys.modules[f"{package.__name__}._runtime.calls.dispatch"].Dispatcher
-        monkeypatch.setattr(dispatcher, "call", lambda *_: pytest.fail("took the general path"))
+        monkeypatch.setattr(dispatcher, "settings", lambda *_: pytest.fail("took the general path"))
     assert [call() for call in calls][-1].tolist() == [1.5, 1.5]
 
 
@@ -102,7 +110,7 @@ def test_the_cache_is_bounded_and_threads_may_share_it(monkeypatch):
 
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(is_right, range(600)))
-    assert len(dispatcher.shortcuts) <= 8 + 4
+    assert len(dispatcher.shortcuts.by_key) <= 8 + 4
 
 
 def test_a_plain_call_sees_new_contents_and_a_prepared_one_keeps_its_own(own):

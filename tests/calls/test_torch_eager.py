@@ -119,7 +119,7 @@ def test_the_gradient_of_a_sum_keeps_the_order_of_its_input():
 
 def test_only_needed_gradients_are_computed_from_only_what_they_read(own, monkeypatch):
     gradient, calls = own.scale_grad._dispatcher, []
-    monkeypatch.setattr(gradient, "function", lambda dy, **k: calls.append(k) or own.scale_grad(dy, **k))
+    monkeypatch.setattr(gradient, "quickly", lambda given: calls.append(given) or gradient.call(given))
     x = leaf(3)
     between = x + 1
     y, is_kept = own.scale(between, torch.tensor(2.0)), weakref.ref(between.untyped_storage())
@@ -127,7 +127,8 @@ def test_only_needed_gradients_are_computed_from_only_what_they_read(own, monkey
     assert is_kept() is None
     y.sum().backward()
     assert x.grad.tolist() == [2] * 3
-    assert (calls[0]["wrt"], calls[0]["x"]) == ("x", (3,))
+    _dy, x_given, *_, wrt, _out = calls[0]
+    assert (wrt, x_given) == ("x", (3,))
 
 
 def test_an_ndarray_among_the_inputs_may_change_before_the_backward_pass(own):

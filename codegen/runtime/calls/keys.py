@@ -1,38 +1,43 @@
-"""`key_of(*arguments)`: the key of a call's quick look-up. It is native, as Python takes far longer.
+"""The key of a call's shortcut. It is made in native code, as Python takes far longer.
 
-The key is bytes that tell each ndarray's dtype, shape and strides, the value and exact type of each None,
-bool, int, str, tuple and list, and of a float only that it is one. With any other argument it is None.
+It tells each ndarray's dtype, shape and strides, the value and exact type of each None, bool, int, str, tuple
+and list, and of a float only that it is one. A call with any other argument has no key.
 
-After `accept_tensors` it tells the same of PyTorch's plain tensors, with their device and whether autograd
-would record the call.
+After `accept_tensors` it tells the same of PyTorch's plain tensors, with their device, their dispatch keys
+and whether autograd would record the call.
 """
 
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from ..cache import source_digest
-from ..cpu.compiling import compiler, emit
-from ..cpu.compiling.emit import BYTE, I32, I64, POINTER, VOID, builder
+from ..cpu.compiling import emit
+from ..cpu.compiling.emit import BYTE, I32, I64, POINTER, VOID, builder, primitive
 from ..cpu.launching import launcher
-from ..cpu.launching.native import builtin_function, immortalise
+from ..cpu.launching.native import ARRAY_DATA, ARRAY_FLAGS, TYPE, immortalise
+from ..cpu.vectors.vector import Vector
 
-_CAPACITY = 512  # words. It also ends the recursion into a list that holds itself.
+CAPACITY = 512  # words. It also ends the recursion into a list that holds itself.
+WORDS = CAPACITY + 1
 _REFUSED = I64(-1)
 
-# Offsets of fields. The C APIs of Python and NumPy inline them, so they cannot move.
-_HEADER = object.__basicsize__
-_TYPE = _HEADER - 8
-_DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = (_HEADER + offset for offset in (0, 8, 16, 24, 40, 48))
-_BYTE_ORDER, _TYPE_NUMBER = _HEADER + 10, _HEADER + 12
+# Offsets of fields. NumPy's C API inlines them, so they cannot move.
+_NDIM, _SHAPE, _STRIDES, _DTYPE = (ARRAY_DATA + offset for offset in (8, 16, 24, 40))
+_BYTE_ORDER, _TYPE_NUMBER = object.__basicsize__ + 10, object.__basicsize__ + 12
 _C_CONTIGUOUS = 1
-_COMPLEX = 5  # DLPack's code
+
+
+class Question(NamedTuple):
+    """A call of no or one argument, and the very object that it usually gives."""
+
+    usual: object
+    function: Callable[..., object]
+    arguments: tuple[object, ...] = ()
 
 
 class _Key(NamedTuple):
@@ -68,7 +73,7 @@ def _begin(key: _Key, tag: int, detail: ir.Value, following: ir.Value) -> ir.Val
     """Writes a value's first word, and returns how many the key has with those that follow."""
     build = builder()
     used = build.add(build.add(key.used, following), I64(1))
-    _refuse_if(">", used, _CAPACITY)
+    _refuse_if(">", used, CAPACITY)
     build.store(build.or_(build.shl(detail, I64(8)), I64(tag)), _at(key.words, 0, key.used))
     return used
 
@@ -102,7 +107,7 @@ def _text(key: _Key, tag: int, value: ir.Value) -> ir.Value:
 def _array(key: _Key, tag: int, value: ir.Value) -> ir.Value:
     build = builder()
     ndim, dtype = _load(_at(value, _NDIM), I32), _load(_at(value, _DTYPE))
-    is_dense = build.and_(_load(_at(value, _FLAGS), I32), I64(_C_CONTIGUOUS))
+    is_dense = build.and_(_load(_at(value, ARRAY_FLAGS), I32), I64(_C_CONTIGUOUS))
     stride_count = build.mul(ndim, build.xor(is_dense, I64(1)))  # else the shape tells them
     detail = _load(_at(dtype, _TYPE_NUMBER), I32)
     for field in (_load(_at(dtype, _BYTE_ORDER), BYTE), ndim, is_dense):
@@ -124,7 +129,7 @@ def _append(key: _Key, runs: Sequence[tuple[ir.Value, ir.Value]]) -> None:
 def _answer(key: _Key, api: str, *arguments: ir.Value) -> ir.Value:
     """1 or 0 if a function of CPython's gives True or False. Anything else refuses the key."""
     answer = emit.call(api, I64, arguments)
-    emit.call("Py_DecRef", VOID, [answer])
+    emit.call("Py_DecRef", I64, [answer])
     _refuse_if("==", answer, 0)
     _refuse_if("==", builder().sub(answer, _entry(key, _Table.NONE)), 0)
     return builder().zext(builder().icmp_signed("==", answer, _entry(key, _Table.TRUE)), I64)
@@ -134,14 +139,30 @@ def _entry(key: _Key, index: int) -> ir.Value:
     return _load(_at(key.table, 8 * index))
 
 
+def _mode(key: _Key) -> ir.Value:
+    """If every question gets its usual answer, `_Table.MODE` need not run, which is Python."""
+    build, judge = builder(), emit.stack_slot(I64)
+    build.store(_entry(key, _Table.USUAL_MODE), judge)
+    with emit.counted_loop(_entry(key, _Table.QUESTION_COUNT)) as number:
+        question = build.add(_entry(key, _Table.QUESTIONS), build.mul(number, I64(32)))
+        usual, function, count = (_load(_at(question, 8 * word)) for word in range(3))
+        answer = emit.call(
+            "PyObject_Vectorcall", I64, [function, build.add(question, I64(24)), count, I64(0)]
+        )
+        emit.call("Py_DecRef", I64, [answer])
+        _refuse_if("==", answer, 0)
+        with build.if_then(build.icmp_signed("!=", answer, usual), likely=False):
+            build.store(_entry(key, _Table.MODE), judge)
+    return _answer(key, "PyObject_CallNoArgs", _load(judge))
+
+
 def _tensor(key: _Key, tag: int, value: ir.Value) -> ir.Value:
-    build, mode, recorded = builder(), _at(key.words, 8 * _CAPACITY), emit.stack_slot(I64)
+    build, mode, recorded = builder(), _at(key.words, 8 * CAPACITY), emit.stack_slot(I64)
     with build.if_then(build.icmp_signed("<", _load(mode), I64(0))):
-        build.store(_answer(key, "PyObject_CallNoArgs", _entry(key, _Table.MODE)), mode)
+        build.store(_mode(key), mode)
     build.store(I64(0), recorded)
     with build.if_then(build.icmp_signed(">", _load(mode), I64(0))):
         build.store(_answer(key, "PyObject_GetAttr", value, _entry(key, _Table.REQUIRES_GRAD)), recorded)
-    _refuse_if("!=", _answer(key, "PyObject_CallOneArg", _entry(key, _Table.IS_NEG), value), 0)
 
     tensor = build.ptrtoint(emit.stack_slot(ir.ArrayType(I64, launcher.TENSOR_WORDS)), I64)
     read = build.inttoptr(_entry(key, _Table.READ_TENSOR), ir.FunctionType(I32, [I64] * 2).as_pointer())
@@ -150,11 +171,12 @@ def _tensor(key: _Key, tag: int, value: ir.Value) -> ir.Value:
         build.ret(_REFUSED)
     data, _, _, shape, strides, _ = (_load(_at(tensor, 8 * word)) for word in range(launcher.TENSOR_WORDS))
     _refuse_if("==", data, 0)
-    _refuse_if("==", _load(_at(tensor, 8 * launcher.TENSOR_FORM + 4), BYTE), _COMPLEX)  # maybe conjugated
     ndim = _load(_at(tensor, 8 * launcher.TENSOR_FORM), I32)
-    used = _begin(key, tag, _load(recorded), build.add(build.shl(ndim, I64(1)), I64(2)))
+    used = _begin(key, tag, _load(recorded), build.add(build.shl(ndim, I64(1)), I64(3)))
     device_and_form = build.add(tensor, I64(8 * launcher.TENSOR_DEVICE))
-    _append(key, [(device_and_form, I64(2)), (shape, ndim), (strides, ndim)])
+    implementation = _load(_at(build.add(value, _entry(key, _Table.IMPLEMENTATION))))
+    dispatch_keys = build.add(implementation, _entry(key, _Table.DISPATCH_KEYS))
+    _append(key, [(device_and_form, I64(2)), (dispatch_keys, I64(1)), (shape, ndim), (strides, ndim)])
     return used
 
 
@@ -162,7 +184,7 @@ def _outlined(key: _Key, tag: int, value: ir.Value) -> ir.Value:
     outline = emit.call("PyObject_CallOneArg", I64, [_entry(key, _Table.OUTLINE), value])
     _refuse_if("==", outline, 0)
     used = emit.call("describe", I64, [key.table, key.words, _constant(key, tag, value), outline])
-    emit.call("Py_DecRef", VOID, [outline])
+    emit.call("Py_DecRef", I64, [outline])
     return used
 
 
@@ -198,13 +220,15 @@ _DESCRIBERS: dict[type, Callable[[_Key, int, ir.Value], ir.Value]] = {
 class _Table:
     """What follows the types of `_DESCRIBERS` in `_table`, which holds addresses."""
 
-    SIZE = len(_DESCRIBERS) + 10
-    NONE, TRUE, OUTLINED, OUTLINE = range(len(_DESCRIBERS), SIZE - 6)
-    TENSOR, PARAMETER, MODE, REQUIRES_GRAD, IS_NEG, READ_TENSOR = range(SIZE - 6, SIZE)
+    SIZE = len(_DESCRIBERS) + 14
+    NONE, TRUE, OUTLINED, OUTLINE = range(len(_DESCRIBERS), SIZE - 10)
+    MODE, USUAL_MODE, REQUIRES_GRAD, QUESTIONS, QUESTION_COUNT = range(SIZE - 10, SIZE - 5)
+    READ_TENSOR, IMPLEMENTATION, DISPATCH_KEYS, TENSOR, PARAMETER = range(SIZE - 5, SIZE)
 
 
 _table = np.zeros(_Table.SIZE, np.int64)
 _table[: _Table.OUTLINED] = [*map(id, _DESCRIBERS), id(None), id(True)]
+immortalise(_table)
 
 
 def _define(name: str, arity: int, body: Callable[..., ir.Value]) -> None:
@@ -215,7 +239,7 @@ def _define(name: str, arity: int, body: Callable[..., ir.Value]) -> None:
 
 def _describe(table: ir.Value, words: ir.Value, used: ir.Value, value: ir.Value) -> ir.Value:
     _refuse_if("==", value, 0)  # another thread has shortened a list
-    build, kind, key = builder(), _load(_at(value, _TYPE)), _Key(table, words, used)
+    build, kind, key = builder(), _load(_at(value, TYPE)), _Key(table, words, used)
     for tag, describer in enumerate(_DESCRIBERS.values()):
         with build.if_then(build.icmp_signed("==", kind, _entry(key, tag))):
             build.ret(describer(key, tag, value))
@@ -231,29 +255,17 @@ def _describe_all(table: ir.Value, words: ir.Value, arguments: ir.Value, count: 
     return _each(_Key(table, words, I64(0)), count, lambda index: _load(_at(arguments, 0, index)))
 
 
-def _key_of(state: ir.Value, arguments: ir.Value, count: ir.Value) -> None:
+@primitive
+def describe(kinds: Vector, words: Vector, arguments: Vector, count: Vector) -> Vector:
+    """Writes the key to `WORDS` words. Gives its length, or -1 if there is none."""
     _define("describe", 4, _describe)
     _define("describe_all", 4, _describe_all)
-    build, table = builder(), _load(_at(state, _DATA))
-    words = build.ptrtoint(emit.stack_slot(ir.ArrayType(I64, _CAPACITY + 1)), I64)
-    build.store(I64(-1), _at(words, 8 * _CAPACITY))
-    used = emit.call("describe_all", I64, [table, words, arguments, count])
-    with build.if_then(build.icmp_signed("<", used, I64(0))):
-        with build.if_then(build.icmp_signed("!=", emit.call("PyErr_Occurred", I64, []), I64(0))):
-            build.ret(I64(0))
-        none = _load(_at(table, 8 * _Table.NONE))
-        emit.call("Py_IncRef", VOID, [none])
-        build.ret(none)
-    build.ret(emit.call("PyBytes_FromStringAndSize", I64, [words, build.shl(used, I64(3))]))
+    builder().store(I64(-1), _at(words.ir, 8 * CAPACITY))
+    return count.like(emit.call("describe_all", I64, [kinds.ir, words.ir, arguments.ir, count.ir]))
 
 
-def _compile() -> Callable[..., bytes | None]:
-    version = source_digest(Path(__file__).parent, "keys")
-    address = compiler.specialise(_key_of, (version, _HEADER), ir.FunctionType(I64, [I64] * 3), _key_of)
-    return builtin_function("key_of", address, _table)
-
-
-key_of = _compile()
+def kinds_address() -> int:
+    return int(_table.ctypes.data)
 
 
 def accept_outlined(kind: type, outline: Callable[[Any], tuple[Any, ...]]) -> None:
@@ -262,8 +274,20 @@ def accept_outlined(kind: type, outline: Callable[[Any], tuple[Any, ...]]) -> No
     _table[_Table.OUTLINE], _table[_Table.OUTLINED] = id(outline), id(kind)
 
 
-def accept_tensors(tensor: Any, parameter: type, mode: Callable[[], bool | None], read_tensor: int) -> None:
-    """`mode` says whether autograd is recording, or gives None if no call on tensors may take a shortcut."""
-    objects = (tensor, parameter, mode, sys.intern("requires_grad"), tensor.is_neg)
-    immortalise(objects)
-    _table[_Table.TENSOR :] = [*map(id, objects), read_tensor]
+def accept_tensors(
+    kinds: tuple[type, type],
+    mode: Callable[[], bool | None],
+    usual_mode: Callable[[], bool],
+    questions: Sequence[Question],
+    reader: tuple[int, int, int],
+) -> None:
+    """`mode` says whether autograd is recording, or gives None if no call on tensors may take a shortcut.
+
+    `usual_mode` does the same while the questions get their usual answers. `reader` is the address of
+    DLPack's function, the offset in a tensor of its implementation, and in that of its dispatch keys.
+    """
+    objects = (mode, usual_mode, sys.intern("requires_grad"))
+    rows = [[id(q.usual), id(q.function), len(q.arguments), sum(map(id, q.arguments))] for q in questions]
+    asked = np.array(rows, np.int64)
+    immortalise((kinds, objects, questions, asked))
+    _table[_Table.MODE :] = [*map(id, objects), asked.ctypes.data, len(rows), *reader, *map(id, kinds)]

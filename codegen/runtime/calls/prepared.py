@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from inspect import Parameter, Signature, signature
-from operator import call, itemgetter
+from operator import itemgetter
 from typing import Any
 
 from ..dtypes import kind_of_number
@@ -12,7 +12,6 @@ from ..shapes.strides import inverse, permuted
 from ..wording import listing, reworded
 from .arrays import adapter_of, is_jax, is_torch, is_traced
 from .dispatch import Dispatcher
-from .keys import key_of
 from .plans import Constants
 from .variables import Variable
 
@@ -44,68 +43,44 @@ class Prepared:
 
     def __init__(self, op: Dispatcher, given: Mapping[str, Any], kernel: Kernel | None = None) -> None:
         name, parameters = op.signature.name, signature(op.function).parameters
-        self._inputs = inputs = [argument.name for argument in op.signature.inputs]
+        inputs = [argument.name for argument in op.signature.inputs]
         self._bound, views = _bound(op, given)
         self._op, self._kernel = op.derive(Constants(views), kernel), kernel
         self.__name__ = self.__qualname__ = name
         self.__doc__ = op.function.__doc__
         self.__signature__ = Signature([p for p in parameters.values() if p.name not in self._bound])
 
+        self._names = [*inputs, *op.keywords]
         remaining = self.__signature__.parameters.values()
-        self._values = {
-            p.name: p.default for p in remaining if p.default is not Parameter.empty
-        } | self._bound
         self._positional = [p.name for p in remaining if p.kind is not Parameter.KEYWORD_ONLY]
-        self._forms: set[tuple[Any, ...]] = set()  # of calls that have passed, so there are few
-
-        # Where a shortcut finds each of its arguments, for each form of call.
-        self._pickers: dict[Hashable, Callable[[tuple[Any, ...]], Any]] = {}
-        reals = [op.keywords[index] for index in op.reals]
-        self._fixed = tuple(self._values.get(keyword) for keyword in (*inputs, *reals))
-        self._floats = {attribute.name for attribute in op.signature.attributes if attribute.type == "float"}
-        self._shortcuts, self._output_count = self._op.shortcuts, len(op.signature.outputs)
-        self._updates = slice(len(inputs), len(inputs) + len(op.signature.updates))
-        # A shortcut's key describes these too: the caller's own arrays, and a tensor for PyTorch's mode.
-        tensors = sorted(filter(is_torch, self._bound.values()), key=lambda tensor: not tensor.requires_grad)
-        updated = [self._bound.get(update.name) for update in op.signature.updates]
-        self._watched = (*updated, *tensors[:1]) or None
+        defaults = {p.name: p.default for p in remaining if p.default is not Parameter.empty}
+        self._fixed = tuple(map((defaults | self._bound).get, self._names))
+        # From the given values, `out` and `_fixed` to the op's arguments, for each form of call.
+        self._pickers: dict[Hashable, Callable[[tuple[Any, ...]], tuple[Any, ...]]] = {}
+        self._shortcuts, self._takes_out = self._op.shortcuts, "out" in parameters
 
     def __call__(self, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
-        form: Hashable = len(arrays)
         if is_compiling():
-            key = None
-        elif not keywords:
-            key, given = key_of(arrays, out, self._watched), arrays
-        elif self._floats.isdisjoint(keywords):  # whose values no key tells
-            form, given = (form, *keywords), (*arrays, *keywords.values())
-            key = key_of(given, out, self._watched, form)
-        else:
-            key = None
-        if key and (shortcut := self._shortcuts.get(key)):
-            if self._output_count == 1:
-                outputs: tuple[Any, ...] = (shortcut[3]() if out is None else out,)
-            else:
-                outputs = tuple(map(call, shortcut[3:]) if out is None else shortcut[1](out))
-            arguments = self._pickers[form](given + outputs + self._fixed)
-            if shortcut[0](*arguments):
-                return shortcut[2](outputs if outputs else arguments[self._updates])
+            given = dict(zip(self._positional, arrays, strict=False)) | keywords
+            pairs = zip(self._names, self._fixed, strict=True)
+            return self._op.call((*(given.get(name, fixed) for name, fixed in pairs), out))
+        form: Hashable = len(arrays)
+        if keywords:
+            form, arrays = (form, *keywords), (*arrays, *keywords.values())
+        if (pick := self._pickers.get(form)) is None or not (out is None or self._takes_out):
+            pick = self._pickers[form] = self._picker(len(arrays) - len(keywords), [*keywords], out)
+        arguments = pick(arrays + (out,) + self._fixed)  # noqa: RUF005  unpacking is slower
+        result = self._shortcuts.take(arguments)
+        return self._op.call(arguments) if result is None else result
 
-        if not is_compiling():
-            self._check_form(len(arrays), *keywords, *["out"] * (out is not None))
-            if key and form not in self._pickers:
-                self._pickers[form] = _picker([*self._positional[: len(arrays)], *keywords], self._op)
-        values = self._values | dict(zip(self._positional, arrays, strict=False)) | keywords
-        return self._op.call(
-            key, [values[k] for k in self._inputs], [values[k] for k in self._op.keywords], out
-        )
-
-    def _check_form(self, count: int, /, *keywords: str) -> None:
-        if (count, *keywords) not in self._forms:
-            try:
-                self.__signature__.bind(*range(count), **dict.fromkeys(keywords))
-            except TypeError as error:
-                raise reworded(error, f"{self.__name__}, prepared: ") from None
-            self._forms.add((count, *keywords))
+    def _picker(self, count: int, keywords: list[str], out: Any) -> Callable[[tuple[Any, ...]], Any]:
+        try:
+            self.__signature__.bind(*range(count), **dict.fromkeys(keywords + ["out"] * (out is not None)))
+        except TypeError as error:
+            raise reworded(error, f"{self.__name__}, prepared: ") from None
+        given = [*self._positional[:count], *keywords]
+        places = (given.index(n) if n in given else at for at, n in enumerate(self._names, len(given) + 1))
+        return itemgetter(*places, len(given))
 
     def __repr__(self) -> str:
         return f"<prepared {self.__name__}({', '.join(self.__signature__.parameters)})>"
@@ -140,12 +115,3 @@ def _bound(op: Dispatcher, given: Mapping[str, Any]) -> tuple[dict[str, Any], di
                 f"{name}: prepare takes {listing([*inputs, *op.keywords], 'and')}, not {keyword!r}"
             )
     return bound, views
-
-
-def _picker(given: list[str], op: Dispatcher) -> Callable[[tuple[Any, ...]], Any]:
-    """From (given arguments, outputs, bound inputs, floats) to an executable's arguments."""
-    inputs = [argument.name for argument in op.signature.inputs]
-    start = len(given) + len(op.signature.outputs)
-    places = [given.index(name) if name in given else start + index for index, name in enumerate(inputs)]
-    floats = range(start + len(inputs), start + len(inputs) + len(op.reals))
-    return itemgetter(*places, *range(len(given), start), *(places[i] for i in op.arguments.updated), *floats)

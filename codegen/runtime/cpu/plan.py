@@ -263,7 +263,7 @@ class Plan:
         stage = launch.stage
         origins = tuple(self._known[buffer.slot][1] for buffer in stage.buffers if buffer.slot in self._known)
         recipes, table = stage.encode()
-        key = (cache.function_digest(stage.kernel), recipes, tuple(table), origins)
+        key: Any = (cache.function_digest(stage.kernel), recipes, tuple(table), origins)
         is_shared = any(origin is not None for origin in origins)
         store = self._problem.derived if is_shared else {}
         if (arrays := store.get(key)) is None:

@@ -7,16 +7,15 @@ one at a time, so a worker that is asleep or has lost its core delays nothing.
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, SupportsIndex, no_type_check
+from typing import SupportsIndex, no_type_check
 
-import numpy as np
 from llvmlite import ir
 
 from .. import target
 from ..compiling import compiler, emit
 from ..compiling.emit import I64, VOID, builder, primitive
 from ..vectors.vector import INT64, Operand, Vector
-from .native import builtin_function
+from .native import ARRAY_DATA, ARRAY_FLAGS, TYPE, builtin_function, words_of
 from .stage import ENTRY_TYPE, SLACK_BYTES
 from .words import (
     address_of,
@@ -59,14 +58,10 @@ NEXT_TASK, LAST_TASK, ASLEEP, ALARM = 0, 1, 8, 9
 POOL_WORDS = WORKERS + MAX_THREADS * WORKER_WORDS
 
 DONE, OUT_OF_MEMORY = range(2)
-# Two fields of an ndarray. NumPy's C API inlines their offsets, so they cannot move.
-_ARRAY_DATA_OFFSET = object.__basicsize__
-_ARRAY_FLAGS_OFFSET = _ARRAY_DATA_OFFSET + 48
 ALIGNED, WRITEABLE = 0x100, 0x400
 # The words of DLPack's `DLTensor`. The third holds the number of axes, then the dtype's code, bits and lanes.
 TENSOR_WORDS = 6
 TENSOR_DATA, TENSOR_DEVICE, TENSOR_FORM, TENSOR_SHAPE, TENSOR_STRIDES, TENSOR_OFFSET = range(TENSOR_WORDS)
-_TYPE_OFFSET = object.__basicsize__ - 8
 
 
 @primitive
@@ -102,10 +97,10 @@ def gather(script, args, frame):
     tensor = stack_words(TENSOR_WORDS)
     for slot in range(buffers):
         array, needed_flags = get(args, slot), get(script, HEADER_WORDS + slot)
-        if get(array + _TYPE_OFFSET, 0) == get(pool, NDARRAY):
-            if get(array + _ARRAY_FLAGS_OFFSET, 0) & needed_flags != needed_flags:
+        if get(array + TYPE, 0) == get(pool, NDARRAY):
+            if get(array + ARRAY_FLAGS, 0) & needed_flags != needed_flags:
                 return -1
-            put(frame, slot, get(array + _ARRAY_DATA_OFFSET, 0))
+            put(frame, slot, get(array + ARRAY_DATA, 0))
         elif array != get(script, NONE):
             if get(pool, READ_TENSOR) == 0 or call_at(get(pool, READ_TENSOR), array, tensor):
                 python("PyErr_Clear")
@@ -241,7 +236,7 @@ def work(pool, thread):
 
 def _emit_launch(state: ir.Value, args: ir.Value, _count: ir.Value) -> None:
     build = builder()
-    script, frame = get(Vector(INT64, 1, state) + _ARRAY_DATA_OFFSET, 0), stack_words(MAX_SLOTS)
+    script, frame = get(Vector(INT64, 1, state) + ARRAY_DATA, 0), stack_words(MAX_SLOTS)
     tensors = compiler.inline(gather, script, Vector(INT64, 1, args), frame)
     with build.if_then((tensors < 0).ir):
         build.ret(python("PyBool_FromLong", 0).ir)
@@ -261,15 +256,9 @@ def _emit_work(*words: ir.Value) -> None:
     builder().ret_void()
 
 
-class _Script(np.ndarray[Any, Any]):
-    keeps_alive: object
-
-
 def builtin(words: Sequence[SupportsIndex], keeps_alive: object) -> Callable[..., bool]:
     """A built-in function that runs a script."""
-    script = np.array(words, INT64).view(_Script)
-    script.keeps_alive = keeps_alive
-    return builtin_function("launch", entry_point(), script)
+    return builtin_function("launch", entry_point(), words_of(words, keeps_alive))
 
 
 @cache

@@ -1,33 +1,33 @@
 """Lets the native look-up and launcher take tensors."""
 
 import ctypes
+from collections.abc import Sequence
 
 from ...calls import keys
 from ...cpu.launching import pool
 from .framework import DeviceContext, forward_ad, profiler, torch
 
 _READ_TENSOR = 5  # the word of `DLPackExchangeAPI` that holds `dltensor_from_py_object_no_sync`
-# Looked up once, as `mode` is part of every call.
-_count_dispatch_modes, _has_function_mode = (
-    torch._C._len_torch_dispatch_stack,
-    torch._C._is_torch_function_mode_enabled,
+_SEARCHED_BYTES = 256
+_FUNCTION_MODE = keys.Question(False, torch._C._is_torch_function_mode_enabled)
+# With any other answer, something is watching that must see each op as an operator.
+_QUESTIONS = (
+    _FUNCTION_MODE,
+    keys.Question(0, torch._C._len_torch_dispatch_stack),
+    keys.Question(False, torch._C._are_functorch_transforms_active),
+    keys.Question(False, torch._C._is_tracing),
+    keys.Question(-1, vars(forward_ad).get, ("_current_level",)),
+    keys.Question(False, vars(profiler).get, ("_is_profiler_enabled",)),
 )
-_has_transform, _is_tracing = torch._C._are_functorch_transforms_active, torch._C._is_tracing
-_is_grad_enabled = torch.is_grad_enabled
 
 
 def mode() -> bool | None:
-    """Whether autograd is recording; or None if something else is, which must see each op as an operator."""
-    if (
-        _count_dispatch_modes()
-        or (_has_function_mode() and not _is_default_device_alone())
-        or _has_transform()
-        or _is_tracing()
-        or forward_ad._current_level >= 0
-        or profiler._is_profiler_enabled
-    ):
-        return None
-    return _is_grad_enabled()  # type: ignore[no-any-return]
+    """Whether autograd is recording; or None if something else is watching."""
+    for question in _QUESTIONS:
+        is_usual = question.function(*question.arguments) == question.usual
+        if not (is_usual or (question is _FUNCTION_MODE and _is_default_device_alone())):
+            return None
+    return torch.is_grad_enabled()  # type: ignore[no-any-return]
 
 
 def _is_default_device_alone() -> bool:
@@ -48,8 +48,33 @@ def _tensor_reader() -> int | None:
     return ctypes.c_void_p.from_address(table + 8 * _READ_TENSOR).value if major_version == 1 else None
 
 
+def _offset(places: Sequence[tuple[int, int]]) -> int | None:
+    """The first offset from each of these addresses at which its word lies."""
+    for offset in range(0, _SEARCHED_BYTES, 8):
+        if all(ctypes.c_uint64.from_address(address + offset).value == word for address, word in places):
+            return offset
+    return None
+
+
+def _layout() -> tuple[int | None, int | None]:
+    """Where a tensor points to its implementation, and where that has its dispatch keys.
+
+    Those tell a lazy negation or conjugate, and asking for either takes as long as a small kernel.
+    """
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        plain = torch.empty(0, device="cpu")
+        negated = plain._neg_view()
+        keys_of = [(t._cdata, torch._C._dispatch_keys(t).raw_repr()) for t in (plain, negated)]
+        return _offset([(id(t), t._cdata) for t in (plain, negated)]), _offset(keys_of)
+
+
 def accept_tensors() -> None:
-    """With a PyTorch too old to have the reader, every call on tensors takes the general path."""
+    """With a PyTorch whose tensors cannot be read so, every call on them takes the general path."""
     if reader := _tensor_reader():
         pool.accept_tensors(reader)
-        keys.accept_tensors(torch.Tensor, torch.nn.Parameter, mode, reader)
+        pointer, dispatch_keys = _layout()
+        if pointer is not None and dispatch_keys is not None:
+            kinds = torch.Tensor, torch.nn.Parameter
+            keys.accept_tensors(
+                kinds, mode, torch.is_grad_enabled, _QUESTIONS, (reader, pointer, dispatch_keys)
+            )

@@ -54,19 +54,11 @@ def _outline(tensor: Any) -> Outlined:
     return outline.dense() if is_symbolic and torch._prims_common.is_contiguous_or_false(tensor) else outline
 
 
-def shortcut(
-    adapter: Any, plan: Plan, outputs: Sequence[Any], written: Sequence[int]
-) -> tuple[Callable[..., Any], ...]:
-    """A plan's `run` and allocators for tensors. `written` are the slots of the caller's that it writes."""
-    assert plan.run is not None
+def shortcut(adapter: Any, plan: Plan, outputs: Sequence[Any]) -> tuple[Callable[..., Any], ...]:
+    """A plan's `run` and allocators for tensors."""
     run = plan.run if adapter.device == "cpu" else adapter.on_own_arrays(plan.run)
-
-    def run_and_note(*arguments: Any) -> bool:
-        if is_done := run(*arguments):
-            torch._C._increment_version([arguments[slot] for slot in written])
-        return is_done
-
-    return (run_and_note if written else run, *map(allocator_like, outputs))
+    assert run is not None
+    return (run, *map(allocator_like, outputs))
 
 
 def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, place: str) -> Callable[[], Any]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], results: Results, key: bytes | None
+    op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], results: Results, _: object
 ) -> list[Any]:
     """As `op.run`."""
     signature, count = op.signature, op.arguments.input_count
@@ -111,7 +111,7 @@ def _differentiable(call: Call) -> Any:
         perturbed = [index for index, primal in zip(call.operands, primals, strict=True) if primal.perturbed]
         needs = [index in perturbed for index in range(len(call.inputs))]
         pullback, outputs = Pullback(call.op, call.inputs, call.settings, needs), function(*operands)
-        kept, others = pullback.keep(call.filled(operands), outputs, call.settings)
+        kept, others = pullback.keep((*call.filled(operands), *outputs), tuple(call.settings))
         shardings = [jax.typeof(operand).sharding for operand in operands]
 
         def pull_back(arrays: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
