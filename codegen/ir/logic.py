@@ -18,6 +18,11 @@ _MOST_CASES = 48
 
 def either(conditions: Iterable[Expr]) -> Expr:
     """Whether any of the conditions holds, written about as briefly as it can be."""
+    return _either(tuple(conditions))
+
+
+@lru_cache(maxsize=4096)
+def _either(conditions: tuple[Expr, ...]) -> Expr:
     return _factored(_minimal([case for condition in conditions for case in _cases(condition, True)]))
 
 

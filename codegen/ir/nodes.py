@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -73,6 +74,11 @@ class Expr(metaclass=Interned):
     def free_indices(self) -> tuple[Index, ...]:
         """The indices that the value depends on, in order of first appearance."""
         return tuple(dict.fromkeys(index for child in self.children for index in child.free_indices))
+
+    @cached_property
+    def written_size(self) -> int:
+        """How many parts it has when it is written out, with a shared one counted at each use."""
+        return 1 + sum(map(attrgetter("written_size"), self.children))
 
     def __repr__(self) -> str:
         """Leaves out the operands: written as a tree, a DAG can be too long to print."""
@@ -248,14 +254,6 @@ def walk(*roots: Expr, descend: Callable[[Expr], bool] | None = None) -> Iterato
             else:
                 yield node
     spend(len(seen))
-
-
-def written_sizes(*roots: Expr) -> dict[Expr, int]:
-    """How many parts each node has when it is written out, with a shared one counted at each use."""
-    sizes: dict[Expr, int] = {}
-    for node in walk(*roots):
-        sizes[node] = 1 + sum(sizes[child] for child in node.children)
-    return sizes
 
 
 def depth(*roots: Expr) -> int:

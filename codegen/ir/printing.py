@@ -7,10 +7,11 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from .functions import FUNCTIONS
-from .nodes import TRUE, Call, Const, Expr, Index, Read, Reduce, Symbol, written_sizes
+from .nodes import TRUE, Call, Const, Expr, Index, Read, Reduce, Symbol, walk
 from .program import Assign, Statement
 from .work import spend
 
+STEPS_PER_PART = 4
 # In parts. Written out in full, a value that is built on twice at each step would double with each.
 _LONGEST_IN_FULL, _LONGEST_REPEATED = 400, 12
 
@@ -75,7 +76,7 @@ class Printer:
         return self.code(node).text
 
     def code(self, node: Expr) -> Code:
-        spend(4)
+        spend(STEPS_PER_PART)
         match node:
             case Const(value):
                 magnitude = self.number(abs(value) if isinstance(value, float) or value < 0 else value)
@@ -131,7 +132,7 @@ class _Abbreviating(Printer):
     """Where expressions are very long, writes a repeated value once, as `(_1 := ...)`, and then by name."""
 
     def __init__(self, roots: Sequence[Expr]) -> None:
-        sizes = written_sizes(*roots)
+        sizes = {node: node.written_size for node in walk(*roots)}
         uses = Counter([*roots, *(child for node in sizes for child in node.children)])
         is_long = sum(sizes[root] for root in roots) > _LONGEST_IN_FULL
         self._repeated = {n for n in sizes if is_long and uses[n] > 1 and sizes[n] > _LONGEST_REPEATED}

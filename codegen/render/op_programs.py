@@ -6,6 +6,7 @@ from .. import passes
 from ..ir.kinds import Kind
 from ..ir.nodes import Symbol
 from ..ir.program import Program
+from ..ir.work import alike
 from ..spec.model import Instance, Op
 from .op_facts import bare_groups
 
@@ -40,7 +41,7 @@ def lower_instances(op: Op) -> list[LoweredInstance]:
     is_distinct = len({name.lower() for name in layouts}) == len(layouts)
     first_word = GRADIENT_SCHEDULE if isinstance(op, passes.GradientOp) else SCHEDULE
     lowered = []
-    for instance in op.instances:
+    for instance in alike(op.instances):
         kinds = {name: _KIND_NAMES[instance.kinds[name]] for name in telling}
         words = [first_word, *[f"rank{instance.rank}"] * has_ranks]
         if instance.layout is not None and len(layouts) > 1:

@@ -106,16 +106,13 @@ def window_indices(statement: Statement) -> list[Index]:
         sliding = [s for s in statement.subscripts if len(s.free_indices) > 1 and not reads(s)]
         return [index for s in sliding for index in s.free_indices if index.extent not in sizes]
     for read in reads_of([statement]):
-        # A tensor with the same leading axis holds data too, so its axes are sizes and not windows.
-        siblings = [
-            other.tensor for other in reads_of([statement]) if other.tensor.dims[:1] == read.tensor.dims[:1]
-        ]
-        sizes = [dim for tensor in siblings for dim in tensor.dims]
-        for subscript in read.subscripts:
-            if len(subscript.free_indices) > 1 and not reads(subscript):
-                found += [
-                    i for i in subscript.free_indices if i in reduced(statement) and i.extent not in sizes
-                ]
+        for subscript in (s for s in read.subscripts if len(s.free_indices) > 1 and not reads(s)):
+            # A tensor with the same leading axis holds data too, so its axes are sizes and not windows.
+            siblings = [
+                other for other in tensors_read([statement]) if other.dims[:1] == read.tensor.dims[:1]
+            ]
+            sizes = [dim for tensor in siblings for dim in tensor.dims]
+            found += [i for i in subscript.free_indices if i in reduced(statement) and i.extent not in sizes]
     return list(dict.fromkeys(found))
 
 

@@ -1,10 +1,15 @@
 """Sizes and flags as the Python that a schedule evaluates."""
 
 from ..ir.nodes import Call, Expr
-from ..ir.printing import Binding, Code, Printer, apply, infix, prefix
+from ..ir.printing import STEPS_PER_PART, Binding, Code, Printer, apply, infix, prefix
+from ..ir.work import foresee
 
 
 class PythonPrinter(Printer):
+    def call(self, node: Call) -> Code:
+        foresee(STEPS_PER_PART * (node.written_size - 1))
+        return super().call(node)
+
     def function(self, node: Call, args: list[Code]) -> Code:
         match node.function:
             case "where":

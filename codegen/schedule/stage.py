@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from ..ir.build import product
@@ -19,16 +20,22 @@ class Context:
 
     statements: tuple[Statement, ...]
 
-    @property
+    @cached_property
     def dtypes(self) -> DTypes:
         return DTypes(self.statements)
 
     def is_needed_outside(self, tensor: Tensor, stage: Sequence[Statement]) -> bool:
-        inside = {statement.target.name for statement in stage}
-        others = [statement for statement in self.statements if statement.target.name not in inside]
-        return tensor.role is not Role.TEMPORARY or tensor.name in (
-            read.name for read in tensors_read(others)
-        )
+        readers = self._readers.get(tensor.name, set())
+        return tensor.role is not Role.TEMPORARY or not readers <= {s.target.name for s in stage}
+
+    @cached_property
+    def _readers(self) -> dict[str, set[str]]:
+        """By name: the targets of the statements that read each tensor."""
+        readers: dict[str, set[str]] = {}
+        for statement in self.statements:
+            for tensor in tensors_read([statement]):
+                readers.setdefault(tensor.name, set()).add(statement.target.name)
+        return readers
 
 
 def when_of(statements: Iterable[Statement]) -> Expr:

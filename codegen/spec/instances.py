@@ -9,6 +9,7 @@ from itertools import product
 from ..errors import Report
 from ..ir.kinds import Kind
 from ..ir.nodes import Role, Symbol, Tensor
+from ..ir.work import alike
 from . import limits
 from .binding import default_of
 from .declared import DeclaredTensor, Layout, Spec, possible_dtypes
@@ -34,7 +35,7 @@ def build_instances(
     for rank in ranks:
         builders = [
             _Builder(name, spec, rank, dict(zip(variables, kinds, strict=True)), library)
-            for kinds in product(*variables.values())
+            for kinds in alike(list(product(*variables.values())))
         ]
         yield from (builder.instance(layout) for layout in spec.layouts for builder in builders)
 

@@ -9,7 +9,7 @@ from string import digits
 from ..errors import Report, listed
 from ..ir.build import ONE, ZERO
 from ..ir.kinds import Kind
-from ..ir.nodes import Expr, Index, Read, Role, Tensor, depth, written_sizes
+from ..ir.nodes import Expr, Index, Read, Role, Tensor, depth
 from ..ir.program import Assign, Scatter, Source, Statement
 from ..ir.work import spend
 from . import limits
@@ -47,7 +47,7 @@ def read_math(scope: Scope, report: Report) -> None:
 
 def _check_size(value: Expr) -> None:
     """Calls on elements can multiply an expression, since each use of an argument repeats it."""
-    if depth(value) > limits.EXPRESSION_DEPTH or written_sizes(value)[value] > limits.EXPRESSION_NODES:
+    if depth(value) > limits.EXPRESSION_DEPTH or value.written_size > limits.EXPRESSION_NODES:
         raise Mismatch(
             f"with its calls expanded, this nests more than {limits.EXPRESSION_DEPTH} deep "
             f"or has more than {limits.EXPRESSION_NODES:,} parts",

@@ -7,6 +7,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from ..errors import SpecError, refusal
 from ..ir.program import Source
@@ -27,9 +28,12 @@ class Snippet:
     def _lines(self) -> list[str]:
         return self.text.split("\n")
 
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return list(accumulate((len(line) + 1 for line in self._lines), initial=0))
+
     def _offset(self, line: int, utf8_column: int) -> int:
-        before = sum(len(earlier) + 1 for earlier in self._lines[: line - 1])
-        return before + len(self._lines[line - 1].encode()[:utf8_column].decode())
+        return self._line_starts[line - 1] + len(self._lines[line - 1].encode()[:utf8_column].decode())
 
     def part(self, node: ast.expr | ast.stmt | ast.keyword) -> Text:
         start = self._offset(node.lineno, node.col_offset)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -67,9 +67,14 @@ class Scalar:
         pattern = _VISIBLE.get(self.style, _VISIBLE[None])
         return [found.start() for found in pattern.finditer(content, start, self.end) if found[1]]
 
+    @cached_property
+    def _visible(self) -> list[int]:
+        """Where each of them is in the value."""
+        return [offset for offset, character in enumerate(self.value) if not character.isspace()]
+
     def source(self, offset: int) -> Source:
         positions = self._positions
-        visible_before = len("".join(self.value[:offset].split()))
+        visible_before = bisect_left(self._visible, offset)
         if not positions:
             return self.file.source(self.start)
         return self.file.source(

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from spec_texts import errors, spec
 
-from opsmith.errors import MOST_ERRORS
+from opsmith.errors import MOST_ERRORS, SpecError
+from opsmith.ir import work
 from opsmith.project import Project
 from opsmith.spec import limits, load_text
 from opsmith.testing.packages import import_package
@@ -79,6 +80,36 @@ REFUSED = {
 def test_what_cannot_be_generated_is_refused_at_the_op(message):
     (error,) = generated(REFUSED[message]).errors
     assert (error.source.line, message in error.message) == (1, True)
+
+
+FORESEEN = {
+    "a value that doubles": REFUSED["takes more than 1,000,000 steps"],
+    "many instances": spec(
+        "; ".join([*(f"t{i}[n] = tanh(x{i % 8}[n] + {i})" for i in range(400)), "y[n] = t399[n]"]),
+        inputs="; ".join(f"x{i}: T{i}[N]" for i in range(8)),
+        outputs="y: float32[N]",
+        dtypes="; ".join(f"T{i}: [float32, int32]" for i in range(8)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORESEEN)
+def test_work_far_past_the_limit_is_refused_before_it_is_done(name, monkeypatch):
+    left = []
+
+    class Noting(work.Exhausted):
+        def __init__(self):
+            left.append(work._meter.left)
+
+    monkeypatch.setattr(work, "Exhausted", Noting)
+    with pytest.raises(SpecError, match="takes more than 1,000,000 steps"):
+        raise SpecError(generated(FORESEEN[name]).errors)
+    assert left[0] > 0.8 * limits.STEPS
+
+
+def test_a_long_chain_of_reductions_takes_few_steps():
+    steps = [f"s{i} = sum(t{i}[n]); t{i + 1}[n] = t{i}[n] / s{i}" for i in range(60)]
+    assert not generated(spec("; ".join(["t0[n] = x[n]", *steps, "y[n] = t60[n]"]), **VECTORS)).errors
 
 
 def test_defaults_that_build_on_each_other_without_end_are_refused():

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from ...ir.build import all_of, conjuncts, is_call
 from ...ir.nodes import Call, Expr, Index, Read, Reduce, call, reads, rewrite, substitute, walk
@@ -109,7 +110,7 @@ def _repeated(statement: Statement) -> Expr | None:
     nodes = list(walk(*statement.exprs, descend=is_value))
     uses = Counter(child for node in filter(is_value, nodes) for child in node.children)
     for node in nodes:
-        size = sum(isinstance(part, Call) for part in walk(node, descend=is_value))
-        if uses[node] > 1 and size >= _WORTH_A_NAME and reads(node):
+        operations = (part for part in walk(node, descend=is_value) if isinstance(part, Call))
+        if uses[node] > 1 and len(list(islice(operations, _WORTH_A_NAME))) == _WORTH_A_NAME and reads(node):
             return node
     return None

@@ -5,7 +5,7 @@ from functools import cache
 
 from ...ir.build import ONE, is_call, product, total
 from ...ir.kinds import Kind
-from ...ir.nodes import Call, Const, Expr, Index, Read, Reduce, Role, Symbol, walk, written_sizes
+from ...ir.nodes import Call, Const, Expr, Index, Read, Reduce, Role, Symbol, walk
 from ...ir.program import Statement
 from ..access import domain, reads_of, written
 from ..python import python
@@ -24,7 +24,7 @@ def reach_of(statements: Sequence[Statement], program: Sequence[Statement]) -> s
     @cache
     def bound(node: Expr) -> Expr:
         found = rule(node)
-        return found if written_sizes(found)[found] <= _LONGEST else _UNBOUNDED
+        return found if found.written_size <= _LONGEST else _UNBOUNDED
 
     def rule(node: Expr) -> Expr:
         match node:

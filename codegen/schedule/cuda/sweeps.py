@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cached_property
 
 from ...ir.nodes import Index, Tensor
 from ...ir.program import Scatter, Statement
@@ -13,23 +13,31 @@ from ..fusion import small_first
 from ..stage import Context
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Sweep:
     """One pass over memory: maps over the kept indices, around at most one loop of sibling reductions."""
 
     statements: list[Statement]
 
-    @property
+    @cached_property
     def main(self) -> Statement:
         return max(self.statements, key=lambda statement: len(domain(statement)))
 
-    @property
+    @cached_property
     def kept(self) -> set[Index]:
         return set(self.main.indices)
 
-    @property
+    @cached_property
     def reduced(self) -> set[Index]:
         return set(reduced(self.main))
+
+    @cached_property
+    def made(self) -> set[Tensor]:
+        return {statement.target for statement in self.statements}
+
+    @cached_property
+    def needed(self) -> set[Tensor]:
+        return set(tensors_read(self.statements))
 
     def takes(self, statement: Statement) -> bool:
         """Whether the statement can join it without bringing a second reduction."""
@@ -39,7 +47,7 @@ class Sweep:
             return False
         return not reduced(statement) or not self.reduced
 
-    @property
+    @cached_property
     def data(self) -> set[Tensor]:
         """What its loop reads."""
         reductions = [statement for statement in self.statements if reduced(statement)]
@@ -67,19 +75,16 @@ def reads_own_elements(readers: Sequence[Statement], makers: Sequence[Statement]
     return all(made.get(read.tensor, read) is read for read in reads_of(readers))
 
 
-def _needs(readers: Sequence[Statement], makers: Sequence[Statement]) -> bool:
-    return not {maker.target for maker in makers}.isdisjoint(tensors_read(readers))
-
-
 def sweeps_of(statements: Sequence[Statement], context: Context) -> list[Sweep]:
     sweeps: list[Sweep] = []
     for statement in small_first(statements):
-        makers = [place for place, sweep in enumerate(sweeps) if _needs([statement], sweep.statements)]
+        needed = tensors_read([statement])
+        makers = [place for place, sweep in enumerate(sweeps) if not sweep.made.isdisjoint(needed)]
         host = next((sweep for sweep in sweeps[max(makers, default=0) :] if sweep.takes(statement)), None)
         if host is None:
             sweeps.append(Sweep([statement]))
         else:
-            host.statements.append(statement)
+            sweeps[sweeps.index(host)] = Sweep([*host.statements, statement])
     # Reductions that read the same data have the first claim to one loop.
     for must_share in (True, False):
         while joined := next(_joinings(sweeps, context, must_share), None):
@@ -89,20 +94,25 @@ def sweeps_of(statements: Sequence[Statement], context: Context) -> list[Sweep]:
 
 def _joinings(sweeps: list[Sweep], context: Context, must_share: bool) -> Iterator[list[Sweep]]:
     """Each way to make one sweep of two."""
-    for (i, first), (j, second) in combinations(enumerate(sweeps), 2):
-        if (must_share and first.data.isdisjoint(second.data)) or not _are_siblings(first, second, context):
-            continue
-        # Whatever lies between them goes after, if it needs the first, and otherwise before.
+    for i, first in enumerate(sweeps):
+        # Whatever lies between the two goes after, if it needs the first, and otherwise before.
         before: list[Sweep] = []
-        after = [first]
-        for sweep in sweeps[i + 1 : j]:
-            (after if _needs(sweep.statements, statements_of(after)) else before).append(sweep)
-        if not _needs(second.statements, statements_of(after[1:])):
-            yield [*sweeps[:i], *before, Sweep(statements_of([first, second])), *after[1:], *sweeps[j + 1 :]]
+        after: list[Sweep] = []
+        late: set[Tensor] = set()
+        for j, second in enumerate(sweeps[i + 1 :] if first.reduced else [], i + 1):
+            shares = not (must_share and first.data.isdisjoint(second.data))
+            is_free = late.isdisjoint(second.needed)
+            if shares and is_free and _are_siblings(first, second, context):
+                yield [*sweeps[:i], *before, Sweep(statements_of([first, second])), *after, *sweeps[j + 1 :]]
+            if is_free and first.made.isdisjoint(second.needed):
+                before.append(second)
+            else:
+                after.append(second)
+                late |= second.made
 
 
 def _are_siblings(first: Sweep, second: Sweep, context: Context) -> bool:
-    if not first.reduced or first.reduced != second.reduced:
+    if first.reduced != second.reduced:
         return False
     both = statements_of([first, second])
     smaller, larger = sorted((first, second), key=lambda sweep: len(sweep.kept))
@@ -122,11 +132,13 @@ def chains_of(sweeps: Sequence[Sweep]) -> list[list[Sweep]]:
     waiting, chains = list(sweeps), []
     while waiting:
         chain = [waiting.pop(0)]
+        passed_over: set[Tensor] = set()
         for sweep in list(waiting):
-            passed_over = statements_of(waiting[: waiting.index(sweep)])
-            if _continues(chain, sweep) and not _needs(sweep.statements, passed_over):
+            if passed_over.isdisjoint(sweep.needed) and _continues(chain, sweep):
                 chain.append(sweep)
                 waiting.remove(sweep)
+            else:
+                passed_over |= sweep.made
         chains.append(chain)
     return chains
 
@@ -140,6 +152,6 @@ def _continues(chain: Sequence[Sweep], sweep: Sweep) -> bool:
         and not window_indices(first.main)
         and not isinstance(sweep.main, Scatter)
         and all((set(s.indices), set(reduced(s))) in forms for s in (*earlier, *sweep.statements))
-        and _needs(sweep.statements, earlier)
+        and any(not each.made.isdisjoint(sweep.needed) for each in chain)
         and reads_own_elements(sweep.statements, earlier)
     )
