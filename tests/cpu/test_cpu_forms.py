@@ -189,3 +189,14 @@ def test_rows_that_are_aligned_to_be_written_around_the_cache():
     x = np.resize(normal(7, width), (target.STREAMED_BYTES // (4 * width) // 7 * 7 + 7, width))
     y = ops.softmax(x)
     assert (y.reshape(-1, 7, width) == ops.softmax(x[:7])).all()
+
+
+@pytest.mark.parametrize("shape", [(1501, 21), (1000, 131), (300, 1030)])
+def test_sums_down_columns_that_keep_in_step_with_the_rows(shape):
+    x, dy, scale = normal(*shape), normal(1, *shape)[0], normal(shape[1])
+    dx, dscale, doffset = ops.layer_norm_grad(dy, x, scale, scale)
+    exact = x.astype(np.float64)
+    exact = (exact - exact.mean(1, keepdims=True)) / np.sqrt(exact.var(1, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(dscale, (dy * exact).sum(0), atol=5e-5)
+    np.testing.assert_allclose(doffset, dy.sum(0, np.float64), atol=5e-5)
+    np.testing.assert_array_equal(dx, ops.layer_norm_grad(dy, x, scale, scale, wrt=("x",))[0])

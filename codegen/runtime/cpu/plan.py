@@ -16,10 +16,10 @@ from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
 from . import target, tiling
 from .allocation import aligned_empty
 from .compiling import compiler
-from .launching import script
+from .launching import in_step, script
 from .launching.script import Frame, Launch
 from .launching.slabs import Batch
-from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary, Tiles
+from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary, Tiles, compile_on_words
 from .slicing import geometry
 from .slicing import kernel as slicing
 from .vectors import turning
@@ -31,7 +31,7 @@ _MAX_LANES = 32
 
 
 class Plan:
-    tiles, parts, axis = staticmethod(tiling.tiles), staticmethod(tiling.parts), staticmethod(geometry.axis)
+    tiles, axis = staticmethod(tiling.tiles), staticmethod(geometry.axis)
 
     def __init__(self, problem: Problem, cores: int = target.CORES) -> None:
         self.cores = cores  # that share each stage
@@ -138,6 +138,30 @@ class Plan:
     def has_axes(group_size: int) -> bool:
         return group_size is not NO_AXES
 
+    def parts(
+        self,
+        rows: int,
+        step: int,
+        columns: Sequence[int],
+        lanes: int,
+        *,
+        work: float,
+        batch: Sequence[int] = (),
+        follows: Buffer | None = None,
+    ) -> tiling.Parts:
+        """Cuts up a column reduction, which may keep in step with the stage of rows that writes `follows`."""
+        cut = tiling.parts(rows, step, columns, lanes, work, batch)
+        if follows is None:
+            return cut
+        if self._is_possible:
+            compile_on_words(in_step.run_blocks)
+        if not (
+            self._is_taken and self.launches and cut.part_size and follows in self.launches[-1].stage.buffers
+        ):
+            return cut
+        # Rows take a few passes where columns take one.
+        return tiling.following(cut, cut.part_size * self.real.itemsize, lanes, 3 * work) or cut
+
     def states(self, op: str, parts: tiling.Parts) -> Buffer:
         """Memory for every part's suspended accumulators."""
         return self.temporary(np.int64, parts.part_count * parts.part_size * STATE_WORDS[op])
@@ -166,6 +190,9 @@ class Plan:
         """Runs a generated kernel over each part. Its parameters may also name attributes of `parts`."""
         tiles = [parts.rows, *parts.columns]
         self._run_by_name(kernel, tiles, given, {**_attributes(parts, kernel), **scope}, parts.work)
+        if parts.step_rows:
+            second, first = (self.launches.pop().stage for _ in range(2))
+            self.add(in_step.in_step(first, second, parts.rows, parts.step_rows), work=parts.work)
 
     def merge_parts(self, kernel: Kernel, scope: Scope, parts: tiling.Parts, /, **given: Argument) -> None:
         """As `run_parts`, for the kernel that merges them."""

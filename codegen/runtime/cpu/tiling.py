@@ -17,6 +17,7 @@ _TASKS = 16
 _MAX_PARTS, _MIN_PART_ROWS = 64, 128
 _LONG_TILE_BYTES, _MAX_TILE_BYTES = 64 << 10, 1100 << 10
 _BLOCK_BYTES, _MAX_BLOCK_ROWS = 4 << 10, 8
+_MIN_FOLLOWING_ROWS, _STEP_BYTES = 16, 16 << 10
 _GOOD_FILL = 0.7  # of a vector's lanes
 _WIDE_BLOCK_ROWS = 8  # wide rows often fall into the same sets of the cache, which have about this many ways
 _MAX_AHEAD = 12_288  # elements; what is fetched further ahead may be gone again when it is needed
@@ -73,6 +74,7 @@ class Parts:
     ahead: int
     ahead_by_row: int = 0
     ahead_by_column: int = 0
+    step_rows: int = 0  # if set, that many rows at a time follow the stage before through the cache
 
     @property
     def part_rows(self) -> int:
@@ -118,3 +120,20 @@ def parts(
     if block > _MAX_AHEAD:
         return replace(cut, block_rows=_WIDE_BLOCK_ROWS)
     return replace(cut, ahead=block, ahead_by_row=lanes - columns[-1], ahead_by_column=BLOCK_TERMS - 1)
+
+
+def following(cut: Parts, row_bytes: int, lanes: int, work: float) -> Parts | None:
+    """The same, cut so that each task can do the rows of another stage too, if that leaves enough tasks."""
+    rows, pieces = cut.rows.extent, _task_count(work)
+    count = min(pieces, _MAX_PARTS, rows // _MIN_FOLLOWING_ROWS)
+    if pieces == 1 or count < min(pieces, _TASKS):
+        return None
+    share = ceil_divide(rows, count)
+    blocks = max(min(_STEP_BYTES // (row_bytes * cut.block_rows), share // (4 * cut.block_rows)), 1)
+    step = blocks * cut.block_rows
+    whole = [Tiles(each.extent, each.extent) for each in cut.columns]
+    part = Tiles(rows, round_up(share, step))
+    merged = tiles(
+        [each.extent for each in whole], cut.part_size * part.count, [*[1] * (len(whole) - 1), lanes]
+    )
+    return replace(cut, rows=part, columns=whole, merged_columns=merged, work=work, step_rows=step)

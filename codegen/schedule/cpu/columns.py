@@ -13,8 +13,17 @@ from ...ir.kinds import Kind
 from ...ir.logic import either, implies, reach
 from ...ir.nodes import TRUE, Const, Expr, Index, Symbol, Tensor, reads, substitute
 from ...ir.printing import Binding, apply
-from ...ir.program import Statement
-from ..access import ColumnSum, is_column_reduction, memory_order, reduced, reduction_of
+from ...ir.program import Assign, Statement
+from ..access import (
+    ColumnSum,
+    is_column_reduction,
+    memory_order,
+    reads_of,
+    reduced,
+    reduction_of,
+    window_indices,
+    written,
+)
 from ..axes import merge_axes
 from ..fusion import Group
 from ..python import python
@@ -40,6 +49,7 @@ class Parts:
     states: dict[str, str]  # the op of each buffer of suspended accumulators
     work: str
     when: str  # the flags under which there is anything to reduce, unless that is always
+    follows: str = ""  # what the stage before writes, if the two can take a block of rows at a time
 
 
 @dataclass(frozen=True)
@@ -150,11 +160,30 @@ def column_stages(groups: Sequence[Group], context: Context) -> dict[int, Column
         late = gathered_early(first, between, passes[following]) if following else {}
         made = own.made | {s.target.name for group in between if late for s in group.statements}
         gathered = replace(own, reductions=[*own.reductions, *late], centred=own.centred | late, made=made)
-        stages[place] = _stage(first, own, gathered, context)
+        stages[place] = stage = _stage(first, own, gathered, context)
+        if place and place - 1 not in passes and stage.parts and not stage.parts.when:
+            follows = _followed(merge_axes(groups[place - 1]), gathered, context)
+            stages[place] = replace(stage, parts=replace(stage.parts, follows=follows))
         if late:
             second = passes[following]
             stages[following] = _stage(second, replace(_columns(second), centred=late), None, context)
     return stages
+
+
+def _followed(before: Group, columns: _Columns, context: Context) -> str:
+    """A result of the stage before, if it goes over the same rows of the same data, each on its own."""
+    statements, rows = before.statements, columns.rows
+    if before.loops != rows or len(rows) != 1 or columns.batch or not columns.kept:
+        return ""
+    made, needed = {s.target.name for s in statements}, reads_of(columns.reductions)
+    passed = [*map(written, statements), *(read for read in needed if read.tensor.name in made)]
+    is_by_row = all(access.subscripts[:1] == rows for access in passed)
+    is_plain = all(isinstance(s, Assign) and not window_indices(s) for s in statements)
+    shares_data = any(
+        read.subscripts == (*rows, *columns.kept) for read in {*needed} & {*reads_of(statements)}
+    )
+    stored = (s.target.name for s in statements if context.is_needed_outside(s.target, statements))
+    return next(stored, "") if is_by_row and is_plain and shares_data else ""
 
 
 def _columns(group: Group) -> _Columns:
@@ -213,7 +242,8 @@ def _part_kernel(columns: _Columns, context: Context) -> Kernel:
     others = [statement for statement in columns.reductions if statement not in totals]
     bounds = tile_bounds(body, [cut, *columns.kept])
     start, stop = bounds[cut]
-    part = body.let("part", f"{start} // {body.constant('part_rows', '_parts.part_rows')}")
+    part_rows = body.constant("part_rows", "_parts.part_rows")
+    part = body.let("part", f"{start} // {part_rows}")
     block, height = body.names.new("block"), body.constant("block_rows", "_parts.block_rows")
     with (
         writer.loops(Nest(columns.batch, [], None), bounds),
@@ -244,7 +274,7 @@ def _part_kernel(columns: _Columns, context: Context) -> Kernel:
             # A reduction that is switched off is never stored, so its loads are compiled away.
             for buffer, name in names.items():
                 with writer.only_when(columns.states[buffer].when):
-                    with body.block(f"if {block} > {start}:"):
+                    with body.block(f"if {block} > {part} * {part_rows}:"):
                         body.emit(_merge(name, buffer, slot))
                     body.emit(f"simd.suspend({buffer}, {slot}, {name})")
     return kernel_of(body, bounds, columns.reductions)

@@ -10,11 +10,10 @@ from typing import Any, SupportsIndex, no_type_check
 
 from ...common.numbers import ceil_divide, round_up
 from ...device import Buffer, Problem
-from ..compiling.emit import builder, primitive
 from ..target import CORES
-from ..vectors.vector import INT64, Vector
-from .stage import ENTRY_TYPE, SLACK_BYTES, Argument, Scratch, Stage, Tabled, Temporary, lay_out
-from .words import address_of, get, put
+from ..vectors.vector import INT64
+from .stage import SLACK_BYTES, Argument, Scratch, Stage, Tabled, Temporary, lay_out, run_task
+from .words import get, put
 
 _SLAB_BYTES, _MOST_OWN_BYTES = 1 << 18, 1 << 25  # of temporaries, for each core
 _MOST_SLABS = 4096  # that threads share; each lengthens the script
@@ -106,12 +105,6 @@ def _bytes(buffer: Buffer) -> int:
     return buffer.size * buffer.dtype.itemsize
 
 
-@primitive
-def _run_task(entry: Vector, frame: Vector, table: Vector, task: Vector, scratch: Vector) -> None:
-    function = builder().inttoptr(entry.ir, ENTRY_TYPE.as_pointer())
-    builder().call(function, [address_of(frame), address_of(table), task.ir, address_of(scratch)])
-
-
 @no_type_check  # Numba types a kernel
 def run_slab(frame, table, slab, scratch):
     own, steps = frame, 1
@@ -131,5 +124,5 @@ def run_slab(frame, table, slab, scratch):
     for _ in range(count):
         for task in range(get(record, 2)):
             inner = scratch + get(table, _INNER_SCRATCH)
-            _run_task(get(record, 0), own, table + 8 * get(record, 1), task, inner)
+            run_task(get(record, 0), own, table + 8 * get(record, 1), task, inner)
         record += 8 * _STAGE_WORDS

@@ -14,10 +14,11 @@ from llvmlite import ir
 from ...common.numbers import ceil_divide, round_up
 from ...device import Buffer, Real
 from ..compiling import backend, compiler
-from ..compiling.emit import BYTE, I64, POINTER, VOID, builder
+from ..compiling.emit import BYTE, I64, POINTER, VOID, builder, primitive
 from ..target import CACHE_LINE_BYTES, PAGE_BYTES, STREAMED_BYTES
 from ..vectors.memory import Pointer, read
 from ..vectors.vector import FLOAT64, INT64, DType, Vector, minimum, where
+from .words import address_of
 
 SLACK_BYTES = 256
 _ALIASING_BYTES = 192
@@ -139,6 +140,12 @@ def compile_on_words(kernel: Callable[..., object]) -> compiler.Code:
         builder().ret_void()
 
     return compiler.specialise(kernel, (), ENTRY_TYPE, emit)
+
+
+@primitive
+def run_task(entry: Vector, frame: Vector, table: Vector, task: Vector, scratch: Vector) -> None:
+    function = builder().inttoptr(entry.ir, ENTRY_TYPE.as_pointer())
+    builder().call(function, [address_of(frame), address_of(table), task.ir, address_of(scratch)])
 
 
 def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int], int]:
