@@ -23,6 +23,8 @@ from .routines.tiles import Form
 
 # Cycles for each vector that is read where it lies, more if it is in memory, and to merge another core's.
 _READ, _REMOTE, _MERGE = 1.0, 2.0, 10.0
+_UNFETCHED = 2  # times as long, if nothing fetches that memory ahead
+_RUN, _RAGGED_RUN = 1, 3  # in vectors: to start a run of `Form.INNER`, and one that ends in part of a vector
 _RAGGED_ROWS = {Form.OUTER: 0.6, Form.INNER: 0.6, Form.LANEWISE: 2}  # for each piece, term and column
 _CORRELATING = 0.6  # for each vector of products
 _SCATTER, _MOVE = 1.0, 0.3  # for each element
@@ -93,6 +95,9 @@ class _Task:
         batch, rows, columns = (self._vectors(group, self.kept) + np.zeros(1) for group in method.groups)
         # Averaged over the outputs: in a piece, each has only that piece's terms.
         terms = self._vectors(method.depth, sizes_of(method.depth)) * method.density
+        if method.form is Form.INNER:
+            vectors, rest = divmod(method.lane.extent, method.library.lanes)
+            terms *= 1 + (_RAGGED_RUN if rest else _RUN) / (vectors + (rest > 0))
         # Where the taps are rows, clipping gives each a piece of its own.
         taps = [
             window.kept for window in method.problem.windows if window.kept.extent < window.reduced.extent
@@ -139,6 +144,7 @@ class _Task:
         depth = sizes_of(method.depth)
         block, cycles = method.depth_block(method.deepest), np.zeros(1)
         remote = _REMOTE if comes_from_memory(method.problem) else 0
+        remote *= _UNFETCHED if method.form is not Form.LANEWISE and not method.fetches_ahead else 1
         everything = {**self.kept, **depth}
         for side, view in enumerate(method.problem.operands):
             access, lane = method.accesses[side], method.layouts[side].lane

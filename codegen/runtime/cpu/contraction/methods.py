@@ -12,13 +12,14 @@ from ...common.numbers import round_up
 from ...contraction.notation import Index
 from ...contraction.problem import Problem
 from ...contraction.views import Piece, View, Window
-from ..target import CACHE_LINE_BYTES, REGISTER_BYTES
+from ..target import CACHE_LINE_BYTES, PAGE_BYTES, REGISTER_BYTES
 from .boxes import Box, Sizes, block_count, fit, volume
 from .library import Library, same
 from .machine import (
     BAND_BYTES,
     CACHED_BYTES,
     CROWDED_BYTES,
+    FAR_BYTES,
     NEAREST_BYTES,
     comes_from_memory,
 )
@@ -34,6 +35,8 @@ TERMS = 640
 MOST_BLOCKS = 64
 _SMALL_FILTER_BYTES = 1 << 20
 _FEW_ROWS, _LARGE, _MOST_PHASED_TAPS = 12, 1024, 16
+_FEW_FILTERS = 16
+_FOLLOWED_STREAMS = 16  # by a processor's own prefetcher
 _MOST_CLIPPED_TAPS = {Form.OUTER: 49, Form.INNER: 49, Form.LANEWISE: 27}  # where zeros may fill instead
 
 
@@ -146,8 +149,11 @@ class Method:
     def is_large(self) -> bool:
         """Whether it is a product so large every way that a task should copy many rows, for many columns."""
         _, rows, columns = map(volume, self.groups)
-        is_plain = self.form is Form.OUTER and not self.problem.windows and not self.left_lane
-        return is_plain and not self.is_scattered and min(rows, columns, volume(self.depth)) >= _LARGE
+        if self.form is not Form.OUTER or self.problem.windows or self.is_scattered:
+            return False
+        if self.left_lane:  # turning the rows costs more
+            return min(4 * rows, columns, volume(self.depth)) >= _LARGE // 4
+        return min(rows, columns, volume(self.depth)) >= _LARGE
 
     def band(self, sizes: Sizes) -> int:
         """How many columns to keep in cache. Only packed ones stream well from the second level."""
@@ -296,20 +302,23 @@ class Method:
             is_reused = volume(self.groups[2]) > self.widths[0]
             return TERMS * self.library.lanes // (2 if is_reused else 1)
         limit = TERMS // 5 if self.is_scattered else TERMS
-        if self._is_thin:
-            row_bytes = volume(self.groups[2]) * self.library.real.itemsize
-            return min(max(CACHED_BYTES // 4 // row_bytes, TERMS // 10), limit)
+        if streams := self._most_streams:
+            return min(streams, limit)
         # If both operands are copied for each block, shallow and wide blocks copy the least.
         return TERMS * 2 // 5 if self.left_lane and Access.SHARED not in self.accesses else limit
 
     @property
-    def _is_thin(self) -> bool:
-        """Whether few rows cross a deep operand, which is then best read in the order of its memory."""
-        right = self.problem.right
-        is_deep = volume(self.depth) > TERMS and right.reach(self.lane) == 1 and not right.is_constant
-        return (
-            self.form is Form.OUTER and is_deep and not right.windows and volume(self.groups[1]) <= _FEW_ROWS
-        )
+    def _most_streams(self) -> int | None:
+        """If few rows cross a large operand, it is best read in the order of memory, in shallow blocks."""
+        right, (_, rows, columns) = self.problem.right, map(volume, self.groups)
+        is_plain = self.form is Form.OUTER and not right.windows and right.reach(self.lane) == 1
+        if not is_plain or right.is_constant or rows > _FEW_ROWS:
+            return None
+        row_bytes = columns * self.library.real.itemsize
+        waits = comes_from_memory(self.problem) or (right.bytes > FAR_BYTES and rows <= len(self.widths))
+        if waits and row_bytes >= PAGE_BYTES:
+            return _FOLLOWED_STREAMS
+        return max(CACHED_BYTES // 4 // row_bytes, TERMS // 10) if volume(self.depth) > TERMS else None
 
     @cached_property
     def _left_pitch(self) -> int:
@@ -375,7 +384,7 @@ def _with_each_lane(problem: Problem, library: Library, clips: bool) -> Iterator
             )
     for lane in problem.depth:
         is_whole = not any(lane in w.steps and (clips or w.divisor > 1) for w in problem.windows)
-        if is_whole and left.dense().strides.get(lane) == right.dense().strides.get(lane) == 1:
+        if is_whole and all(_suits_inner(view, lane, problem) for view in problem.operands):
             yield Method(problem, library, Form.INNER, lane, False, clips)
             yield Method(problem.swapped(), library, Form.INNER, lane, True, clips)
     if not lanes:
@@ -384,6 +393,14 @@ def _with_each_lane(problem: Problem, library: Library, clips: bool) -> Iterator
             problem, kept=(*problem.kept, lane), right=replace(right, strides=right.strides | {lane: 1})
         )
         yield Method(single, library, Form.OUTER, lane, False, clips)
+
+
+def _suits_inner(view: View, lane: Index, problem: Problem) -> bool:
+    """Whether its terms are adjacent, or it has so few filters that lanes along them would idle."""
+    other = problem.right if view is problem.left else problem.left
+    filters = volume(index for index in problem.kept if index not in other.indices)
+    is_worth_turning = lane in view.strides and not view.windows and filters < _FEW_FILTERS <= lane.extent
+    return is_worth_turning or view.dense().strides.get(lane) == 1
 
 
 def _turned_or_not(method: Method) -> Iterator[Method]:

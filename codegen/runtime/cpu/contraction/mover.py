@@ -22,6 +22,7 @@ from .routines.padding import PADDING
 from .tape import Int, Memory, Tape, Word
 
 _WORTHWHILE_CALL = 256  # in turns of a routine's three loops
+_FEWEST_SPACED_ROWS = 8
 
 
 class Loop(NamedTuple):
@@ -61,7 +62,9 @@ class Mover:
             sizes[lane] = width
         strides, size = {}, 1
         for index, count in reversed(sizes.items()):
-            if count > 1 and size * real.itemsize % CROWDED_BYTES == 0:
+            # A gap after just a few rows would keep their loop from merging with the next.
+            is_early = lane and 1 < size // max(sizes[lane], 1) < _FEWEST_SPACED_ROWS
+            if count > 1 and size * real.itemsize % CROWDED_BYTES == 0 and not is_early:
                 size += CACHE_LINE_BYTES // real.itemsize
             strides[index], size = size, size * count
         panels = Panels(lane, layout.panel_width, strides.pop(panel)) if lane and panel in strides else None

@@ -3,7 +3,7 @@
 Tables of offsets say where everything lies. So the one routine serves every layout, window and stride.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache
@@ -15,10 +15,11 @@ from ....common.numbers import identity
 from ... import target
 from ...compiling.compiler import Code
 from ...compiling.emit import I64, builder, counted_loop, primitive, stack_slot
+from ...compiling.records import branch
 from ...vectors.lanes import Lanes, lanes, whole_lanes
 from ...vectors.memory import Pointer, load, read, store, write
 from ...vectors.vector import INT64, DType, Operand, Vector, as_vector, constant, fma, maximum, minimum, where
-from .addresses import moved, shifted
+from .addresses import either, moved, shifted
 from .calling import Arguments, routine
 from .elementwise import vector_width
 from .padding import is_padding
@@ -30,7 +31,6 @@ TENSORS = LEFT, RIGHT, SUMS, ADDEND = range(4)
 FROM_NOTHING, FROM_ROWS, FROM_COLUMNS, FROM_SUMS = range(4)
 # By side: bits for skipping the terms in which an operand is padding, and those in which it is any zero.
 SKIPS_PADDING, SKIPS_ZEROS = (1, 2), (4, 8)
-_CAREFUL_HEIGHT = 4  # of the tiles that skip padding, which are seldom run and should compile quickly
 
 
 class Form(Enum):
@@ -115,7 +115,7 @@ class Block:
     def widths(self) -> tuple[int, ...]:
         return tile_widths(self.form, self.arithmetic.term is None)
 
-    def offsets(self, tensor: int, table: int, first: Vector, count: int) -> list[Vector]:
+    def offsets(self, tensor: Operand, table: int, first: Vector, count: int) -> list[Vector]:
         start = first * len(TENSORS)
         return [load(self.tables[table], start + (step * len(TENSORS) + tensor)) for step in range(count)]
 
@@ -161,10 +161,7 @@ class _Tile:
                 self._take_entries(rights, first, count)
         else:
             self._take_entries(rights, 0, terms)
-        origins = [FROM_NOTHING, FROM_SUMS]
-        if block.arithmetic.term is None and block.form is not Form.INNER:
-            origins += [FROM_COLUMNS, FROM_ROWS] if block.form is Form.OUTER else [FROM_COLUMNS]
-        switch(block.origin, origins, self._store)
+        self._store()
 
     def _take_entries(self, rights: Sequence[Pointer], first: Operand, count: Vector) -> None:
         block, whole = self.block, whole_lanes(self.block.lanes)
@@ -186,36 +183,54 @@ class _Tile:
     def _take_term(self, rights: Sequence[Pointer], left_at: Vector, right_at: Vector, of: Lanes) -> None:
         block, lefts = self.block, self.strip.lefts
         left_lanes = 1 if block.form is Form.OUTER else of
-        left = cache(lambda i: load(shifted(lefts[i], left_at), 0, left_lanes).broadcast(of.width))
-        right = cache(lambda j: load(shifted(rights[j], right_at), 0, of))
+        # In a product, lanes that are not in use may as well multiply zeros.
+        used, kept = (of.mask, True) if block.arithmetic.term is None else (True, of.mask)
+        left = cache(
+            lambda i: where(used, load(shifted(lefts[i], left_at), 0, left_lanes), 0).broadcast(of.width)
+        )
+        right = cache(lambda j: where(used, load(shifted(rights[j], right_at), 0, of), 0))
         # The shorter side stays in registers while the longer passes through one.
         for i, j in sorted(self.slots, key=lambda place: place if self.width <= len(lefts) else place[::-1]):
             total = read(self.slots[i, j], block.real, of.width)
-            is_taken = of.mask
+            is_taken = as_vector(kept)
             if self.is_careful:
                 for side, factor in ((LEFT, left(i)), (RIGHT, right(j))):
                     is_taken &= ~(is_padding(factor) & ((block.skips & SKIPS_PADDING[side]) != 0))
                     is_taken &= (factor != 0) | ((block.skips & SKIPS_ZEROS[side]) == 0)
             write(self.slots[i, j], where(is_taken, block.arithmetic.step(total, left(i), right(j)), total))
 
-    def _store(self, origin: int) -> None:
+    def _store(self) -> None:
         block, strip, merge = self.block, self.strip, self.block.arithmetic.merge
-        columns = self._columns(SUMS)
-        of_column = cache(lambda j: load(strip.addend, self._columns(ADDEND)[j], block.lanes))
-        for i in range(len(strip.lefts)):
-            sums = moved(strip.sums, block.offsets(SUMS, _ROWS, strip.first + i, 1)[0])
-            if origin == FROM_ROWS:
-                of_row = load(strip.addend, block.offsets(ADDEND, _ROWS, strip.first + i, 1)[0])
-            for j, at in enumerate(columns):
-                total = read(self.slots[i, j], block.real, block.lanes)
-                total = fold(total, merge) if block.form is Form.INNER else total
-                if origin == FROM_SUMS:
-                    total = merge(load(sums, at, total.lanes), total)
-                elif origin != FROM_NOTHING:
-                    total = total + (of_row if origin == FROM_ROWS else of_column(j))
-                store(sums, at, total, total.lanes)
+        totals = {place: read(slot, block.real, block.lanes) for place, slot in self.slots.items()}
+        if block.form is Form.INNER:
+            totals = {place: fold(total, merge) for place, total in totals.items()}
 
-    def _columns(self, tensor: int) -> list[Vector]:
+        def places(tensor: Pointer, which: Operand) -> Iterator[tuple[Vector, Pointer, Vector]]:
+            rows = [moved(tensor, at) for at in block.offsets(which, _ROWS, strip.first, len(strip.lefts))]
+            columns = self._columns(which)
+            return ((total, rows[i], columns[j]) for (i, j), total in totals.items())
+
+        def with_vectors() -> tuple[Vector, ...]:
+            is_later = block.origin == FROM_SUMS
+            found = places(
+                either(is_later, strip.sums, strip.addend), where(is_later, constant(SUMS, INT64), ADDEND)
+            )
+            return tuple(merge(load(row, at, total.lanes), total) for total, row, at in found)
+
+        def with_addends() -> tuple[Vector, ...]:
+            if block.form is not Form.OUTER or block.arithmetic.term:
+                return with_vectors()
+            return branch(
+                (block.origin != FROM_ROWS).ir,
+                with_vectors,
+                lambda: tuple(total + load(row, 0) for total, row, _ in places(strip.addend, ADDEND)),
+            )
+
+        results = branch((block.origin == FROM_NOTHING).ir, lambda: tuple(totals.values()), with_addends)
+        for result, (_, row, at) in zip(results, places(strip.sums, SUMS), strict=True):
+            store(row, at, result, result.lanes)
+
+    def _columns(self, tensor: Operand) -> list[Vector]:
         return self.block.offsets(tensor, _COLUMNS, self.column, self.width)
 
 
@@ -243,13 +258,13 @@ def _next_height(block: Block, rows: Vector) -> Vector:
     """Shares the last rows evenly among up to three tiles, as a short one would wait on its own sums."""
     tallest = len(block.widths)
     if block.form is Form.INNER:
-        return where(rows >= tallest, tallest, constant(1, INT64))
-    last = where(rows > 2 * tallest, (rows + 2) // 3, where(rows > tallest, (rows + 1) >> 1, rows))
+        height = where(rows >= tallest, tallest, constant(1, INT64))
+    else:
+        last = where(rows > 2 * tallest, (rows + 2) // 3, where(rows > tallest, (rows + 1) >> 1, rows))
+        height = minimum(last, tallest)
     return where(
-        block.skips == 0,
-        minimum(last, tallest),
-        where(rows < _CAREFUL_HEIGHT, 1, constant(_CAREFUL_HEIGHT, INT64)),
-    )
+        block.skips == 0, height, 1
+    )  # the tiles that skip are seldom run, and should compile quickly
 
 
 @primitive
@@ -274,7 +289,7 @@ def _strip(block: Block, batch: Vector, row: Vector, height: Vector, start: Vect
 
     cases = [1, len(widths)] if block.form is Form.INNER else [*range(1, len(widths) + 1)]
     if block.arithmetic.term is None:
-        cases += [-1, -_CAREFUL_HEIGHT]
+        cases.append(-1)
     switch(where(block.skips == 0, height, -height), cases, cover)
 
 

@@ -5,19 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ....common.numbers import ceil_divide
 from ....contraction.notation import Index
-from ....contraction.views import View
+from ....contraction.views import View, Window
 from .. import costs
 from ..boxes import block_count, fit, sizes_of, volume
 from ..costs import CALLS, STAGE, Cut, Grid, overflow
 from ..machine import CACHED_BYTES, FAR_BYTES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES
 from ..methods import Method
+from ..pieces import split
 from .axes import Walk
 from .form import Winograd
 from .recognition import FEWEST_FILTERS, forms
@@ -36,6 +37,9 @@ _HIDDEN = 0.8  # how much of the shorter of computing and fetching the longer hi
 _DEEP_TILES, _SHALLOW_TILES = 64, 160  # in each block of a filter gradient's depth, and in its only one
 CHANNEL_STEP = 32
 _LIKELY_FORMS = 3
+_FEW_CORNERS = 1 / 16  # of the tiles
+# By how much a result must be expected to pass that test, and how far chance moves the size of one lane.
+_MARGIN, _CHANCE = 1.7, 1.5
 _MOST_VARIED_BYTES = 4 << 20  # of a prepared filter, in a form whose axes differ
 _MOST_SHARED_BYTES = 10 << 20  # of a filter that each call transforms anew
 
@@ -84,7 +88,8 @@ def tile_block(form: Winograd) -> dict[Index, int]:
 
 def likeliest(method: Method) -> list[Winograd]:
     """Of forms that differ only in the order of their axes, it takes one."""
-    ranked = sorted(filter(_is_thrifty, forms(method)), key=lambda form: _Costs(form).roughly(), reverse=True)
+    suitable = (form for form in forms(method) if _is_thrifty(form) and not _doubts_corners(form))
+    ranked = sorted(suitable, key=lambda form: _Costs(form).roughly(), reverse=True)
     distinct = {(form.products * volume(form.tiles), form.has_flat_patches): form for form in ranked}
     return sorted(distinct.values(), key=ranked.index)[-_LIKELY_FORMS:]
 
@@ -93,6 +98,25 @@ def _is_thrifty(form: Winograd) -> bool:
     """A prepared op keeps its filter as each form transforms it, so a large one may take only a few forms."""
     is_square = not form.plain_windows and len({axis.point.extent for axis in form.axes}) == 1
     return is_square or not form.problem.right.is_constant or form.points_bytes <= _MOST_VARIED_BYTES
+
+
+def _doubts_corners(form: Winograd) -> bool:
+    """An output at a corner has fewer terms. Whether the test of trust would fail on many tiles for that."""
+    if form.roles.keeps_taps or math.prod(2 / max(axis.tile.extent, 2) for axis in form.axes) < _FEW_CORNERS:
+        return False
+    size = math.sqrt(math.prod(_least_share(axis.window) for axis in form.axes))
+    terms = min(volume([*form.taps, form.channel]), form.most_terms)
+    return size * form.shortfall(terms) < _MARGIN / (1 - _CHANCE / math.sqrt(min(form.filters.extent, 64)))
+
+
+@lru_cache(maxsize=8)
+def _least_share(window: Window) -> float:
+    """Of the taps, that any output has inside the axis."""
+    counts = [
+        piece[window.reduced].length if window.reduced in piece else window.reduced.extent
+        for piece in split((window,), True)
+    ]
+    return min(counts, default=1) / max(counts, default=1)
 
 
 def for_outputs(form: Winograd) -> Choice:
