@@ -3,7 +3,7 @@
 import platform
 from importlib import metadata
 
-from opsmith.limits import copy_rate, flop_rate
+from opsmith.machine_limits import copy_rate, flop_rate
 from opsmith.runtime import cpu
 from opsmith.runtime.cpu import target
 

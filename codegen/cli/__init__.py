@@ -11,10 +11,11 @@ import click
 
 from .. import spec
 from ..errors import SpecError
-from ..project import Project, find_project
+from ..project import Project
 from ..project_files import ProjectError, apply, find_changes
 from ..runtime.common.cores import usable_cores
 from ..runtime.wording import counted
+from ..settings import find_project
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _FOLDER_HELP = {

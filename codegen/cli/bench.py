@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from .. import limits, passes
+from .. import machine_limits, passes
 from ..ir.nodes import FALSE, Reduce
 from ..ir.program import Assign, Statement
 from ..project_files import ProjectError
@@ -31,7 +31,10 @@ def report(call: Call, seconds: float) -> str:
     results = [array for array in (result if isinstance(result, tuple) else [result]) if array is not None]
     traffic = sum(array.nbytes for array in (*(arrays[name] for name in read), *results))
     is_double = any(array.dtype in (np.float64, np.complex128) for array in arrays.values())
-    bandwidth, peak = limits.copy_rate(max(traffic, _SMALLEST_COPY)), limits.flop_rate() / (1 + is_double)
+    bandwidth, peak = (
+        machine_limits.copy_rate(max(traffic, _SMALLEST_COPY)),
+        machine_limits.flop_rate() / (1 + is_double),
+    )
     least, limit = max((traffic / bandwidth, "memory"), (work / peak, "arithmetic"))
 
     rows = {

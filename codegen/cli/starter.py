@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from ..project import find_project, read_settings
 from ..render.environment import render
+from ..settings import find_project, read_settings
 from ..spec import spec_files
 
 

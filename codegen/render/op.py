@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from ..passes import GradientOp
 from ..spec.model import Op, Require
 from .environment import render
-from .op_interface import documentation, keywords, parameters, result_class, result_names
+from .op_interface import documentation, keywords, parameters, result_class
 from .op_programs import LoweredInstance
 from .op_shapes import Python, ShapeFunctions, is_about_floats, requirement
 from .op_signature import declaration
@@ -27,7 +27,7 @@ def render_functions(functions: Sequence[Op], lowered: Sequence[Sequence[Lowered
         "op_module.py.j2",
         functions=functions,
         imports=[name for name in ("builtins", "math") if re.search(rf"(?<![\w.])_{name}\.", code)],
-        results={result_class(op): result_names(op) for op in functions if result_class(op)},
+        results={result_class(op): op.results for op in functions if result_class(op)},
         shapes=shapes.names,
         texts=texts,
     )
@@ -58,7 +58,11 @@ def _function(
         returns="_rt.Array" if is_gradient else result_class(op) or "_rt.Array",
         parameters=parameters(op, True, builtin),
         stacked=stacked,
-        arguments=[*(each.name for each in (*op.inputs, *keywords(op))), "out" if op.outputs else "None"],
+        arguments=[
+            *(a.name for a in op.inputs),
+            *(k.name for k in keywords(op)),
+            "out" if op.outputs else "None",
+        ],
     )
 
 

@@ -66,14 +66,10 @@ def may_be_a_shape(op: Op, name: str) -> bool:
     return isinstance(op, GradientOp) and op.values_needed.get(name, TRUE) is not TRUE
 
 
-def result_names(op: Op) -> list[str]:
-    return [output.name for output in op.outputs] or list(op.updates)
-
-
 def result_class(op: Op) -> str:
     """The name of the named tuple, if there are several results."""
     words = "".join(word[:1].upper() + word[1:] for word in op.name.split("_"))
-    return f"{words}Result" if len(result_names(op)) > 1 else ""
+    return f"{words}Result" if len(op.results) > 1 else ""
 
 
 def parameters(op: Op, annotated: bool, builtin: Callable[[str], str] = str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from ..ir.nodes import Expr, Index, Read, Reduce, Symbol, Tensor, walk
 from ..ir.program import Assign, Statement
+from ..schedule.access import written
 from ..spec.model import Instance
 from .op_facts import step_exprs
 
@@ -37,9 +38,7 @@ def _is_shared(statement: Statement, count: Expr, shared: set[Tensor]) -> bool:
 
 def _is_separate(statement: Statement, count: Expr, separate: set[Tensor], shared: set[Tensor]) -> bool:
     """Whether one index runs over the samples, and does nothing but subscript their axis in each tensor."""
-    target = Read(
-        statement.target, statement.indices if isinstance(statement, Assign) else statement.subscripts
-    )
+    target = written(statement)
     values = statement.exprs if isinstance(statement, Assign) else (statement.value, statement.where)
     nodes = list(walk(target, *values))
     indices = {index for index in (*statement.indices, *_indices(nodes)) if count in walk(index.extent)}

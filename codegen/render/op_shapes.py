@@ -13,7 +13,8 @@ from ..schedule.python import PythonPrinter
 from ..spec.model import Choose, Default, Define, Instance, Op, Pads, Require, ShapeStep
 from .environment import bracketed
 from .lines import INDENT
-from .op_facts import largest_index_terms, step_exprs
+from .op_facts import step_exprs
+from .op_overflow import largest_index_terms
 from .op_programs import SCHEDULE, LoweredInstance
 from .op_text import literal
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ..spec.model import Op
 from .environment import bracketed, render
-from .op_interface import dtype_notes, input_notes, keywords, parameters, result_names, wrapped
+from .op_interface import dtype_notes, input_notes, keywords, parameters, wrapped
 from .op_signature import declared_axes
 
 
@@ -19,7 +19,7 @@ def _cell(text: str) -> str:
 
 
 def _definition(op: Op) -> str:
-    call = bracketed(parameters(op, annotated=False), f"{op.name}(", f") -> {', '.join(result_names(op))}")
+    call = bracketed(parameters(op, annotated=False), f"{op.name}(", f") -> {', '.join(op.results)}")
     math = [row for line in op.math.strip().splitlines() for row in wrapped(line)]
     return _fenced("\n".join([call, "", *math]), "text")
 

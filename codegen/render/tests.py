@@ -1,11 +1,11 @@
 """Renders an op's test file. The checks themselves are in `opsmith.testing`."""
 
-import json
 from dataclasses import asdict
 
 from ..spec.model import Op
 from ..testing.variants import QUICK_VARIANTS, Variant, quick_count, variants
 from .environment import bracketed, render
+from .op_text import literal
 
 
 def render_tests(op: Op, specs: str, package: str) -> str:
@@ -19,7 +19,7 @@ def render_tests(op: Op, specs: str, package: str) -> str:
     return render(
         "tests.py.j2",
         op=op,
-        suite=[_literal(op.name), f"specs=HERE / {_literal(specs)}", f"package=HERE / {_literal(package)}"],
+        suite=[literal(op.name), f"specs=HERE / {literal(specs)}", f"package=HERE / {literal(package)}"],
         lists={name: [_source(variant) for variant in found] for name, found in lists.items()},
         cpu=names.get("cpu"),
         cuda=names.get("cuda"),
@@ -28,19 +28,8 @@ def render_tests(op: Op, specs: str, package: str) -> str:
     )
 
 
-def _literal(value: object) -> str:
-    match value:
-        case str():
-            return json.dumps(value, ensure_ascii=False) if value.isprintable() else ascii(value)
-        case dict():
-            return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + "}"
-        case tuple():
-            return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
-    return repr(value)
-
-
 def _source(variant: Variant) -> str:
     dtypes, attributes, *rest = asdict(variant).items()
     positional = [dtypes[1], attributes[1]] if attributes[1] else [dtypes[1]]
-    keywords = [f"{name}={_literal(value)}" for name, value in rest if value]
-    return bracketed([*map(_literal, positional), *keywords], "Variant(", "),", depth=1)
+    keywords = [f"{name}={literal(value)}" for name, value in rest if value]
+    return bracketed([*map(literal, positional), *keywords], "Variant(", "),", depth=1)

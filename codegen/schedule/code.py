@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -114,12 +115,14 @@ class Body(Printer):
     That is safe because every expression is total: a read outside gives junk, and never faults.
     """
 
+    vocabulary: str  # the runtime's module that a kernel calls
     names_every_read = True
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.names = Names(statements)
         self.lines: list[Line] = []
         self.symbols: dict[Symbol, None] = {}  # those printed so far
+        self.constants: dict[str, str] = {}  # further parameters, with what the schedule passes for each
         self._open = [Scope(self.lines)]
         self._scopes = self._open  # all that are open, or the outer ones while a value is being hoisted
         # A computed subscript is called after its axis.
@@ -174,6 +177,17 @@ class Body(Printer):
         lines = self._scopes[-1].lines
         lines[:] = joined(lines[:-1], lines[-1])
 
+    def constant(self, wish: str, value: str) -> str:
+        """A parameter that the schedule binds to `value`."""
+        name = wish if wish == "REAL" else self.names.of((wish, value), wish)
+        self.constants[name] = value
+        return name
+
+    def keywords(self, program: Names) -> dict[str, str]:
+        """The constants that a launch must spell out. A plan takes `REAL`, and `TERM` unless it is told."""
+        unsaid = {("REAL", "plan.real"), *[("TERM", "plan.real")] * ("TERM" not in program.declared)}
+        return {name: value for name, value in self.constants.items() if (name, value) not in unsaid}
+
     def parameters(self, first: Sequence[str], small: Collection[Expr], last: Collection[str]) -> list[str]:
         """A kernel's, with the symbols so far in between. After a `*` comes what may be compiled in."""
         symbols = (symbol for symbol in self.symbols if symbol.name not in (*first, *last))
@@ -186,6 +200,10 @@ class Body(Printer):
         """Announces what is about to be printed, so that a value used twice is computed once."""
         uses = Counter([*roots, *(child for node in walk(*roots) for child in node.children)])
         self._shared = {node for node, count in uses.items() if count > 1}
+
+    def number(self, magnitude: float) -> Code:
+        is_finite = not isinstance(magnitude, float) or math.isfinite(magnitude)
+        return Code(repr(magnitude) if is_finite else f"{self.vocabulary}.{magnitude}")
 
     def name(self, node: Symbol | Index) -> Code:
         if isinstance(node, Index):

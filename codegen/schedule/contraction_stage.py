@@ -80,11 +80,6 @@ class ElementBody(Body):
         super().__init__(statements)
         self.elements = dict(given)
 
-    @property
-    def dtypes(self) -> Mapping[str, str]:
-        """Its last parameters, with what the schedule passes for each."""
-        raise NotImplementedError
-
     def code(self, node: Expr) -> Code:
         if isinstance(node, Index) and node not in self.elements:
             self.elements[node] = self.names.of(node, node.name)
@@ -199,7 +194,9 @@ class ContractionStage:
     def epilogue(self) -> Function | None:
         if not (body := self._epilogue_body):
             return None
-        return Function([*body.elements.values(), *(s.name for s in body.symbols), *body.dtypes], body.lines)
+        return Function(
+            [*body.elements.values(), *(s.name for s in body.symbols), *body.constants], body.lines
+        )
 
     @cached_property
     def notation(self) -> Notation:
@@ -212,7 +209,7 @@ class ContractionStage:
             read, flag = self._bias
             bias = show(read) + ("" if flag is TRUE else f" if {show(flag)} else None")
         if body := self._epilogue_body:
-            arguments = [*map(show, [*body.elements, *body.symbols][1:]), *body.dtypes.values()]
+            arguments = [*map(show, [*body.elements, *body.symbols][1:]), *body.constants.values()]
         return Notation(indices, result, operands, list(map(show, found.depth)), arguments, bias)
 
     @cached_property

@@ -181,3 +181,8 @@ class Op:
     grad: Gradient | None = None
     examples: tuple[Example, ...] = ()
     cases: tuple[Case, ...] = ()
+
+    @property
+    def results(self) -> list[str]:
+        """The names of what a call returns."""
+        return [output.name for output in self.outputs] or list(self.updates)

@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.kinds import Kind
 from ..spec.model import Example, Op
 from .reference import Call, argument_dtypes, kind_of
-from .runner import Runner, by_name, result_names
+from .runner import Runner, by_name
 from .sampling import Sample
 from .views import VIEWS, Guarded, strided
 
@@ -118,6 +118,6 @@ def check_prepared(runner: Runner, sample: Sample) -> None:
                 array[...] = 0
         prepared(**runner.upload({name: call.inputs[name] for name in varying}))
         returned = prepared(**{name: arrays[name] for name in varying})
-        return by_name(result_names(op), returned) | {name: arrays[name] for name in op.updates}
+        return by_name(op.results, returned) | {name: arrays[name] for name in op.updates}
 
     runner.verify(call, sample.expected, attempt, "when prepared")

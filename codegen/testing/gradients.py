@@ -19,7 +19,7 @@ from ..passes import GradientOp
 from ..passes.statements import transform
 from .oracle import estimate, scalar
 from .reference import Call, kind_of
-from .runner import Runner, by_name, result_names
+from .runner import Runner, by_name
 from .sampling import Sample, Sampler
 
 STEP = 2.0**-17
@@ -56,7 +56,7 @@ def check_all(runner: Runner, call: Call) -> dict[str, np.ndarray]:
 
 
 def _given(gradient: GradientOp, call: Call, returned: Any) -> dict[str, Any]:
-    results, wanted = by_name(result_names(gradient), returned), output_names(gradient, call).values()
+    results, wanted = by_name(gradient.results, returned), output_names(gradient, call).values()
     for name, array in results.items():
         assert (array is not None) == (name in wanted), (
             f"`{name}` of {call} must be None just if its input is"
@@ -89,9 +89,7 @@ def check_vjp(forward: Runner, backward: Runner, sample: Sample, dy: np.ndarray)
         arrays = forward.upload(call.inputs)
         returned, pullback = forward.invoke(arrays, {**call.attributes, **keywords}, forward.function.vjp)
         pullbacks[bool(keywords)] = pullback
-        return by_name(result_names(forward.op), returned) | {
-            name: arrays[name] for name in forward.op.updates
-        }
+        return by_name(forward.op.results, returned) | {name: arrays[name] for name in forward.op.updates}
 
     outputs = forward.verify(call, sample.expected, push, "through vjp")
     pulled = gradient_call(gradient, call, dy, {name: outputs[name] for name in gradient.saved})

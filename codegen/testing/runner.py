@@ -24,10 +24,6 @@ def by_name(names: Sequence[str], returned: Any) -> dict[str, Any]:
     return dict(zip(names, returned if len(names) > 1 else [returned], strict=True))
 
 
-def result_names(op: Op) -> list[str]:
-    return [output.name for output in op.outputs] or list(op.updates)
-
-
 def has_sums(op: Op) -> bool:
     program = op.instances[0].program
     sums = (isinstance(node, Reduce) and node.op in ("sum", "mean") for node in walk(*program.exprs))
@@ -53,7 +49,7 @@ class Runner:
 
     def run(self, call: Call, arrays: Mapping[str, Any], **keywords: Any) -> dict[str, Any]:
         """The outputs and updated inputs of a forward call on these arrays."""
-        returned = by_name(result_names(self.op), self.invoke(arrays, {**call.attributes, **keywords}))
+        returned = by_name(self.op.results, self.invoke(arrays, {**call.attributes, **keywords}))
         if not self.op.outputs:
             assert all(returned[name] is arrays[name] for name in returned), f"{call} returned a copy"
         return returned | {name: arrays[name] for name in self.op.updates}

@@ -5,21 +5,23 @@ from functools import cache
 from types import FunctionType
 from typing import Any, TypeAlias
 
+from ..dtypes import DType
+
 Kernel: TypeAlias = Callable[..., None]
 Scope: TypeAlias = Mapping[str, Any]  # a schedule's `locals()`
 
 
 def bind(
-    kernel: Kernel, skipped: int, given: Scope, scope: Scope, small: Callable[[int], Any]
+    kernel: Kernel, skipped: int, given: Scope, scope: Scope, real: DType, small: Callable[[int], Any]
 ) -> tuple[Kernel, list[Any]]:
     """The kernel as a function of positional parameters, and its arguments after the `skipped` ones.
 
-    Each is the value of its name in `given`, or else in `scope`. An integer for a keyword-only parameter,
-    such as a window or a stride, goes through `small`.
+    Each is the value of its name in `given`, or else in `scope`. `REAL` and `TERM`, the dtype of a
+    reduction's terms, default to `real`. An integer for a keyword-only parameter goes through `small`.
     """
-    arguments = []
+    values, arguments = {"REAL": real, "TERM": real, **scope, **given}, []
     for place, name in enumerate(parameters(kernel)[skipped:], skipped):
-        value = given[name] if name in given else scope[name]
+        value = values[name]
         is_constant = place >= kernel.__code__.co_argcount
         is_integer = isinstance(value, int) and not isinstance(value, bool)
         arguments.append(small(value) if is_constant and is_integer else value)

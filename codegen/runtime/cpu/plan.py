@@ -208,8 +208,8 @@ class Plan:
         work: float,
         derives: Sequence[Buffer] = (),
     ) -> None:
-        constants = {"REAL": self.real, "LANES": Fixed(scope.get("LANES", 1))}
-        kernel, arguments = bind(kernel, 2 * len(tiles), {**constants, **given}, scope, self.small)
+        given = {"LANES": Fixed(scope.get("LANES", 1)), **given}
+        kernel, arguments = bind(kernel, 2 * len(tiles), given, scope, self.real, self.small)
         self.run(kernel, *tiles, *arguments, work=work, derives=derives)
 
     def run(self, kernel: Kernel, *arguments: Argument, work: float, derives: Sequence[Buffer] = ()) -> None:

@@ -190,7 +190,7 @@ class Plan:
         return Cast(value) if isinstance(value, np.dtype) else value
 
     def _bind(self, kernel: Kernel, given: Scope, scope: Scope) -> tuple[Kernel, list[Any]]:
-        return bind(kernel, 1, {"REAL": self.real, **given}, scope, self.small)
+        return bind(kernel, 1, given, scope, self.real, self.small)
 
     def _data(self, arguments: Sequence[Any]) -> Data:
         arrays = (argument for argument in arguments if isinstance(argument, Array))

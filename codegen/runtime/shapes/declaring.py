@@ -32,7 +32,7 @@ def gradient_signature(
     **fields: Any,
 ) -> Signature:
     """Its layouts, the axes of its arguments and, unless it has fewer, its dtypes are the forward op's."""
-    inherited = {"dtypes": forward.dtypes, "wide": forward.wide, "layouts": forward.layouts}
+    inherited: dict[str, Any] = {"dtypes": forward.dtypes, "wide": forward.wide, "layouts": forward.layouts}
     bare = Signature(f"{forward.name}_grad", instances=(), **(inherited | fields))
     like = {
         argument.name: argument.gradient_of or argument.name for argument in (*bare.inputs, *bare.outputs)

@@ -1,7 +1,5 @@
 """Contractions on the CPU."""
 
-from collections.abc import Mapping
-
 from ...ir.cost import is_flag
 from ...ir.nodes import Expr, Read
 from ...ir.printing import Code
@@ -14,10 +12,6 @@ from .vectors import VectorBody
 
 class _Body(contraction_stage.ElementBody, VectorBody):
     takes_masks = True
-
-    @property
-    def dtypes(self) -> Mapping[str, str]:
-        return self.constants
 
     def is_vector(self, node: Expr) -> bool:
         return not is_flag(node)

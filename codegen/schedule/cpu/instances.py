@@ -8,6 +8,7 @@ from ...ir.nodes import Symbol
 from ...ir.program import Program
 from ..access import domain
 from ..axes import without_axis
+from ..code import Names
 from ..stage import Schedule
 from .stages import schedules
 from .variants import without_group
@@ -16,9 +17,12 @@ from .variants import without_group
 def instance_schedules(programs: Mapping[str, Program], groups: Collection[str]) -> dict[str, list[Schedule]]:
     """Layouts that differ only in where a group of axes lies are one and the same when it is empty."""
     planned = {name: schedules(program, groups) for name, program in programs.items()}
+    hidden = {name for program in programs.values() for name in Names(program.statements).declared}
     for size in (Symbol(group, Kind.INDEX) for group in groups):
         # Where the group is one loop with its neighbour, it costs nothing to be empty.
-        indifferent = [name for name in programs if not _loops_over(size, planned[name])]
+        indifferent = [
+            name for name in programs if not _loops_over(size, planned[name]) and name not in hidden
+        ]
         for name, (first, *others) in planned.items():
             if first.label == without_group(size) and indifferent:
                 flat = without_axis(programs[name].statements, size)

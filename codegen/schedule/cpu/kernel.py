@@ -42,8 +42,8 @@ def kernel_of(
     compiled.sort(key=lambda name: name == "LANES")
     keywords = [
         f"{name}={value}"
-        for name, value in body.constants.items()
-        if name not in ("REAL", "LANES") and (value != f"_parts.{name}" or name in body.names.indices)
+        for name, value in body.keywords(body.names).items()
+        if name != "LANES" and (value != f"_parts.{name}" or name in body.names.indices)
     ]
     parameters = body.parameters([*limits, *body.tensors, *others], geometry_symbols(statements), compiled)
     return Kernel(parameters, keywords, body.lines)

@@ -1,6 +1,5 @@
 """Prints expressions as calls of `simd`, with the lanes of a vector running along one index."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,10 +32,11 @@ class Slice:
 
 
 class VectorBody(Body):
+    vocabulary = "simd"
+
     def __init__(self, statements: Sequence[Statement]) -> None:
         super().__init__(statements)
         self.tensors: dict[str, None] = {}  # those loaded or stored so far
-        self.constants: dict[str, str] = {}  # further parameters, with what the schedule passes for each
         self.gathered: dict[str, None] = {}  # those whose lanes are loaded one by one
         self.along: Index | None = None
         self.slices: dict[str, Slice] = {}
@@ -101,12 +101,6 @@ class VectorBody(Body):
         self.constants.setdefault("LANES", "")
         return "LANES"
 
-    def constant(self, wish: str, value: str) -> str:
-        """A parameter that the schedule binds to `value`."""
-        name = "REAL" if value == "plan.real" else self.names.of((wish, value), wish)
-        self.constants[name] = value
-        return name
-
     @staticmethod
     def first_lane(index: Index) -> Index:
         """The scalar that is the index's value in the first lane."""
@@ -141,10 +135,6 @@ class VectorBody(Body):
     def name(self, node: Symbol | Index) -> Code:
         name = super().name(node)
         return apply("simd.ramp", name, self.lanes) if node is self.along else name
-
-    def number(self, magnitude: float) -> Code:
-        is_finite = not isinstance(magnitude, float) or math.isfinite(magnitude)
-        return Code(repr(magnitude) if is_finite else f"simd.{magnitude}")
 
     def read(self, node: Read) -> Code:
         code = self._load(node)

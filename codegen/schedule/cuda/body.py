@@ -1,6 +1,5 @@
 """Prints expressions as operations on `simt`'s tiles."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from ...ir.functions import FUNCTIONS
@@ -27,12 +26,12 @@ def _shaping(dims: Sequence[Expr], views: Mapping[str, str]) -> Line:
 
 
 class TileBody(Body):
+    vocabulary = "simt"
     names_every_read = False  # a subscript is as short as a name
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         super().__init__(statements)
         self.views: dict[Tensor, str] = {}  # the tensors loaded or stored so far
-        self.types: dict[str, str] = {}  # parameters that are dtypes, with what the schedule passes for each
 
     def view(self, tensor: Tensor) -> str:
         """Merging axes may leave a kernel with two shapes of one tensor."""
@@ -50,13 +49,11 @@ class TileBody(Body):
             alike.setdefault(tensor.dims, {})[name] = tensor.name
         return [_shaping(dims, names) for dims, names in alike.items() if dims]
 
-    def type_of(self, dtype: str, wish: str = "TYPE") -> str:
+    def type_of(self, dtype: str, wish: str = "") -> str:
         """The name of the cast to a dtype that the schedule computes."""
         if dtype == 'np.dtype("int64")':
             return "simt.int64"
-        name = "REAL" if dtype == "plan.real" else self.names.of((dtype, wish), wish)
-        self.types[name] = dtype
-        return name
+        return self.constant(wish or ("REAL" if dtype == "plan.real" else "TYPE"), dtype)
 
     def typed(self, value: Expr) -> str:
         """The value as a tile, even if it is a bare number."""
@@ -72,13 +69,6 @@ class TileBody(Body):
             f"simt.unproven({self(s)})" if isinstance(s, Index) and s.extent is not dim else self(s)
             for s, dim in pairs
         ]
-
-    def number(self, magnitude: float) -> Code:
-        return Code(
-            repr(magnitude)
-            if not isinstance(magnitude, float) or math.isfinite(magnitude)
-            else f"simt.{magnitude}"
-        )
 
     def read(self, node: Read) -> Code:
         return Code(f"{self.view(node.tensor)}[{', '.join(self.subscripts(node)) or '()'}]")

@@ -1,7 +1,5 @@
 """Contractions on a GPU."""
 
-from collections.abc import Mapping
-
 from ...ir.nodes import Read
 from ...ir.printing import Code
 from ...ir.program import Program, Statement
@@ -15,10 +13,6 @@ class _Body(contraction_stage.ElementBody, TileBody):
     @staticmethod
     def accepts(contraction: Contraction) -> bool:
         return not contraction.is_pairwise
-
-    @property
-    def dtypes(self) -> Mapping[str, str]:
-        return self.types
 
     def read(self, node: Read) -> Code:
         return self.element(node)

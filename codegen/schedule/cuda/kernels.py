@@ -12,7 +12,7 @@ from ...ir.printing import Binding
 from ...ir.program import Assign, Scatter, Statement
 from ..access import geometry_symbols, reads_of, reduced, reduction_of, written
 from ..axes import merge_axes
-from ..code import Line
+from ..code import Line, Names
 from ..fusion import Group
 from ..python import python
 from ..stage import Context, when_of
@@ -99,9 +99,9 @@ class _Writer:
         _blank_unused(lines)
         small = [*geometry_symbols(self.statements), *walk(*(p.rest for p in self.loops.phases.values()))]
         tensors = dict.fromkeys(tensor.name for tensor in body.views)
-        parameters = body.parameters([self.team, *tensors], small, body.types)
+        parameters = body.parameters([self.team, *tensors], small, body.constants)
         options["reach"] = reach_of(self.statements, self.context.statements)
-        given = {name: dtype for name, dtype in body.types.items() if name != "REAL"}
+        given = body.keywords(Names(self.context.statements))
         keywords = [f"{name}={value}" for name, value in (given | options).items() if value]
         return Kernel(parameters, lines, method, self.loops.calls, keywords)
 

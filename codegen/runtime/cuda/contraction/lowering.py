@@ -9,7 +9,7 @@ from typing import Any
 
 from ...contraction.notation import Index, Subscript
 from ..parameters import Fixed, divisor, integer
-from ..plan import Kernel, Plan
+from ..plan import Plan
 from ..threads.tiles import Tile
 from .tasks import Access, Phases, Task, bounds, merged, volume
 from .walks import Digit, Division, Grid, Port, Results, Steps, Walk
@@ -89,7 +89,7 @@ class Lowering:
 
         return Results(self.port(self.task.result, along, lanes), tuple(map(extra, self.task.extras)))
 
-    def launch(self, kernel: Kernel, job: object, blocks: int, threads: int, shared_bytes: int) -> None:
+    def launch(self, kernel: job: object, blocks: int, threads: int, shared_bytes: int) -> None:
         self.plan.launch(
             kernel, [job], index=self.index, grid=(blocks, 1), threads=threads, shared_bytes=shared_bytes
         )
