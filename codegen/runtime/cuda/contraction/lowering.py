@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...common.parameters import Kernel
 from ...contraction.notation import Index, Subscript
 from ..parameters import Fixed, divisor, integer
 from ..plan import Plan
@@ -89,7 +90,7 @@ class Lowering:
 
         return Results(self.port(self.task.result, along, lanes), tuple(map(extra, self.task.extras)))
 
-    def launch(self, kernel: job: object, blocks: int, threads: int, shared_bytes: int) -> None:
+    def launch(self, kernel: Kernel, job: object, blocks: int, threads: int, shared_bytes: int) -> None:
         self.plan.launch(
             kernel, [job], index=self.index, grid=(blocks, 1), threads=threads, shared_bytes=shared_bytes
         )
