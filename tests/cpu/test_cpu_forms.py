@@ -33,6 +33,10 @@ def normal(*shape):
     return np.random.default_rng(len(shape)).standard_normal(shape, dtype=np.float32)
 
 
+def random_shape(random, rank):
+    return np.floor(np.exp(random.dirichlet([0.7] * rank) * random.uniform(1, 12))).astype(int)
+
+
 def peak_bytes(call):
     call()
     tracemalloc.start()
@@ -157,7 +161,7 @@ def test_padding_wherever_its_chunks_are_cut(dtype):
     random = np.random.default_rng(0)
     for _ in range(300):
         rank = random.integers(1, 6)
-        shape = np.ceil(np.exp(random.dirichlet([0.7] * rank) * random.uniform(1, 11))).astype(int)
+        shape = random_shape(random, rank)
         low, high = (
             np.maximum(random.choice([0, 0, 0, 1, 3, -1, 40 // rank], rank), -(shape // 2)) for _ in "ab"
         )
@@ -200,3 +204,16 @@ def test_sums_down_columns_that_keep_in_step_with_the_rows(shape):
     np.testing.assert_allclose(dscale, (dy * exact).sum(0), atol=5e-5)
     np.testing.assert_allclose(doffset, dy.sum(0, np.float64), atol=5e-5)
     np.testing.assert_array_equal(dx, ops.layer_norm_grad(dy, x, scale, scale, wrt=("x",))[0])
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_reorders_of_any_shape(forms, is_streamed, monkeypatch):
+    monkeypatch.setattr(target, "STREAMED_BYTES", 0 if is_streamed else 1 << 40)
+    random = np.random.default_rng(is_streamed)
+    for _ in range(200):
+        x = normal(*random_shape(random, 4))
+        np.testing.assert_array_equal(forms.shuffled(x, np.float32(0)), x.transpose(2, 0, 3, 1), str(x.shape))
+        batch, blocks, pixels, block = x.shape
+        channels = blocks * block - int(random.integers(block))
+        unblocked = x.transpose(0, 1, 3, 2).reshape(batch, -1, pixels)[:, :channels]
+        np.testing.assert_array_equal(ops.from_blocked(x, channels=channels), unblocked, str(x.shape))

@@ -119,8 +119,13 @@ def test_short_rows_are_turned_into_lanes():
 
 
 def test_a_transposition_goes_through_tiles():
-    (stage,) = stages(tensors(x="A, B"), tensors(y="B, A"), "y[b, a] = x[a, b]")
+    (stage,) = stages(tensors(x="A, B"), tensors(y="B, A"), "y[b, a] = -x[a, b]")
     assert stage.endswith("with rows of x turned into lanes")
+
+
+def test_a_copy_into_another_order_is_a_reorder():
+    (stage,) = stages(tensors(x="A, B"), tensors(y="B, A"), "y[b, a] = x[a, b]")
+    assert stage.startswith("reorder")
 
 
 def test_a_window_reduces_whole_rows_first():

@@ -16,12 +16,11 @@ from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
 from . import target, tiling
 from .allocation import aligned_empty
 from .compiling import compiler
+from .copying import chunks, planes, reorders, slices
 from .launching import in_step, script
 from .launching.script import Frame, Launch
 from .launching.slabs import Batch
 from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary, Tiles, compile_on_words
-from .slicing import geometry
-from .slicing import kernel as slicing
 from .vectors import turning
 from .vectors.reductions import STATE_WORDS
 from .vectors.vector import DType
@@ -31,7 +30,7 @@ _MAX_LANES = 32
 
 
 class Plan:
-    tiles, axis = staticmethod(tiling.tiles), staticmethod(geometry.axis)
+    tiles, axis = staticmethod(tiling.tiles), staticmethod(slices.axis)
 
     def __init__(self, problem: Problem, cores: int = target.CORES) -> None:
         self.cores = cores  # that share each stage
@@ -181,10 +180,18 @@ class Plan:
         """Runs a generated kernel over a box, which is cut as by `tiles`. See `bind` for its arguments."""
         self._run_by_name(kernel, tiling.tiles(extents, work, steps), given, scope, work, derives)
 
-    def slice(self, y: Buffer, x: Buffer, *axes: geometry.Axis, fill: Argument) -> None:
+    def slice(self, y: Buffer, x: Buffer, *axes: slices.Axis, fill: Argument) -> None:
         """Copies what each of the `axes` takes of `x`, and puts `fill` where one of them takes nothing."""
-        arguments, work = slicing.arguments(y, x, axes, fill, self.table, self.small)
-        self.run(slicing.copy_chunks, *arguments, work=work)
+        arguments, work = chunks.arguments(y, x, axes, fill, self.table, self.small)
+        self.run(chunks.copy_chunks, *arguments, work=work)
+
+    def reorder(self, y: Buffer, x: Buffer, *axes: reorders.Described) -> None:
+        """Copies `x` into the order of the `axes`."""
+        boxes = list(reorders.boxes(axes))
+        with self.alternative(bool(boxes)):
+            for box in boxes or reorders.boxes([]):
+                arguments, work = planes.arguments(y, x, box, self.table)
+                self.run(planes.copy_planes, *arguments, work=work)
 
     def run_parts(self, kernel: Kernel, scope: Scope, parts: tiling.Parts, /, **given: Argument) -> None:
         """Runs a generated kernel over each part. Its parameters may also name attributes of `parts`."""

@@ -30,13 +30,13 @@ from ..windows import rows_first
 from .centring import joined, split_by_flags
 from .columns import column_stages
 from .contract import carve
+from .copies import copy_stage
 from .fourier import with_plain_signals
 from .fused import fused_stage
 from .nests import lane_index
 from .partial_sums import in_two_steps
 from .rounding import rounded_once
 from .slabs import slab_line
-from .slices import slice_stage
 from .turning import across_rows, transposition
 from .variants import WIDE_WINDOW, Variant, variants
 
@@ -109,7 +109,7 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
             if first.target.role is Role.UPDATE
             else [*_steps(_zeros(first), context, variant), scatter]
         )
-    if len(group.statements) == 1 and (copy := slice_stage(first)):
+    if len(group.statements) == 1 and (copy := copy_stage(first)):
         return [[Option(copy)]]
     separated, separated_context = _separated(group, context)
     group = merge_axes(group)

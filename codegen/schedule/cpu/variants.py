@@ -17,8 +17,8 @@ from ..selections import by_selection
 from ..stage import Context
 from ..windows import as_one_window, as_overlap_add, as_scatter, by_phases, by_taps, transposed_axes
 from .contract import carve
+from .copies import copy_stage
 from .rounding import into_outputs
-from .slices import slice_stage
 from .turning import across_rows
 
 # From this width on, a window fills enough of a vector to be worth running the lanes along it.
@@ -41,7 +41,7 @@ class Variant:
 
 
 def variants(program: Program, groups: Collection[str]) -> list[Variant]:
-    if all(map(slice_stage, program.statements)):
+    if all(map(copy_stage, program.statements)):
         return [Variant(program)]
     names = Names(program.statements)
     program = replace(program, statements=tuple(as_overlap_add(by_selection(s)) for s in program.statements))

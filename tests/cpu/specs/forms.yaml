@@ -149,3 +149,15 @@ cases:
   - shapes: {x: [3, 16, 4, 2], scale: [4, 2]}
   - shapes: {x: [1, 1301, 5, 7], scale: [5, 7]}
   - shapes: {x: [2, 3, 2, 17], scale: [2, 17]}
+---
+op: shuffled
+dtypes: {T: [float32], U: [float16, float32]}
+devices: [cpu]
+inputs: {x: "T[A, B, C, D]", like: "U[]"}
+outputs: {y: "U[C, A, D, B]"}
+math: |
+  y[c, a, d, b] = x[a, b, c, d]
+cases:
+  - {shapes: {x: [2, 19, 3, 17], like: []}}
+  - {shapes: {x: [2, 3, 3, 40], like: []}}
+  - shapes: {x: [2, 0, 3, 4], like: []}

@@ -1,11 +1,11 @@
 """Runs two stages over the same rows as one, so that the second finds each block of rows still in cache."""
 
 from dataclasses import replace
-from typing import no_type_check
+from typing import SupportsIndex, no_type_check
 
 from ...common.numbers import ceil_divide
 from ..vectors.vector import INT64
-from .stage import Scratch, Stage, Tabled, Tiles, run_task
+from .stage import Argument, Scratch, Stage, Tabled, Tiles, run_task
 from .words import get
 
 # The words of a table. The stages' own tables follow.
@@ -17,14 +17,14 @@ def in_step(first: Stage, second: Stage, tasks: Tiles, block_rows: int) -> Stage
     blocks = Tiles(tasks.extent, block_rows)
     stages = [replace(stage, arguments=(blocks, *stage.arguments[1:])) for stage in (first, second)]
     tables = [stage.encode()[1] for stage in stages]
-    header = [
+    header: list[SupportsIndex] = [
         blocks.count,
         tasks.size // block_rows,
         *(s.compile() for s in stages),
         _HEADER_WORDS + len(tables[0]),
     ]
     scratch = Scratch(INT64, ceil_divide(max(stage.scratch_layout()[1] for stage in stages), INT64.itemsize))
-    arguments = (*first.buffers, *second.buffers, scratch)
+    arguments: tuple[Argument, ...] = (*first.buffers, *second.buffers, scratch)
     return Tabled(run_blocks, arguments, first.real, [*header, *tables[0], *tables[1]], tasks.count)
 
 

@@ -1,23 +1,26 @@
-"""The one kernel of all slices, and its arguments."""
+"""The kernel of slices, and its arguments.
+
+The output is written in chunks that fit the first cache level. A chunk is filled, and then the runs of
+elements that come from the input are copied into it. One table of runs serves every chunk.
+"""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, fields, replace
+from dataclasses import astuple, fields
 from functools import partial
 from typing import Any, no_type_check
 
-import numpy as np
-
 from ...device import Buffer
-from .. import target, tiling
-from ..compiling.emit import builder, counted_loop, primitive
+from .. import tiling
+from ..compiling.emit import counted_loop, primitive
 from ..compiling.records import branch
 from ..launching.stage import Argument, Fixed, Scratch
 from ..vectors.lanes import Lanes, divisible, fork, lanes, ramp
-from ..vectors.memory import Pointer, fetch_ahead, load, peek, repeat, spread, store
+from ..vectors.memory import Pointer, load, peek, repeat, spread, store
 from ..vectors.values import where
 from ..vectors.vector import INT64, Operand, Vector
-from .geometry import Axis, chunks
+from .moves import destination, from_offset, is_streamed, line_width, move, stream
+from .slices import Axis, chunks
 
 _CHUNK_BYTES = 8 << 10
 _AXIS_WORDS = len(fields(Axis))
@@ -32,14 +35,12 @@ def arguments(
     small: Callable[[int], Argument],
 ) -> tuple[list[Argument], float]:
     """Those of `copy_chunks`, and its work."""
-    room, width = _CHUNK_BYTES // y.dtype.itemsize, 2 * target.REGISTER_BYTES // max(y.dtype.itemsize, 2)
+    room, width = _CHUNK_BYTES // y.dtype.itemsize, line_width(y)
     cut = chunks(axes, room)
     runs, last = cut.runs(), cut.last
     inner_runs = math.prod(each.count for each in cut.inner[:-1])
     work = y.size * y.dtype.itemsize / 16 + 2 * math.prod(each.count for each in axes[:-1])
-    is_staged = (
-        y.size * y.dtype.itemsize >= target.STREAMED_BYTES and cut.turns * cut.cut.period * cut.pitch <= room
-    )
+    is_staged = is_streamed(y) and cut.turns * cut.cut.period * cut.pitch <= room
     return [
         *tiling.tiles([cut.count if y.size else 0], work, [1]),
         *(y, x, fill, Scratch(y.dtype, room), int(is_staged)),
@@ -65,7 +66,7 @@ def copy_chunks(
         taken = min(count - turn, turns) if turn >= 0 else 0
         numerator = origin + turn * step
         source, reach = 0 if cuts_last else numerator // times * source_pitch, source_pitch * source_size
-        ahead = (numerator + max(taken, 0) * step) // times * source_pitch - source  # the next chunk's source
+        following = (numerator + max(taken, 0) * step) // times * source_pitch - source
         for number in range(outer_axes):
             size, source_size, first, period, count, origin, step, times = _axis(axes, number + 1)
             position, place = place % size - first, place // size
@@ -75,7 +76,7 @@ def copy_chunks(
             source += (origin + turn * step) // times * reach
             reach *= source_size
         run_count, run_turns = (min(taken, 1), taken) if cuts_last else (taken * inner_runs, last_count)
-        chunk_of_y = _chunk(y, begin, staging, is_staged != 0)
+        chunk_of_y = destination(y, begin, staging, is_staged)
         if (taken <= 0) | (run_count * run_turns < length):
             for column in range(0, length, width):
                 whole = fork(column + width <= length)
@@ -99,23 +100,12 @@ def copy_chunks(
                             of,
                         )
         if is_staged:
-            # The first piece ends where a cache line does, so that the others can go around the cache.
-            head = min(-begin % width, length)
-            _move(y, begin, staging, 0, lanes(width, head))
-            for column in range(head, length, width):
-                whole = fork(column + width <= length)
-                fetch_ahead(x, source + ahead + column, width)
-                _move(y, begin + column, staging, column, lanes(width, length - column, whole))
+            stream(y, begin, staging, 0, length, width, from_offset(x, source + following))
 
 
 @primitive
 def _axis(axes: Pointer, number: Operand) -> tuple[Vector, ...]:
     return tuple(load(axes, number * _AXIS_WORDS + word) for word in range(_AXIS_WORDS))
-
-
-@primitive
-def _chunk(y: Pointer, begin: Vector, staging: Pointer, is_staged: Vector) -> Pointer:
-    return replace(y, address=builder().select(is_staged.ir, staging.address, y.at(begin)), is_streamed=None)
 
 
 def _is_one(number: Operand) -> bool:
@@ -125,15 +115,6 @@ def _is_one(number: Operand) -> bool:
 @primitive
 def _is_contiguous(*strides: Operand) -> bool:
     return all(map(_is_one, strides))
-
-
-@primitive
-def _move(y: Pointer, at: Operand, x: Pointer, source: Operand, of: Lanes | int) -> None:
-    """As bits, unless it has to convert them."""
-    if x.dtype == y.dtype:
-        bits = np.dtype(f"uint{8 * x.dtype.itemsize}")
-        x, y = replace(x, dtype=bits), replace(y, dtype=bits)
-    store(y, at, load(x, source, of), of)
 
 
 @primitive
@@ -148,10 +129,10 @@ def _copy_runs(
             if piece == width:
                 with counted_loop(((length - 1) // piece).ir) as number:
                     column = Vector(INT64, 1, number) * piece
-                    _move(y, to + column, x, source + base + column, piece)
+                    move(y, to + column, x, source + base + column, piece)
             elif piece > 1:
-                _move(y, to, x, source + base, piece)
-            _move(y, to + (length - piece), x, source + base + (length - piece), piece)
+                move(y, to, x, source + base, piece)
+            move(y, to + (length - piece), x, source + base + (length - piece), piece)
 
     def at_most(piece: int) -> None:
         if piece == 1:

@@ -1,10 +1,11 @@
-"""The stage for a copy in which each subscript moves evenly with its own index, as in padding."""
+"""The stage for a statement that only moves elements: a slice, such as padding, or a reorder of axes."""
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from ...ir.affine import affine
-from ...ir.build import ONE, ZERO, conjuncts, is_call
+from ...ir.build import ONE, ZERO, conjuncts, is_call, product
 from ...ir.kinds import Kind
 from ...ir.nodes import TRUE, Call, Const, Expr, Index, Read, Role, Symbol, Tensor, call
 from ...ir.printing import Printer
@@ -14,23 +15,23 @@ from ..python import python
 
 
 @dataclass(frozen=True)
-class SliceStage:
+class CopyStage:
     statements: tuple[Statement, ...]
     stored: tuple[Tensor, ...]
     math: str
+    form: str  # the plan's method
     source: str
-    axes: list[str]  # each as the call that describes it to the plan
-    fill: str
-    template = "cpu/slice.py.j2"
+    arguments: list[str]  # one for each axis, then any keywords
+    template = "cpu/copy.py.j2"
 
     def allows_in_place(self, written: Tensor, read: Tensor) -> bool:
         return False
 
     def describe(self) -> str:
-        return f"slice: runs of {self.source} are copied to {self.stored[0].name}, a chunk at a time"
+        return f"{self.form}: elements of {self.source} are copied to {self.stored[0].name}"
 
 
-def slice_stage(statement: Statement) -> SliceStage | None:
+def copy_stage(statement: Statement) -> CopyStage | None:
     # A temporary stays with the stages that can work it out once, from a prepared op's constants.
     if not isinstance(statement, Assign) or statement.target.role is Role.TEMPORARY:
         return None
@@ -41,19 +42,37 @@ def slice_stage(statement: Statement) -> SliceStage | None:
             condition, fill = TRUE, ZERO
         case _:
             return None
-    indices, kind = statement.indices, statement.target.kind
-    if read.subscripts == indices or len(read.subscripts) != len(indices):
-        return None
-    axes = list(map(_axis, indices, read.subscripts, read.tensor.dims))
+    indices, kind, text = statement.indices, statement.target.kind, Printer()
     exact = [call("divisible", *s.children) for s in read.subscripts if is_call(s, "exact_div")]
     only_guards = set(conjuncts(condition)) <= {*guards_of(read), *exact}
-    if not (all(axes) and only_guards and read.kind is kind and kind is not Kind.COMPLEX):
+    if read.subscripts == indices or not only_guards or read.kind is not kind or kind is Kind.COMPLEX:
         return None
-    text = Printer()
-    stated = f"{text(written(statement))} = " + (
-        text(read) if condition is TRUE else f"fill({text(read)}, {text(fill)})"
-    )
-    return SliceStage((statement,), (statement.target,), stated, read.tensor.name, axes, _number(fill))
+    value = text(read) if condition is TRUE else f"fill({text(read)}, {text(fill)})"
+    stage = partial(CopyStage, (statement,), (statement.target,), f"{text(written(statement))} = {value}")
+    if len(read.subscripts) == len(indices) and all(
+        axes := [*map(_axis, indices, read.subscripts, read.tensor.dims)]
+    ):
+        return stage("slice", read.tensor.name, [*axes, f"fill={_number(fill)}"])
+    is_turned = indices and read.subscripts[-1:] != indices[-1:]
+    is_apart = all(len(subscript.free_indices) == 1 for subscript in read.subscripts)
+    if condition is TRUE and is_turned and is_apart and all(axes := [_strides(i, read) for i in indices]):
+        return stage("reorder", read.tensor.name, axes)
+    return None
+
+
+def _strides(index: Index, read: Read) -> str:
+    """Empty unless the index names one axis of the input, or the blocks and lanes that it is split into."""
+    dims = read.tensor.dims
+    moving = {s: axis for axis, s in enumerate(read.subscripts) if index in s.free_indices}
+    strides = [product(dims[axis + 1 :]) for axis, s in enumerate(read.subscripts) if s in moving]
+    match list(moving):
+        case [Index()] if len(strides) == 1 and dims[moving[index]] is index.extent:
+            numbers = strides
+        case [Call("floordiv", (Index(), block)), Call("mod", (Index(), same))] if block is same:
+            numbers = [strides[0], block, strides[1]] if len(strides) == 2 and _is_size(block) else []
+        case _:
+            numbers = []
+    return f"({', '.join(map(python, [index.extent, *numbers]))})" if numbers else ""
 
 
 def _axis(index: Index, subscript: Expr, source_size: Expr) -> str:
