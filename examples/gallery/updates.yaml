@@ -18,7 +18,8 @@ updates: [weight, mean, square]
 math: |
   mean[s] = beta1 * mean[s] + (1 - beta1) * gradient[s]
   square[s] = beta2 * square[s] + (1 - beta2) * gradient[s] ** 2
-  direction[s] = mean[s] / (1 - beta1 ** step) / (sqrt(square[s] / (1 - beta2 ** step)) + epsilon)
+  # A division is slow, and is never turned into a product: take the reciprocals once.
+  direction[s] = mean[s] * (1 / (1 - beta1 ** step)) / (sqrt(square[s] * (1 / (1 - beta2 ** step))) + epsilon)
   weight[s] -= rate * (direction[s] + decay * weight[s])
 examples:
   - inputs: {weight: [1], mean: [0], square: [0], gradient: [-4], step: 1}

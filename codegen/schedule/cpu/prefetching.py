@@ -8,19 +8,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...ir.affine import flat_offset, split
-from ...ir.build import ONE, product, select
+from ...ir.build import ONE, ZERO, product, select
 from ...ir.cost import cost
 from ...ir.logic import either, reach
-from ...ir.nodes import FALSE, Const, Expr, Index, Read, Role, call
-from ...ir.program import Statement
+from ...ir.nodes import FALSE, TRUE, Const, Expr, Index, Read, Role, call, reads, substitute
+from ...ir.program import Scatter, Statement
 from ...ir.simplify import simplify
-from ..access import reads_of, window_indices
+from ..access import reads_of, window_indices, written
 from .nests import Nest
 from .vectors import LANES
 
 _STREAM_AHEAD = Const(512)  # elements: enough to cover the latency of memory
 _LONGEST_ROW = Const(16_384)  # fetching a longer one would push the present one out of cache
 _COLUMNS_AHEAD = 4 * LANES
+_ROWS_AHEAD = 4
 
 
 class Prefetch(NamedTuple):
@@ -75,7 +76,35 @@ def prefetches(nest: Nest, turns: Expr = ONE) -> dict[str, list[Prefetch]]:
         for read in _window_rows(leaf, next((outer.along for outer in path[1:] if outer.along), None)):
             ahead = prefetch(read, _next_turn(read, nest), nest.statements)
             fetched.setdefault(leaf.statements[0].target.name, []).append(ahead)
+        for read in _named_rows(leaf, next((outer.along for outer in path if outer.along), None)):
+            ahead = Prefetch(
+                _later(read, nest),
+                ZERO,
+                demand([read], nest.statements) if read in reads_of(leaf.statements) else TRUE,
+            )
+            fetched.setdefault(leaf.statements[0].target.name, []).append(ahead)
     return fetched
+
+
+def _named_rows(leaf: Nest, along: Index | None) -> list[Read]:
+    """The rows that the data names, as with a table of embeddings."""
+    scattered = [written(statement) for statement in leaf.statements if isinstance(statement, Scatter)]
+    return [
+        access
+        for access in (*reads_of(leaf.statements), *scattered)
+        if access.subscripts[-1:] == (along,) and access.tensor.role is not Role.TEMPORARY
+        if (names := reads(*access.subscripts)) and all(along not in name.free_indices for name in names)
+        if all(name.tensor.role is Role.INPUT for name in names)
+    ]
+
+
+def _later(access: Read, nest: Nest) -> Read:
+    """The same access some rows later: in the next turn of the nest, if that has several."""
+    moving = [index for index in nest.loops if index is not nest.along and index in access.free_indices]
+    has_several = not {*nest.loops, access.subscripts[-1]}.issuperset(access.free_indices)
+    later = substitute(access, {index: index + (1 if has_several else _ROWS_AHEAD) for index in moving[-1:]})
+    assert isinstance(later, Read)
+    return later
 
 
 def _window_rows(leaf: Nest, along: Index | None) -> list[Read]:

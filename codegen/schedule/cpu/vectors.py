@@ -130,7 +130,8 @@ class VectorBody(Body):
     def prefetch(self, element: Read, distance: Expr) -> None:
         self.tensors[element.tensor.name] = None
         offset, *_ = self._place(element) or []
-        self.emit(f"simd.fetch_ahead({element.tensor.name}, {offset} + {self(distance)}, LANES)")
+        place = offset if distance is ZERO else f"{offset} + {self(distance)}"
+        self.emit(f"simd.fetch_ahead({element.tensor.name}, {place}, LANES)")
 
     def name(self, node: Symbol | Index) -> Code:
         name = super().name(node)
