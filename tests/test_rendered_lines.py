@@ -48,3 +48,29 @@ grad: {wrt: [x]}
     module = op_modules(with_gradient(op))["_cpu/double.py"]
     assert (module.count("def double_y("), module.count("plan.run_tiles(double_y,")) == (1, 2)
     assert module.count("wants_dx:") == 1
+
+
+@pytest.mark.parametrize(
+    ("value", "is_shared"),
+    [
+        ("x[n, c, s] + fill(x[n, c, s + 1], 0)", True),
+        ("fill(x[n, c, s + 1], 0) / (N * C)", True),
+        ("fill(x[n, c, s + 1], 0) / N", False),
+        ("fill(x[n, c, s + 1], 0) * c", False),
+        ("fill(x[n, c, s + 1], 0) * scale[c]", False),
+        ("fill(x[n, c + 1, s + 1], 0)", False),
+        ("sum(x[n, c2, s + s2])", False),
+    ],
+)
+def test_a_layout_borrows_cuda_kernels_only_where_it_cannot_tell_rows_from_channels(value, is_shared):
+    (op,) = load_text(f"""
+op: f
+dtypes: {{T: [float32]}}
+inputs: {{x: "T[N, C, S]", scale: "T[C]"}}
+outputs: {{y: "T[N, C, S]"}}
+layouts: {{first: {{}}, last: {{x: "N, S, C", y: "N, S, C"}}}}
+math: y[n, c, s] = {value}
+""")
+    module = op_modules([op])["_cuda/f.py"]
+    assert ("schedule_last(plan, N=N * C, C=1, **_)" in module) == is_shared
+    assert ("def f_y_first" in module) != is_shared

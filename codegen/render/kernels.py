@@ -32,6 +32,11 @@ def render_kernels(
     names = Names([statement for listed in statements.values() for statement in listed])
     stages = _named_stages(op_name, schedules, names)
     kernels = {name: _macro(stage, "kernels", name).strip() for stage, name in stages.values()}
+    parameters_of = {
+        kernel.name: [parameter.arg for parameter in (*kernel.args.args, *kernel.args.kwonlyargs)]
+        for kernel in ast.parse("\n".join(kernels.values())).body
+        if isinstance(kernel, ast.FunctionDef)
+    }
     functions: list[_Function] = []
     for name, alternatives in schedules.items():
         lines = schedule_lines(
@@ -40,9 +45,7 @@ def render_kernels(
         if "locals" in names.declared | names.indices:
             lines = _with_locals_renamed(lines)
         twin = next((function.name for function in functions if function.lines == lines), "")
-        inputs = sorted(
-            _inputs(source(lines), "\n".join(kernels.values())) & Names(statements[name]).declared
-        )
+        inputs = sorted(_inputs(source(lines), parameters_of) & Names(statements[name]).declared)
         parameters = ["plan", *(["*", *inputs] if inputs else []), "**_"]
         functions.append(_Function(name, same_as=twin) if twin else _Function(name, parameters, lines))
     used = _free_names("\n".join([*kernels.values(), *(source(each.lines) for each in functions)]))
@@ -109,14 +112,12 @@ def _with_locals_renamed(lines: Sequence[Line]) -> list[Line]:
     ]
 
 
-def _inputs(schedule: str, kernels: str) -> set[str]:
-    """The names that a schedule and the kernels that it launches read, but for those that it assigns."""
-    names = [node for node in ast.walk(ast.parse(schedule)) if isinstance(node, ast.Name)]
-    read = {node.id for node in names}
-    for function in ast.parse(kernels).body:
-        if isinstance(function, ast.FunctionDef) and re.search(rf"\b{function.name},\s+_?locals\(", schedule):
-            read |= {parameter.arg for parameter in (*function.args.args, *function.args.kwonlyargs)}
-    return read - {node.id for node in names if isinstance(node.ctx, ast.Store)}
+def _inputs(schedule: str, parameters_of: Mapping[str, Sequence[str]]) -> set[str]:
+    """The names that a schedule needs, for itself and for the kernels whose parameters it binds by name."""
+    launched = re.findall(r"(\w+),\s+_?locals\(\)", schedule)
+    return _free_names(
+        "\n".join([schedule, *(name for kernel in launched for name in parameters_of[kernel])])
+    )
 
 
 def _free_names(text: str) -> set[str]:

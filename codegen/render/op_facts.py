@@ -2,6 +2,7 @@
 
 from ..ir.nodes import Expr, Read, Reduce, walk
 from ..ir.program import Program, Scatter
+from ..schedule.joint_axes import act_as_one
 from ..spec.model import Default, Define, Instance, Pads, Require, ShapeStep
 
 
@@ -35,3 +36,16 @@ def reads_old_value(instance: Instance, name: str) -> bool:
 def bare_groups(instance: Instance) -> list[Expr]:
     operands = (*instance.inputs, *instance.outputs)
     return list(dict.fromkeys(axis.factors[0] for operand in operands for axis in operand.axes if axis.group))
+
+
+def allows_any_order(instance: Instance) -> bool:
+    """Whether the bare groups act as one unordered set of positions.
+
+    Then a call on a transposed view can sort its axes by stride, and deal them among the groups afresh.
+    """
+    groups = bare_groups(instance)
+    grouped = [o.axes for o in (*instance.inputs, *instance.outputs) if any(axis.group for axis in o.axes)]
+    if not groups or any(axes != grouped[0] for axes in grouped):
+        return False
+    steps = [expr for step in instance.steps for expr in step_exprs(step)]
+    return act_as_one(groups, instance.program.statements, steps)

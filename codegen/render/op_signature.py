@@ -10,8 +10,8 @@ from ..runtime.dtypes import FLOATS, INTEGERS
 from ..runtime.shapes import declaring
 from ..spec.model import Instance, Op, Operand
 from .environment import bracketed
+from .op_facts import allows_any_order
 from .op_interface import keywords, may_be_a_shape, only_written, result_class
-from .op_order import allows_any_order
 from .op_programs import LoweredInstance
 from .op_samples import separate_samples
 from .op_shapes import real_symbols

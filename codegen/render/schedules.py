@@ -18,12 +18,14 @@ _WIDTH_OF_VECTORS = "LANES = "
 
 
 def labelled_stages(alternatives: Sequence[Schedule]) -> Iterator[tuple[Stage, list[str]]]:
-    for schedule in (schedule for schedule in alternatives if not schedule.same_as):
+    for schedule in (schedule for schedule in alternatives if not schedule.call):
         for option in (option for step in schedule.steps for option in step):
             yield option.stage, [label for label in (schedule.label, option.label) if label]
 
 
 def schedule_lines(alternatives: Sequence[Schedule], launch: Launcher) -> list[Line]:
+    if len(alternatives) == 1 and alternatives[0].call:
+        return [Line(alternatives[0].call)]
     permissions = list(map(_permissions, alternatives))
     shared = [line for line in permissions[0] if all(line in others for others in permissions)]
     needed = when_of(statement for schedule in alternatives for statement in schedule.context.statements)
@@ -38,8 +40,8 @@ def schedule_lines(alternatives: Sequence[Schedule], launch: Launcher) -> list[L
 
 
 def _steps(schedule: Schedule, launch: Launcher, known: Expr) -> Iterator[Step]:
-    if schedule.same_as:
-        yield [Line(f"{schedule.same_as}(**locals(), **_)")]
+    if schedule.call:
+        yield [Line(schedule.call)]
         return
     allocated = set()
     for options in schedule.steps:
@@ -57,7 +59,7 @@ def _steps(schedule: Schedule, launch: Launcher, known: Expr) -> Iterator[Step]:
 
 
 def _permissions(schedule: Schedule) -> list[Line]:
-    if schedule.same_as:
+    if schedule.call:
         return []
     sources: dict[str, list[str]] = {}
     for target, source in schedule.in_place:

@@ -93,7 +93,7 @@ class Schedule:
     is_possible: str = ""
     label: str = ""
     allowances: Sequence[str] = ()  # further lines that tell the plan what it may do
-    same_as: str = ""  # the schedule of another instance that does these steps, and is called instead
+    call: str = ""  # of another instance's schedule, which does the work in place of the steps
 
     @property
     def in_place(self) -> list[tuple[Tensor, Tensor]]:

@@ -10,7 +10,7 @@ from opsmith.ir.affine import affine, flat_offset, split
 from opsmith.ir.build import all_of, any_of, negation, select
 from opsmith.ir.cost import cost
 from opsmith.ir.kinds import Kind
-from opsmith.ir.logic import either
+from opsmith.ir.logic import either, given
 from opsmith.ir.nodes import Call, Const, Index, Read, Role, Symbol, Tensor, call, walk
 from opsmith.ir.printing import Printer
 from opsmith.ir.ranges import Facts, extremes
@@ -53,6 +53,22 @@ show = Printer()
 )
 def test_simplify(expr, expected):
     assert show(simplify(expr)) == expected
+
+
+def test_a_condition_loses_the_tests_that_are_settled_and_keeps_its_meaning():
+    flags, draw = [Symbol(name, Kind.BOOL) for name in "abcd"], random.Random(0)
+
+    def condition(depth):
+        if depth == 0:
+            return draw.choice([*flags, *map(negation, flags)])
+        return draw.choice([all_of, any_of])([condition(depth - 1), condition(draw.randrange(depth))])
+
+    assert given(any_of([f, g]), all_of([flags[0], any_of([g, f])])) is flags[0]
+    for known, full in ((condition(2), condition(3)) for _ in range(200)):
+        short = given(known, full)
+        for values in itertools.product([False, True], repeat=len(flags)):
+            scope = dict(zip("abcd", values, strict=True))
+            assert not eval(show(known), scope) or eval(show(short), scope) == eval(show(full), scope)
 
 
 def test_a_folded_choice_keeps_its_kind():

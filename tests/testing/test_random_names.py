@@ -82,6 +82,12 @@ def test_any_name_that_is_allowed_works(sandbox, text):
     sandbox.check(text, "every_way")
 
 
+def test_names_that_a_launch_binds_by_keep_their_meaning(sandbox):
+    pytest.importorskip("numba_cuda")
+    clashes = {"x": "locals", "C": "TERM", "K": "Part_size", "w": "ahead", "alpha": "work", "z": "rows"}
+    sandbox.check(named(ROLES | clashes), "every_way")
+
+
 def worded(text):
     quoted = json.dumps(text, ensure_ascii=False)
     comment = re.sub("[\r\n]", " ", text)

@@ -27,7 +27,8 @@ def instance_schedules(programs: Mapping[str, Program], groups: Collection[str])
             if first.label == without_group(size) and indifferent:
                 flat = without_axis(programs[name].statements, size)
                 alike = (o for o in indifferent if without_axis(programs[o].statements, size) == flat)
-                planned[name] = [replace(first, same_as=next(alike, "")), *others]
+                call = next((f"{other}(**locals(), **_)" for other in alike), "")
+                planned[name] = [replace(first, call=call), *others]
     return planned
 
 
