@@ -22,7 +22,18 @@ def _unlocked(name: str) -> Any:
     return getattr(ffi.lib, f"LLVMPY_{name}")._cfn
 
 
-def translate(text: str, as_object: bool = True) -> bytes:
+def _few_passes() -> llvm.ModulePassManager:
+    """For code that is written as it should run. They take a seventh of the time of them all."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
+def translate(text: str, is_plain: bool = False, as_object: bool = True) -> bytes:
     """Object code, or else assembly. Any number of threads may be in here, mostly without the GIL."""
     options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
@@ -31,7 +42,7 @@ def translate(text: str, as_object: bool = True) -> bytes:
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
         llvm.create_pass_builder(machine, options) as pipeline,
-        pipeline.getModulePassManager() as passes,
+        _few_passes() if is_plain else pipeline.getModulePassManager() as passes,
         ffi.OutputString() as error,
     ):
         module.verify()

@@ -26,8 +26,8 @@ _lock = threading.RLock()
 class Code:
     """Stands for the address of a C function. LLVM may still be at work on it, on another thread."""
 
-    def __init__(self, entry: Entry, write: Callable[[], str]) -> None:
-        self._entry, self._lock = entry, threading.Lock()
+    def __init__(self, entry: Entry, write: Callable[[], str], is_plain: bool) -> None:
+        self._entry, self._is_plain, self._lock = entry, is_plain, threading.Lock()
         stored = entry.read()
         self._address, self._text = (backend.load(stored), "") if stored else (0, write())
 
@@ -35,7 +35,7 @@ class Code:
         if not self._address:
             with undisturbed(), self._lock:
                 if not self._address:
-                    self._entry.write(code := backend.translate(self._text))
+                    self._entry.write(code := backend.translate(self._text, self._is_plain))
                     self._address, self._text = backend.load(code), ""
         return self._address
 
@@ -57,16 +57,20 @@ _unfinished: list[Code] = []
 
 
 def specialise(
-    kernel: Callable[..., object], variant: Hashable, signature: ir.FunctionType, emit: EmitEntry
+    kernel: Callable[..., object],
+    variant: Hashable,
+    signature: ir.FunctionType,
+    emit: EmitEntry,
+    is_plain: bool = False,
 ) -> Code:
-    """The `repr` of `variant` must say all that `emit` depends on."""
+    """The `repr` of `variant` must say all that `emit` depends on. Plain code has no loops to optimise."""
     key = (function_digest(kernel), repr(variant))
     if key in _compiled:
         return _compiled[key]
     with holding_forks(), _lock:
         if key not in _compiled:
             entry = Entry(kernel.__name__, (key, _toolchain()))
-            _compiled[key] = Code(entry, lambda: module_text(signature, emit))
+            _compiled[key] = Code(entry, lambda: module_text(signature, emit), is_plain)
             _compiled[key].begin()
         return _compiled[key]
 

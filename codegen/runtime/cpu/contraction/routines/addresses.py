@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from ...compiling.emit import POINTER, builder
 from ...vectors.memory import UINT8, Pointer
-from ...vectors.vector import Operand, Vector
+from ...vectors.vector import Operand
 
 
 def shifted(tensor: Pointer, offset: Operand) -> Pointer:
@@ -26,10 +26,6 @@ def moved(tensor: Pointer, offset: Operand) -> Pointer:
     hidden.attributes.add("readnone")
     hidden.attributes.add("nounwind")
     return replace(tensor, address=hidden)
-
-
-def either(condition: Vector, chosen: Pointer, other: Pointer) -> Pointer:
-    return replace(chosen, address=builder().select(condition.ir, chosen.address, other.address))
 
 
 def walk(tensor: Pointer, stride: Operand, count: int) -> Iterator[Pointer]:

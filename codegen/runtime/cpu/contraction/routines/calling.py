@@ -97,7 +97,10 @@ class Arguments:
 
 
 def routine(
-    kernel: Callable[..., object], variant: Hashable, bind: Callable[[Arguments], Sequence[Any]]
+    kernel: Callable[..., object],
+    variant: Hashable,
+    bind: Callable[[Arguments], Sequence[Any]],
+    is_plain: bool = True,
 ) -> Code:
     """The address of `kernel`, called with what `bind` gives. `variant` must determine `bind`."""
 
@@ -105,4 +108,4 @@ def routine(
         result = compiler.inline(kernel, *bind(Arguments(registers, arguments)))
         builder().ret(as_vector(0 if result is None else result, INT64).ir)
 
-    return compiler.specialise(kernel, (variant, _SOURCES), _ROUTINE_TYPE, emit)
+    return compiler.specialise(kernel, (variant, _SOURCES), _ROUTINE_TYPE, emit, is_plain)

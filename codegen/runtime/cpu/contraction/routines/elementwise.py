@@ -128,7 +128,7 @@ def map_routine(
         taken = tuple(take(arguments, parameter) for parameter in parameters)
         return [*counts, Mapping(function, stream, taken, vector_width(real) if result.lane_stride else 1)]
 
-    return routine(apply, (function_digest(function), real, result, parameters), bind)
+    return routine(apply, (function_digest(function), real, result, parameters), bind, is_plain=False)
 
 
 def _transposed(rows: Sequence[Vector]) -> list[Vector]:

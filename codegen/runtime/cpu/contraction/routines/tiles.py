@@ -3,7 +3,7 @@
 Tables of offsets say where everything lies. So the one routine serves every layout, window and stride.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache
@@ -15,11 +15,10 @@ from ....common.numbers import identity
 from ... import target
 from ...compiling.compiler import Code
 from ...compiling.emit import I64, builder, counted_loop, primitive, stack_slot
-from ...compiling.records import branch
 from ...vectors.lanes import Lanes, lanes, whole_lanes
 from ...vectors.memory import Pointer, load, read, store, write
 from ...vectors.vector import INT64, DType, Operand, Vector, as_vector, constant, fma, maximum, minimum, where
-from .addresses import either, moved, shifted
+from .addresses import moved, shifted
 from .calling import Arguments, routine
 from .elementwise import vector_width
 from .padding import is_padding
@@ -115,7 +114,7 @@ class Block:
     def widths(self) -> tuple[int, ...]:
         return tile_widths(self.form, self.arithmetic.term is None)
 
-    def offsets(self, tensor: Operand, table: int, first: Vector, count: int) -> list[Vector]:
+    def offsets(self, tensor: int, table: int, first: Vector, count: int) -> list[Vector]:
         start = first * len(TENSORS)
         return [load(self.tables[table], start + (step * len(TENSORS) + tensor)) for step in range(count)]
 
@@ -161,7 +160,10 @@ class _Tile:
                 self._take_entries(rights, first, count)
         else:
             self._take_entries(rights, 0, terms)
-        self._store()
+        origins = [FROM_NOTHING, FROM_SUMS]
+        if block.arithmetic.term is None and block.form is not Form.INNER:
+            origins += [FROM_COLUMNS, FROM_ROWS] if block.form is Form.OUTER else [FROM_COLUMNS]
+        switch(block.origin, origins, self._store)
 
     def _take_entries(self, rights: Sequence[Pointer], first: Operand, count: Vector) -> None:
         block, whole = self.block, whole_lanes(self.block.lanes)
@@ -199,38 +201,24 @@ class _Tile:
                     is_taken &= (factor != 0) | ((block.skips & SKIPS_ZEROS[side]) == 0)
             write(self.slots[i, j], where(is_taken, block.arithmetic.step(total, left(i), right(j)), total))
 
-    def _store(self) -> None:
+    def _store(self, origin: int) -> None:
         block, strip, merge = self.block, self.strip, self.block.arithmetic.merge
-        totals = {place: read(slot, block.real, block.lanes) for place, slot in self.slots.items()}
-        if block.form is Form.INNER:
-            totals = {place: fold(total, merge) for place, total in totals.items()}
+        columns = self._columns(SUMS)
+        of_column = cache(lambda j: load(strip.addend, self._columns(ADDEND)[j], block.lanes))
+        for i in range(len(strip.lefts)):
+            sums = moved(strip.sums, block.offsets(SUMS, _ROWS, strip.first + i, 1)[0])
+            if origin == FROM_ROWS:
+                of_row = load(strip.addend, block.offsets(ADDEND, _ROWS, strip.first + i, 1)[0])
+            for j, at in enumerate(columns):
+                total = read(self.slots[i, j], block.real, block.lanes)
+                total = fold(total, merge) if block.form is Form.INNER else total
+                if origin == FROM_SUMS:
+                    total = merge(load(sums, at, total.lanes), total)
+                elif origin != FROM_NOTHING:
+                    total = total + (of_row if origin == FROM_ROWS else of_column(j))
+                store(sums, at, total, total.lanes)
 
-        def places(tensor: Pointer, which: Operand) -> Iterator[tuple[Vector, Pointer, Vector]]:
-            rows = [moved(tensor, at) for at in block.offsets(which, _ROWS, strip.first, len(strip.lefts))]
-            columns = self._columns(which)
-            return ((total, rows[i], columns[j]) for (i, j), total in totals.items())
-
-        def with_vectors() -> tuple[Vector, ...]:
-            is_later = block.origin == FROM_SUMS
-            found = places(
-                either(is_later, strip.sums, strip.addend), where(is_later, constant(SUMS, INT64), ADDEND)
-            )
-            return tuple(merge(load(row, at, total.lanes), total) for total, row, at in found)
-
-        def with_addends() -> tuple[Vector, ...]:
-            if block.form is not Form.OUTER or block.arithmetic.term:
-                return with_vectors()
-            return branch(
-                (block.origin != FROM_ROWS).ir,
-                with_vectors,
-                lambda: tuple(total + load(row, 0) for total, row, _ in places(strip.addend, ADDEND)),
-            )
-
-        results = branch((block.origin == FROM_NOTHING).ir, lambda: tuple(totals.values()), with_addends)
-        for result, (_, row, at) in zip(results, places(strip.sums, SUMS), strict=True):
-            store(row, at, result, result.lanes)
-
-    def _columns(self, tensor: Operand) -> list[Vector]:
+    def _columns(self, tensor: int) -> list[Vector]:
         return self.block.offsets(tensor, _COLUMNS, self.column, self.width)
 
 
@@ -321,4 +309,5 @@ def multiply_routine(form: Form, arithmetic: Arithmetic) -> Code:
         return [block, tables[_BATCH].size, tables[_ROWS].size, tables[_COLUMNS].size, arguments.integer()]
 
     variant = (form.name, arithmetic.op, real, term and function_digest(term), arithmetic.is_swapped)
-    return routine(multiply, variant, bind)
+    # Shallow tiles gain a few percent when LLVM hoists their addresses.
+    return routine(multiply, variant, bind, is_plain=form is Form.INNER)

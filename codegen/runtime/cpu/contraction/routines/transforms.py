@@ -15,7 +15,7 @@ from ...compiling.emit import builder, counted_loop, primitive, stack_slot
 from ...vectors.memory import Pointer, load, read, store, write
 from ...vectors.values import absolute
 from ...vectors.vector import INT64, DType, Vector, constant, fma, minimum, where
-from .addresses import either, moved
+from .addresses import moved
 from .calling import Arguments, routine
 from .elementwise import Elements, Stream, vector_width
 from .polynomials import POINT_COUNTS, Line, Matrix, has_zero, matrix, product_sizes
@@ -81,6 +81,10 @@ def _corner(stream: Stream, place: Sequence[Vector]) -> Pointer:
     return moved(stream.tensor, stream.at(*place))
 
 
+def _either(condition: Vector, chosen: Pointer, other: Pointer) -> Pointer:
+    return replace(chosen, address=builder().select(condition.ir, chosen.address, other.address))
+
+
 def _slot(value: Vector) -> Any:
     slot = stack_slot(value.ir.type)
     write(slot, value)
@@ -98,8 +102,8 @@ def _transform_squares(job: Job, plane: Vector, row: Vector, first: Vector, coun
     with counted_loop(job.passes.size.ir) as turn:
         number = Vector(INT64, 1, turn)
         which, lines, start, *steps = (load(job.passes, number * PASS_WORDS + n) for n in range(PASS_WORDS))
-        given = either(number == 0, source, job.halfway)
-        taken = either(number == job.passes.size - 1, result, job.halfway)
+        given = _either(number == 0, source, job.halfway)
+        taken = _either(number == job.passes.size - 1, result, job.halfway)
 
         def transform_lines(case: int) -> None:
             line = LINES[is_back][case]
