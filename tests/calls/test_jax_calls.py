@@ -151,3 +151,21 @@ def test_sharded_arrays_give_the_results_of_whole_ones(run_python):
             np.testing.assert_allclose(jax.jit(jax.grad(loss))(split, scale), whole, 1e-5)
     """
     run_python(script)
+
+
+def test_a_repeated_eager_call_gives_what_the_first_did(own):
+    x, scale, ids = jnp.arange(12.0).reshape(4, 3) - 5, jnp.ones(3), jnp.array([2, 0])
+    committed = jax.device_put(x, jax.devices()[-1])
+    for turn in range(4):
+        for array in x + turn, committed, x.astype(jnp.bfloat16), jnp.tile(x, (1000, 1)):
+            y = ops.leaky_relu(array, alpha=turn / 2)
+            np.testing.assert_array_equal(y, jax.nn.leaky_relu(array, turn / 2))
+            assert (y.dtype, y.device, y.committed) == (array.dtype, array.device, array.committed)
+        np.testing.assert_allclose(
+            ops.batch_norm_training(x + turn, scale, np.asarray(scale)).mean, x.mean(0) + turn
+        )
+        (doffset,) = ops.batch_norm_training_grad(x + turn, x, scale, scale, wrt=("offset",))
+        np.testing.assert_allclose(doffset, (x + turn).sum(0))
+        np.testing.assert_array_equal(own.lookup(x + turn, ids), (x + turn)[ids])
+    with pytest.raises(IndexError, match="lookup"):
+        own.lookup(x, ids + 2)

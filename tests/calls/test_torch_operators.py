@@ -212,6 +212,20 @@ def test_transforms_that_cannot_be_followed_raise():
         torch.vmap(ops.assign_add, (None, 0))(x[0], x)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_no_shortcut_hides_a_call_from_what_watches():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x = torch.tensor([-1.0, 2])
+    for _ in range(2):
+        assert ops.relu(x).tolist() == [0, 2]
+        for traced in make_fx(lambda x: ops.relu(x))(x), torch.jit.trace(lambda x: ops.relu(x), x):
+            assert traced(-x).tolist() == [1, 0]
+        with torch.autograd.profiler.profile() as profile:
+            ops.relu(x)
+        assert any("relu" in event.name for event in profile.function_events)
+
+
 def test_subclasses_modes_and_the_profiler_see_an_operator():
     class Tagged(torch.Tensor):
         pass

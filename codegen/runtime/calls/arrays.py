@@ -20,6 +20,7 @@ from ..wording import shown
 
 NEW = object()  # in place of an updated input: the call allocates it
 _DLPACK_CPU = 1
+_QUICKLY_COPIED_BYTES = 8192  # JAX copies less than this sooner than Python aligns it
 
 
 class NumPyArrays:
@@ -117,7 +118,8 @@ class TorchTensors(NumPyArrays):
 
 class AlignedArrays(NumPyArrays):
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-        return partial(aligned_empty, shape, dtype)
+        is_small = math.prod(shape) * dtype.itemsize < _QUICKLY_COPIED_BYTES
+        return partial(np.empty if is_small else aligned_empty, shape, dtype)
 
 
 class JaxArrays(AlignedArrays):

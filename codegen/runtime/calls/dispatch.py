@@ -165,15 +165,10 @@ class Dispatcher:
         """The values of a call, unseen by any framework."""
         opened = self.arguments.open(arrays, results)
         plan = self.plan(opened, settings, results)
-        values = self._execute(plan, arrays, opened, settings)
+        values = self.execute(plan, arrays, opened, settings)
         if miss and isinstance(plan, Plan):
             miss.run_directly(plan, arrays, opened, values)
         return values
-
-    def run_opened(
-        self, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any], results: Results
-    ) -> list[Any]:
-        return self._execute(self.plan(opened, settings, results), arrays, opened, settings)
 
     def compute(self, inputs: Sequence[Any], settings: Sequence[Any]) -> tuple[Any, ...]:
         """The outputs of `run` without `out`, by a shortcut if there is one."""
@@ -195,7 +190,7 @@ class Dispatcher:
             return None
         return Miss(self, shortcuts, key, settings, out, pack, self._changes)
 
-    def _execute(
+    def execute(
         self, plan: Plan | CustomKernel, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any]
     ) -> list[Any]:
         adapter, views, _ = opened

@@ -3,8 +3,8 @@
 It tells each ndarray's dtype, shape and strides, the value and exact type of each None, bool, int, str, tuple
 and list, and of a float only that it is one. A call with any other argument has no key.
 
-After `accept_tensors` it tells the same of PyTorch's plain tensors, with their device, their dispatch keys
-and whether autograd would record the call.
+After `accept_tensors` it tells the same of PyTorch's plain tensors, with their device and
+ whether autograd would record the call.
 """
 
 import sys
@@ -18,7 +18,6 @@ from llvmlite import ir
 
 from ..cpu.compiling import emit
 from ..cpu.compiling.emit import BYTE, I32, I64, POINTER, VOID, builder, primitive
-from ..cpu.launching import launcher
 from ..cpu.launching.native import ARRAY_DATA, ARRAY_FLAGS, TYPE, immortalise
 from ..cpu.vectors.vector import Vector
 
@@ -33,11 +32,28 @@ _C_CONTIGUOUS = 1
 
 
 class Question(NamedTuple):
-    """A call of no or one argument, and the very object that it usually gives."""
+    """A call of a C function, and the answer that it usually gives."""
 
-    usual: object
-    function: Callable[..., object]
-    arguments: tuple[object, ...] = ()
+    function: int
+    bits: int  # of the result that count
+    usual: int = 0
+    first_argument: int = 0
+    second_argument: int = 0
+
+
+class TensorInterface(NamedTuple):
+    """How native code reads one of PyTorch's tensors."""
+
+    handle: int  # its offset in the object
+    dispatch_keys: int  # their offset in what the handle points to
+    plain_keys: int  # those that a tensor with a shortcut may have
+    # Functions of PyTorch's stable C interface, `int (handle, answer *)`.
+    storage_size: int
+    dim: int
+    dtype: int
+    device_index: int
+    sizes: int
+    strides: int
 
 
 class _Key(NamedTuple):
@@ -144,46 +160,52 @@ def _mode(key: _Key) -> ir.Value:
     build, judge = builder(), emit.stack_slot(I64)
     build.store(_entry(key, _Table.USUAL_MODE), judge)
     with emit.counted_loop(_entry(key, _Table.QUESTION_COUNT)) as number:
-        question = build.add(_entry(key, _Table.QUESTIONS), build.mul(number, I64(32)))
-        usual, function, count = (_load(_at(question, 8 * word)) for word in range(3))
-        answer = emit.call(
-            "PyObject_Vectorcall", I64, [function, build.add(question, I64(24)), count, I64(0)]
-        )
-        emit.call("Py_DecRef", I64, [answer])
-        _refuse_if("==", answer, 0)
-        with build.if_then(build.icmp_signed("!=", answer, usual), likely=False):
+        words = len(Question._fields)
+        question = build.add(_entry(key, _Table.QUESTIONS), build.mul(number, I64(8 * words)))
+        function, bits, usual, *arguments = (_load(_at(question, 8 * word)) for word in range(words))
+        answer = build.call(build.inttoptr(function, ir.FunctionType(I64, [I64] * 2).as_pointer()), arguments)
+        with build.if_then(build.icmp_signed("!=", build.and_(answer, bits), usual), likely=False):
             build.store(_entry(key, _Table.MODE), judge)
     return _answer(key, "PyObject_CallNoArgs", _load(judge))
 
 
 def _tensor(key: _Key, tag: int, value: ir.Value) -> ir.Value:
     build, mode, recorded = builder(), _at(key.words, 8 * CAPACITY), emit.stack_slot(I64)
+
+    def interface(field: str) -> ir.Value:
+        return _entry(key, _Table.INTERFACE + TensorInterface._fields.index(field))
+
+    def ask(field: str) -> ir.Value:
+        answer = emit.stack_slot(I64)
+        build.store(I64(0), answer)  # some have 32 bits
+        function = build.inttoptr(interface(field), ir.FunctionType(I32, [I64, POINTER]).as_pointer())
+        _refuse_if("!=", build.zext(build.call(function, [handle, answer]), I64), 0)
+        return _load(answer)
+
+    handle = build.add(value, interface("handle"))
+    dispatch_keys = _load(_at(build.add(_load(_at(handle)), interface("dispatch_keys"))))
+    _refuse_if("!=", build.and_(dispatch_keys, build.not_(interface("plain_keys"))), 0)
     with build.if_then(build.icmp_signed("<", _load(mode), I64(0))):
         build.store(_mode(key), mode)
     build.store(I64(0), recorded)
     with build.if_then(build.icmp_signed(">", _load(mode), I64(0))):
         build.store(_answer(key, "PyObject_GetAttr", value, _entry(key, _Table.REQUIRES_GRAD)), recorded)
-
-    tensor = build.ptrtoint(emit.stack_slot(ir.ArrayType(I64, launcher.TENSOR_WORDS)), I64)
-    read = build.inttoptr(_entry(key, _Table.READ_TENSOR), ir.FunctionType(I32, [I64] * 2).as_pointer())
-    with build.if_then(build.icmp_signed("!=", build.call(read, [value, tensor]), I32(0)), likely=False):
-        emit.call("PyErr_Clear", VOID, [])  # it is sparse, or has no memory
-        build.ret(_REFUSED)
-    data, _, _, shape, strides, _ = (_load(_at(tensor, 8 * word)) for word in range(launcher.TENSOR_WORDS))
-    _refuse_if("==", data, 0)
-    ndim = _load(_at(tensor, 8 * launcher.TENSOR_FORM), I32)
-    used = _begin(key, tag, _load(recorded), build.add(build.shl(ndim, I64(1)), I64(3)))
-    device_and_form = build.add(tensor, I64(8 * launcher.TENSOR_DEVICE))
-    implementation = _load(_at(build.add(value, _entry(key, _Table.IMPLEMENTATION))))
-    dispatch_keys = build.add(implementation, _entry(key, _Table.DISPATCH_KEYS))
-    _append(key, [(device_and_form, I64(2)), (dispatch_keys, I64(1)), (shape, ndim), (strides, ndim)])
+    _refuse_if("==", ask("storage_size"), 0)
+    detail, ndim = _load(recorded), ask("dim")
+    for field in (ask("dtype"), ask("device_index"), ndim):
+        detail = build.or_(build.shl(detail, I64(16)), build.and_(field, I64(0xFFFF)))
+    used = _begin(key, tag, detail, build.add(build.shl(ndim, I64(1)), I64(1)))
+    build.store(dispatch_keys, _at(key.words, -8, used))
+    _append(key, [(ask("sizes"), ndim), (ask("strides"), ndim)])
     return used
 
 
-def _outlined(key: _Key, tag: int, value: ir.Value) -> ir.Value:
-    outline = emit.call("PyObject_CallOneArg", I64, [_entry(key, _Table.OUTLINE), value])
-    _refuse_if("==", outline, 0)
-    used = emit.call("describe", I64, [key.table, key.words, _constant(key, tag, value), outline])
+def _outlined(key: _Key, value: ir.Value) -> ir.Value:
+    outliner = emit.call("PyDict_GetItem", I64, [_entry(key, _Table.OUTLINERS), _load(_at(value, TYPE))])
+    _refuse_if("==", outliner, 0)
+    used = _begin(key, _Table.OUTLINERS, outliner, I64(0))
+    _refuse_if("==", outline := emit.call("PyObject_CallOneArg", I64, [outliner, value]), 0)
+    used = emit.call("describe", I64, [key.table, key.words, used, outline])
     emit.call("Py_DecRef", I64, [outline])
     return used
 
@@ -220,15 +242,15 @@ _DESCRIBERS: dict[type, Callable[[_Key, int, ir.Value], ir.Value]] = {
 class _Table:
     """What follows the types of `_DESCRIBERS` in `_table`, which holds addresses."""
 
-    SIZE = len(_DESCRIBERS) + 14
-    NONE, TRUE, OUTLINED, OUTLINE = range(len(_DESCRIBERS), SIZE - 10)
-    MODE, USUAL_MODE, REQUIRES_GRAD, QUESTIONS, QUESTION_COUNT = range(SIZE - 10, SIZE - 5)
-    READ_TENSOR, IMPLEMENTATION, DISPATCH_KEYS, TENSOR, PARAMETER = range(SIZE - 5, SIZE)
+    NONE, TRUE, OUTLINERS, MODE, USUAL_MODE = range(len(_DESCRIBERS), len(_DESCRIBERS) + 5)
+    REQUIRES_GRAD, QUESTIONS, QUESTION_COUNT, INTERFACE = range(USUAL_MODE + 1, USUAL_MODE + 5)
+    TENSOR, PARAMETER, SIZE = (INTERFACE + len(TensorInterface._fields) + np.arange(3)).tolist()
 
 
 _table = np.zeros(_Table.SIZE, np.int64)
-_table[: _Table.OUTLINED] = [*map(id, _DESCRIBERS), id(None), id(True)]
-immortalise(_table)
+_outliners: dict[type, Callable[[Any], tuple[Any, ...]]] = {}
+_table[: _Table.MODE] = [*map(id, _DESCRIBERS), id(None), id(True), id(_outliners)]
+immortalise((_table, _outliners))
 
 
 def _define(name: str, arity: int, body: Callable[..., ir.Value]) -> None:
@@ -246,9 +268,7 @@ def _describe(table: ir.Value, words: ir.Value, used: ir.Value, value: ir.Value)
     is_either = [build.icmp_signed("==", kind, _entry(key, tag)) for tag in (_Table.TENSOR, _Table.PARAMETER)]
     with build.if_then(build.or_(*is_either)):
         build.ret(_tensor(key, _Table.TENSOR, value))
-    with build.if_then(build.icmp_signed("==", kind, _entry(key, _Table.OUTLINED))):
-        build.ret(_outlined(key, _Table.OUTLINED, value))
-    return _REFUSED
+    return _outlined(key, value)
 
 
 def _describe_all(table: ir.Value, words: ir.Value, arguments: ir.Value, count: ir.Value) -> ir.Value:
@@ -269,25 +289,22 @@ def kinds_address() -> int:
 
 
 def accept_outlined(kind: type, outline: Callable[[Any], tuple[Any, ...]]) -> None:
-    """Gives keys to one more kind of array, CuPy's. `outline` tells in integers what a plan depends on."""
-    immortalise((kind, outline))
-    _table[_Table.OUTLINE], _table[_Table.OUTLINED] = id(outline), id(kind)
+    """Gives keys to one more kind of array. `outline` tells, in values that have keys, what a plan needs."""
+    _outliners.setdefault(kind, outline)
 
 
 def accept_tensors(
     kinds: tuple[type, type],
     mode: Callable[[], bool | None],
-    usual_mode: Callable[[], bool],
+    usual_mode: Callable[[], bool | None],
     questions: Sequence[Question],
-    reader: tuple[int, int, int],
+    interface: TensorInterface,
 ) -> None:
     """`mode` says whether autograd is recording, or gives None if no call on tensors may take a shortcut.
 
-    `usual_mode` does the same while the questions get their usual answers. `reader` is the address of
-    DLPack's function, the offset in a tensor of its implementation, and in that of its dispatch keys.
+    `usual_mode` does the same while the questions get their usual answers.
     """
     objects = (mode, usual_mode, sys.intern("requires_grad"))
-    rows = [[id(q.usual), id(q.function), len(q.arguments), sum(map(id, q.arguments))] for q in questions]
-    asked = np.array(rows, np.int64)
-    immortalise((kinds, objects, questions, asked))
-    _table[_Table.MODE :] = [*map(id, objects), asked.ctypes.data, len(rows), *reader, *map(id, kinds)]
+    asked = np.array(questions, np.int64)
+    immortalise((kinds, objects, asked))
+    _table[_Table.MODE :] = [*map(id, objects), asked.ctypes.data, len(asked), *interface, *map(id, kinds)]

@@ -16,7 +16,7 @@ def quick_call(signature: Signature) -> Callable[["Dispatcher", tuple[Any, ...]]
     """For an op with one update: the same call on a `Variable`'s array, under its lock. None if it is not."""
     if len(signature.updates) != 1:
         return None
-    names = [each.name for each in (*signature.inputs, *signature.attributes)]
+    names = [*(each.name for each in signature.inputs), *(each.name for each in signature.attributes)]
     place = names.index(signature.updates[0].name)
     switches = [names.index(name) for name in VARIABLE_KEYWORDS if name in names]
 

@@ -53,8 +53,8 @@ class Steps:
         """With `must_hold`, the shortcut is given up unless the result is True."""
         if function is NoneType:
             return None
-        if type(function) is partial and not function.keywords:
-            function, operands = function.func, (*function.args, *operands)
+        if isinstance(function, partial) and not function.keywords:
+            return self.call(function.func, *function.args, *operands, must_hold=must_hold)
         return self._add(self._operand(function), must_hold, operands)
 
     def words(self, result: Any) -> Any:

@@ -232,7 +232,7 @@ class Plan:
         return buffer.slot in self._known
 
     def add(self, stage: Stage, *, work: float, derives: Sequence[Buffer] = ()) -> None:
-        launch = Launch(stage, work >= tiling.LONG_WORK)
+        launch = Launch(stage, work)
         sources = [buffer for buffer in launch.stage.buffers if buffer not in derives and buffer.size]
         if not (self._is_taken and self._has_results) or launch.stage.task_count == 0:
             if self._is_possible:
@@ -273,9 +273,9 @@ class Plan:
         if own_rows:
             lists = [[launch.stage for launch in listed] for listed in (whole, plan.launches)]
             shared = [*range(len(self._buffers) + self._real_count), *plan._known]
-            plan.launches = [Launch(batch.dealt(problem, rows, lists, shared), True)]
+            plan.launches = [Launch(batch.dealt(problem, rows, lists, shared), self._work)]
         else:
-            plan.launches[:0] = [*whole, Launch(batch.step(problem, rows), False)] * (batch.rows // rows)
+            plan.launches[:0] = [*whole, Launch(batch.step(problem, rows), 0)] * (batch.rows // rows)
         return plan
 
     def executable(self) -> Executable:

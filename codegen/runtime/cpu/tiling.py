@@ -11,7 +11,7 @@ from ..common.numbers import ceil_divide, round_up
 from .launching.stage import Tiles
 from .vectors.reductions import BLOCK_TERMS
 
-LONG_WORK = 10_000  # from here on, threads save more than it costs to hand them the job
+LONG_WORK = 20_000  # from here on, threads save more than it costs to hand them the job
 _TASK_WORK = (2_500, 60_000)  # a task is worth claiming, yet short enough to balance the load
 _TASKS = 16
 _MAX_PARTS, _MIN_PART_ROWS = 64, 128

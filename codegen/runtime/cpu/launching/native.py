@@ -29,6 +29,11 @@ def _definition(name: str, address: int) -> int:
     return ctypes.addressof(definition)
 
 
+def address_of(function: Any) -> int:
+    """That of a C function which ctypes has found."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 class _Words(np.ndarray[Any, Any]):
     keeps_alive: object
 

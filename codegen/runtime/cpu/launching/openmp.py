@@ -18,6 +18,7 @@ from ..compiling import compiler, emit
 from ..compiling.emit import I32, I64, VOID, builder
 from ..vectors.vector import INT64, Vector
 from .launcher import IS_FROM_MAIN, JOB_THREADS, TEAM_CLOCK, TEAM_RANK, run_share
+from .native import address_of
 from .words import call_at, enter_default_float_mode, get, libc, restore_float_mode, stack_words
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags of a process
@@ -43,7 +44,7 @@ def team_words() -> list[int]:
         return []
     functions = library.GOMP_parallel, library.omp_get_max_threads, library.omp_get_thread_num
     return [
-        *(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions),
+        *map(address_of, functions),
         int(compiler.specialise(_member, (), ir.FunctionType(VOID, [I64]), _member)),
         int(compiler.specialise(_is_awake, (), ir.FunctionType(I32, [I64]), _is_awake)),
         threading.main_thread().ident or 0,

@@ -102,9 +102,9 @@ def address(needs_workers: bool) -> int:
     return _pool.address
 
 
-def accept_tensors(read_tensor: int) -> None:
-    """Takes the address of DLPack's function that describes a tensor."""
-    _pool.words[launcher.READ_TENSOR] = read_tensor
+def accept_tensors(handle: int, data: int) -> None:
+    """Takes the offset in a tensor of its handle, and the function that gives a handle's data."""
+    _pool.words[launcher.TENSOR_HANDLE], _pool.words[launcher.TENSOR_DATA] = handle, data
     _pool.find_team()
 
 
