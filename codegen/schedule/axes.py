@@ -96,9 +96,13 @@ def merge_axes(group: Group) -> Group:
     """Makes one long loop of any two that always walk neighbouring axes together."""
     for statement in group.statements:
         for outer, inner in (*pairwise(statement.indices), *pairwise(reduced(statement))):
-            if merged := _Merge(outer, inner).of(group):
+            if merged := merge_two(group, outer, inner):
                 return merge_axes(merged)
     return group
+
+
+def merge_two(group: Group, outer: Index, inner: Index) -> Group | None:
+    return _Merge(outer, inner).of(group)
 
 
 @dataclass(frozen=True)

@@ -217,3 +217,12 @@ def test_reorders_of_any_shape(forms, is_streamed, monkeypatch):
         channels = blocks * block - int(random.integers(block))
         unblocked = x.transpose(0, 1, 3, 2).reshape(batch, -1, pixels)[:, :channels]
         np.testing.assert_array_equal(ops.from_blocked(x, channels=channels), unblocked, str(x.shape))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_tables_that_are_read_round_and_round(dtype):
+    for channels in (*range(1, 35), 64, 83, 5000):
+        x, (scale, offset, mean) = normal(200_000 // channels, channels).astype(dtype), normal(3, channels)
+        y = ops.batch_norm_inference(x, scale, offset, mean, np.ones_like(mean), epsilon=0.0)
+        exact = (x.astype(np.float64) - mean) * scale + offset
+        np.testing.assert_allclose(y, exact, rtol=np.finfo(dtype).eps, atol=4e-6, err_msg=str(channels))

@@ -175,3 +175,8 @@ def test_groups_of_columns_are_summed_down_the_rows_first():
     found = [s for s in stages(tensors(x="N, S, G, C"), tensors(y="N, S, G, C"), math) if "S >= 16" in s]
     assert sum("rows in parts" in stage for stage in found) == 1
     assert "gc in vectors (y)" in found[-1]
+
+
+def test_a_map_runs_on_from_row_to_row_past_a_table_of_columns():
+    found = stages(tensors(x="A, C", bias="C"), tensors(y="A, C"), "y[a, c] = x[a, c] + bias[c]")
+    assert found == ["map: for ac in vectors (y)"]

@@ -11,6 +11,7 @@ from ..access import kept, reads_of, reduced, tensors_read, window_indices, writ
 from ..fusion import Group
 from ..python import python
 from ..stage import Context, size_text, when_of
+from .cycles import Cycles, write_cycles
 from .kernel import Kernel, kernel_of, lanes_call, tile_bounds, work_of
 from .loops import LoopWriter
 from .nests import Nest, lane_index, nest_of
@@ -75,8 +76,13 @@ def allows_in_place(turns: list[list[Statement]], target: Tensor, read: Tensor) 
 
 
 def fused_stage(
-    group: Group, context: Context, along_windows: bool = False, turning: Turning | None = None
+    group: Group,
+    context: Context,
+    along_windows: bool = False,
+    turning: Turning | None = None,
+    cycles: Cycles | None = None,
 ) -> FusedStage:
+    group = cycles.group if cycles else group
     statements = group.statements
     first = statements[0]
     if isinstance(first, Scatter) and not kept(first):
@@ -107,6 +113,9 @@ def fused_stage(
     scratch = {}
     if turning:
         scratch = write_turned(writer, nest, turning, bounds)
+    elif cycles:
+        writer.prefetches = prefetches(nest)
+        write_cycles(writer, nest, cycles, bounds)
     elif blocks:
         writer.prefetches = prefetches(nest, blocks.height_in(writer.body))
         write_blocks(writer, blocks, bounds)

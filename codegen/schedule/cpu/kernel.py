@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...ir.build import product, total
 from ...ir.cost import cost
 from ...ir.kinds import Kind
-from ...ir.nodes import Const, Expr, Index, Role, walk
+from ...ir.nodes import Const, Expr, Index, Role, reads, walk
 from ...ir.printing import Binding
 from ...ir.program import Statement
 from ..access import domain, geometry_symbols, reads_of, reduced, written
@@ -64,7 +64,13 @@ def lanes_call(statements: Sequence[Statement]) -> str:
     """What gives the width of the vectors."""
     is_flat = all(len(domain(statement)) == 1 and not reduced(statement) for statement in statements)
     is_long = is_flat and sum(cost(expr) for s in statements for expr in s.exprs) >= _LONG_CHAIN
-    return f"plan.lanes({', '.join([*_lane_dtypes(statements), *['registers=4'] * is_long])})"
+    # Finding a row that the data names costs more than a few vectors of it.
+    has_named_rows = any(
+        reads(*read.subscripts[:-1]) and isinstance(read.subscripts[-1], Index)
+        for read in reads_of(statements)
+    )
+    wider = ["registers=4"] if is_long or has_named_rows else []
+    return f"plan.lanes({', '.join([*_lane_dtypes(statements), *wider])})"
 
 
 def work_of(statements: Sequence[Statement], merges_lanes: bool) -> str:

@@ -31,6 +31,7 @@ from .centring import joined, split_by_flags
 from .columns import column_stages
 from .contract import carve
 from .copies import copy_stage
+from .cycles import in_cycles
 from .fourier import with_plain_signals
 from .fused import fused_stage
 from .nests import lane_index
@@ -113,6 +114,8 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
         return [[Option(copy)]]
     separated, separated_context = _separated(group, context)
     group = merge_axes(group)
+    if cycles := in_cycles(group):
+        return [[Option(fused_stage(group, context, cycles=cycles))]]
     turned = []
     if variant.may_turn and (rows := across_rows(group, context)):
         turned = [Option(fused_stage(group, context, turning=rows[0]), rows[1], label="turned")]
