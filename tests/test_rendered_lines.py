@@ -9,6 +9,7 @@ from opsmith.render.package import op_modules, with_gradient
 from opsmith.spec import load_text
 
 ITEMS = ", ".join(f"size{number}" for number in range(30))
+TESTS, PRODUCT = ITEMS.replace(",", " and not"), ITEMS.replace(",", " *")
 
 
 @pytest.mark.parametrize(
@@ -16,6 +17,11 @@ ITEMS = ", ".join(f"size{number}" for number in range(30))
     [
         f"run(kernel, [{ITEMS}], reach=max({ITEMS}), only=(x,))",
         f"y = Array(x, N)[{ITEMS}] * (a + b)",
+        f"if {TESTS} or a and ({TESTS}):\n    pass",
+        f"y = ({ITEMS.replace(',', ' +')}) / 2",
+        f"run(Array((a if {TESTS} else b), N)[{ITEMS}], ({PRODUCT}) * ({PRODUCT}))",
+        f"with plan.alternative(suits({ITEMS})):\n    pass",
+        f"run(kernel, work=-({PRODUCT}), when={TESTS})",
         f"if not run({ITEMS}):\n    # {ITEMS}\n    pass",
     ],
 )
@@ -23,11 +29,6 @@ def test_a_long_line_is_broken_to_fit(text):
     printed = source(tree(text))
     assert ast.dump(ast.parse(printed)) == ast.dump(ast.parse(text))
     assert max(map(len, printed.splitlines())) <= LINE_WIDTH
-
-
-def test_brackets_that_only_group_gain_no_comma():
-    text = f"y = ({ITEMS.replace(',', ' +')}) / 2\n"
-    assert source(tree(text)) == text
 
 
 def test_nested_tests_become_one_unless_an_else_follows():

@@ -1,14 +1,22 @@
 """Turns trees of lines into source that fits the page, and the text of a template back into a tree."""
 
 import ast
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from textwrap import wrap
 
 from ..schedule.code import Line
 
 LINE_WIDTH = 110
 INDENT = "    "
-_NARROWEST_COMMENT = 64
+_NARROWEST = 64  # that a row is made, however deep it lies
+_LOOSEST_FIRST = [
+    re.compile(f" (?:{operators}) ")
+    for operators in ("if|else", "or", "and", r"\|", "&", "[+-]", r"[*/%]|//")
+]
+_HEAD_VALUE_COLON = re.compile(r"(if |return |[\w, ]+ = )(.*?)(:?)")
+_IN_BRACKETS = re.compile(r"([^()\[\]]*\()(.*)(\)[^()\[\]]*)")
 
 
 def tree(text: str) -> list[Line]:
@@ -26,7 +34,7 @@ def source(lines: Sequence[Line], depth: int = 0) -> str:
     for place, line in enumerate(lines, 1):
         if place == len(lines) or lines[place].text != "else:":
             line = _as_one_test(line)
-        parts += [f"{margin}{row}\n" for row in _rows(line.text, LINE_WIDTH - len(margin))]
+        parts += [f"{margin}{row}\n" for row in _statement_rows(line.text, LINE_WIDTH - len(margin))]
         parts.append(source(line.body, depth + 1))
     return "".join(parts)
 
@@ -46,30 +54,76 @@ def _is_loose(test: str) -> bool:
     return is_bare and (isinstance(node, ast.IfExp) or isinstance(getattr(node, "op", None), ast.Or))
 
 
-def _rows(text: str, width: int) -> list[str]:
-    """A line that is too long is broken between the arguments of its longest call or list."""
+def _statement_rows(text: str, width: int) -> list[str]:
+    """Where breaking between arguments is not enough, a condition or a value is put in brackets."""
     if text.startswith("# "):
         options = {"break_on_hyphens": False, "break_long_words": False}
-        return wrap(text, max(width, _NARROWEST_COMMENT), subsequent_indent="#     ", **options)  # type: ignore[arg-type]
-    cuts = max(_lists(text), key=lambda cuts: cuts[-1] - cuts[0], default=None) if len(text) > width else None
-    if cuts is None or 2 * (cuts[-1] - cuts[0]) < len(text):
+        return wrap(text, max(width, _NARROWEST), subsequent_indent="#     ", **options)  # type: ignore[arg-type]
+    rows = _list_rows(text, width)
+    if len(rows[0]) <= max(width, _NARROWEST):
+        return rows
+    if parts := _HEAD_VALUE_COLON.fullmatch(text):
+        head, value, colon = parts.groups()
+        return _opened(f"{head}({value}){colon}", width)
+    return _opened(text, width)
+
+
+def _rows(text: str, width: int) -> list[str]:
+    """Of an expression within brackets. It is broken before its loosest operators, or else in its lists."""
+    if len(text) <= max(width, _NARROWEST):
         return [text]
+    for operators in _LOOSEST_FIRST:
+        if cuts := [
+            found.start() for found in operators.finditer(text) if _depth(text[: found.start()]) == 0
+        ]:
+            return _filled((text[a:b].strip() for a, b in pairwise([0, *cuts, len(text)])), width)
+    return rows if (rows := _list_rows(text, width))[1:] else _opened(text, width)
+
+
+def _opened(text: str, width: int) -> list[str]:
+    """With what its only outer brackets hold on rows of its own."""
+    parts = _IN_BRACKETS.fullmatch(text)
+    if not parts or min(accumulate(map(_depth, parts[2]), initial=0)) < 0:
+        return [text]
+    opening, inside, closing = parts.groups()
+    return [opening, *(INDENT + row for row in _rows(inside, width - len(INDENT))), closing]
+
+
+def _list_rows(text: str, width: int) -> list[str]:
+    """A line that is too long is broken between the arguments of its longest call or list."""
+    cuts = max(_lists(text), key=lambda cuts: cuts[-1] - cuts[0], default=None) if len(text) > width else None
+    if cuts is None or 3 * (cuts[-1] - cuts[0]) < len(text):
+        return [text]
+    rows = _filled(
+        (f"{text[start + 1 : end].strip()}," for start, end in pairwise(cuts)), width - len(INDENT)
+    )
+    return [text[: cuts[0] + 1], *(INDENT + row for row in rows), *_list_rows(text[cuts[-1] :], width)]
+
+
+def _filled(items: Iterable[str], width: int) -> list[str]:
+    """As many items on a row as fit. One that needs several rows shares none."""
     rows: list[str] = []
     is_open = False
-    for start, end in zip(cuts, cuts[1:], strict=False):
-        parts = _rows(f"{text[start + 1 : end].strip()},", width - len(INDENT))
+    for item in items:
+        parts = _rows(item, width)
         if is_open and len(parts) == 1 and len(rows[-1]) + len(parts[0]) < width:
             rows[-1] += f" {parts[0]}"
         else:
-            rows += [INDENT + part for part in parts]
+            rows += parts
         is_open = len(parts) == 1
-    return [text[: cuts[0] + 1], *rows, text[cuts[-1] :]]
+    return rows
+
+
+def _depth(text: str) -> int:
+    return sum(map(text.count, "([")) - sum(map(text.count, ")]"))
 
 
 def _lists(text: str) -> Iterator[list[int]]:
     """For each outermost pair of brackets with several items: where they and the commas between are."""
     depth, cuts = 0, []
     for place, character in enumerate(text):
+        if place == 0 and character in ")]":  # the end of a list that has been broken
+            continue
         depth -= character in ")]"
         if (character in "()[]" and depth == 0) or (character == "," and depth == 1):
             cuts.append(place)

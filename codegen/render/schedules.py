@@ -5,16 +5,17 @@ from itertools import takewhile
 from typing import TypeAlias
 
 from ..ir.build import negation
-from ..ir.logic import implies
+from ..ir.logic import either, given
 from ..ir.nodes import TRUE, Expr, Role, Symbol
 from ..schedule.code import Line, joined
 from ..schedule.python import python
-from ..schedule.stage import Option, Schedule, Stage, size_text, when_of
+from ..schedule.stage import Option, Schedule, Stage, flags_text, size_text, when_of
 
 Launcher: TypeAlias = Callable[[Stage], list[Line]]
-# Lines that stand on their own: of all that they assign, only temporaries are read after them.
+# Lines that stand on their own: of all that they assign, later ones read only temporaries and their tests.
 Step: TypeAlias = list[Line]
 _WIDTH_OF_VECTORS = "LANES = "
+_LONGEST_TEST = 60  # in characters; a temporary's longer one gets a name
 
 
 def labelled_stages(alternatives: Sequence[Schedule]) -> Iterator[tuple[Stage, list[str]]]:
@@ -28,9 +29,11 @@ def schedule_lines(alternatives: Sequence[Schedule], launch: Launcher) -> list[L
         return [Line(alternatives[0].call)]
     permissions = list(map(_permissions, alternatives))
     shared = [line for line in permissions[0] if all(line in others for others in permissions)]
-    needed = when_of(statement for schedule in alternatives for statement in schedule.context.statements)
-    # Where several flags call for work, the steps have their own tests all the same.
-    needed = needed if isinstance(needed, Symbol) else TRUE
+    whens = dict.fromkeys(s.when for schedule in alternatives for s in schedule.context.statements)
+    needed = either(whens)
+    # To leave early is worth two lines if that spares the steps some of their tests.
+    is_telling = isinstance(needed, Symbol) or any(given(needed, when) is not when for when in whens)
+    needed = needed if is_telling else TRUE
     leaving = [] if needed is TRUE else [Line(f"if {python(negation(needed))}:", [Line("return")])]
     choices = [
         (schedule, [*_steps(schedule, launch, needed), *([line] for line in own if line not in shared)])
@@ -44,6 +47,7 @@ def _steps(schedule: Schedule, launch: Launcher, known: Expr) -> Iterator[Step]:
         yield [Line(schedule.call)]
         return
     allocated = set()
+    named: dict[str, str] = {}
     for options in schedule.steps:
         stage = options[0].stage
         for statement in stage.statements:
@@ -51,11 +55,14 @@ def _steps(schedule: Schedule, launch: Launcher, known: Expr) -> Iterator[Step]:
             if tensor.role is Role.TEMPORARY and tensor in stage.stored and tensor.name not in allocated:
                 allocated.add(tensor.name)
                 dtype = schedule.context.dtypes.stored(tensor)
-                size = size_text(tensor.dims, statement.when, known)
+                if len(test := flags_text(statement.when, known)) > _LONGEST_TEST and test not in named:
+                    named[test] = f"_needs_{tensor.name}"
+                    yield [Line(f"{named[test]} = {test}")]
+                size = size_text(tensor.dims, named.get(test, test))
                 yield [Line(f"{tensor.name} = plan.temporary({dtype}, {size})")]
         launches = _first_taken([(option, [launch(option.stage)]) for option in options])
-        when = when_of(stage.statements)
-        yield _flat(launches) if implies(known, when) else [Line(f"if {python(when)}:", _flat(launches))]
+        test = flags_text(when_of(stage.statements), known)
+        yield [Line(f"if {named.get(test, test)}:", _flat(launches))] if test else _flat(launches)
 
 
 def _permissions(schedule: Schedule) -> list[Line]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 from ..ir.build import product
-from ..ir.logic import either, implies
+from ..ir.logic import either, given, implies
 from ..ir.nodes import Expr, Role, Tensor
 from ..ir.program import Statement
 from .access import tensors_read
@@ -43,9 +43,14 @@ def when_of(statements: Iterable[Statement]) -> Expr:
     return either(statement.when for statement in statements)
 
 
-def size_text(dims: Sequence[Expr], when: Expr, known: Expr) -> str:
-    """How many elements to allocate, as a Python expression that runs where `known` holds."""
-    return python(product(dims)) + ("" if implies(known, when) else f" if {python(when)} else 0")
+def flags_text(when: Expr, known: Expr) -> str:
+    """What is left to test of some flags where `known` holds, as Python. It is empty if nothing is."""
+    return "" if implies(known, when) else python(given(known, when))
+
+
+def size_text(dims: Sequence[Expr], test: str) -> str:
+    """How many elements to allocate, which is none if there is a test and it fails."""
+    return python(product(dims)) + (f" if {test} else 0" if test else "")
 
 
 class Stage(Protocol):

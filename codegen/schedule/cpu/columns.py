@@ -10,7 +10,7 @@ from itertools import takewhile, zip_longest
 
 from ...ir.build import ONE, row_major
 from ...ir.kinds import Kind
-from ...ir.logic import either, implies, reach
+from ...ir.logic import either, reach
 from ...ir.nodes import TRUE, Const, Expr, Index, Symbol, Tensor, reads, substitute
 from ...ir.printing import Binding, apply
 from ...ir.program import Assign, Statement
@@ -27,7 +27,7 @@ from ..access import (
 from ..axes import merge_axes
 from ..fusion import Group
 from ..python import python
-from ..stage import Context, when_of
+from ..stage import Context, flags_text, when_of
 from .centring import Centred, centred, gathered_early
 from .fused import allows_in_place
 from .kernel import Kernel, kernel_of, lanes_call, tile_bounds, work_of
@@ -226,7 +226,7 @@ def _parts(columns: _Columns, group: Group, context: Context) -> Parts:
         columns=[python(index.extent) for index in columns.across.loops],
         states={buffer: columns.op(statement) for buffer, statement in columns.states.items()},
         work=work_of(columns.reductions, merges_lanes=False),
-        when="" if implies(when_of(group.statements), when) else python(when),
+        when=flags_text(when, when_of(group.statements)),
     )
 
 

@@ -10,7 +10,7 @@ from ...ir.program import Scatter, Statement
 from ..access import kept, reads_of, reduced, tensors_read, window_indices, written
 from ..fusion import Group
 from ..python import python
-from ..stage import Context, size_text, when_of
+from ..stage import Context, flags_text, size_text, when_of
 from .cycles import Cycles, write_cycles
 from .kernel import Kernel, kernel_of, lanes_call, tile_bounds, work_of
 from .loops import LoopWriter
@@ -131,7 +131,7 @@ def fused_stage(
                 dims[0] = Symbol(blocks.height, Kind.INDEX)
             count = product(dims)
             count = count * LANES if part.holds_vectors else count + LANES if part.is_padded else count
-            size = size_text([count], statement.when, when_of(statements))
+            size = size_text([count], flags_text(statement.when, when_of(statements)))
             scratch[statement.target.name] = (
                 f"plan.scratch({context.dtypes.stored(statement.target)}, {size})"
             )

@@ -14,6 +14,7 @@ from ...ir.kinds import Kind
 from ...ir.nodes import Expr, Index, Read, Role, Symbol, reads, walk
 from ...ir.printing import Binding
 from ...ir.program import Scatter, Statement
+from ...ir.simplify import simplify
 from ..access import domain, kept, reads_of, reduced, window_indices, written
 from ..fusion import Group
 from ..python import python
@@ -80,7 +81,7 @@ def across_rows(group: Group, context: Context) -> tuple[Turning, str] | None:
             read = next((tile for tile in turning.tiles if not tile.is_written), None)
             is_gather = is_window and not any(isinstance(s, Scatter) for s in group.statements)
             length = read.access.tensor.dims[-1] if is_gather and read else usual.extent
-            held = ONE if turning.chunked else total(tile.size(tile.axes) for tile in turning.tiles)
+            held = ONE if turning.chunked else simplify(total(tile.size(tile.axes) for tile in turning.tiles))
             sizes = ", ".join(map(python, (turning.along.extent, length, held)))
             return turning, f"plan.suits_turning({sizes}, longest={_longest(group, usual)})"
     return None

@@ -14,8 +14,7 @@ from ..access import geometry_symbols, reads_of, reduced, reduction_of, written
 from ..axes import merge_axes
 from ..code import Line, Names
 from ..fusion import Group
-from ..python import python
-from ..stage import Context, when_of
+from ..stage import Context, flags_text, when_of
 from .body import TileBody
 from .loops import loops_of
 from .reach import reach_of
@@ -140,9 +139,8 @@ def sweep_kernel(statements: Sequence[Statement], context: Context) -> Kernel:
     writer.stores(writer.statements, writer.owns)
     if not writer.reductions:
         return writer.kernel("run")
-    is_optional = not implies(when_of(statements), reducing)
     return writer.kernel(
-        "run", reductions=str(len(writer.reductions)), reducing=python(reducing) * is_optional
+        "run", reductions=str(len(writer.reductions)), reducing=flags_text(reducing, when_of(statements))
     )
 
 

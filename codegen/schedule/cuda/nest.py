@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...ir.logic import implies
 from ...ir.nodes import Role, Tensor
 from ...ir.program import Scatter, Statement
 from ..access import reads_of, window_indices, written
-from ..python import python
-from ..stage import Context, is_safe_in_place, when_of
+from ..stage import Context, flags_text, is_safe_in_place, when_of
 from .kernels import Kernel, rows_kernel, scatter_kernel, sweep_kernel
 from .loops import loops_of
 
@@ -71,8 +69,7 @@ class RowsStage:
 
     def condition(self, sweep: SweepStage) -> str:
         """On which one of the sweeps runs, given that the stage does. Empty if it always does."""
-        own = when_of(sweep.statements)
-        return "" if implies(when_of(self.statements), own) else python(own)
+        return flags_text(when_of(sweep.statements), when_of(self.statements))
 
     def allows_in_place(self, written: Tensor, read: Tensor) -> bool:
         if not is_safe_in_place([[sweep] for sweep in self.sweeps], written, read):
