@@ -70,11 +70,14 @@ class Function:
 class ElementBody(Body):
     """Takes each element that it reads, and each index, as a parameter. A device's body prints the rest."""
 
-    takes_masks = False  # whether the device's runtime takes a masked product without a term
-
     @staticmethod
     def accepts(contraction: Contraction) -> bool:
         return True
+
+    @staticmethod
+    def hints(contraction: Contraction, program: Program, show: Printer) -> dict[str, str]:
+        """Keywords that only this device's runtime takes. A `mask` stands for the term."""
+        return {}
 
     def __init__(self, statements: Sequence[Statement], given: Mapping[Expr, str]) -> None:
         super().__init__(statements)
@@ -139,6 +142,7 @@ class Notation:
     depth: Sequence[str]
     arguments: Sequence[str]  # of the epilogue
     bias: str
+    hints: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -176,14 +180,10 @@ class ContractionStage:
             replace(found.reduction, value=Reduce(found.op, found.depth, found.term, TRUE))
         )
 
-    @property
-    def mask(self) -> str | None:
-        return self.contraction.mask if self.body.takes_masks else None
-
     @cached_property
     def term(self) -> Function | None:
         found = self.contraction
-        if found.is_sum_of_products or self.mask:
+        if found.is_sum_of_products or "mask" in self.notation.hints:
             return None
         body = self.body(self.statements, {})
         body.elements = {found.left.value: body.names.new("left"), found.right.value: body.names.new("right")}
@@ -210,7 +210,8 @@ class ContractionStage:
             bias = show(read) + ("" if flag is TRUE else f" if {show(flag)} else None")
         if body := self._epilogue_body:
             arguments = [*map(show, [*body.elements, *body.symbols][1:]), *body.constants.values()]
-        return Notation(indices, result, operands, list(map(show, found.depth)), arguments, bias)
+        hints = self.body.hints(found, self.program, show)
+        return Notation(indices, result, operands, list(map(show, found.depth)), arguments, bias, hints)
 
     @cached_property
     def _bias(self) -> tuple[Read, Expr] | None:

@@ -126,9 +126,9 @@ def test_signals_that_are_correlated_pair_by_pair(own, rows, length, lags):
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_a_masked_gradient_leaves_out_what_is_not_finite(own, causal):
-    dy, q, k = random((40, 50), (40, 24), (50, 24))
-    q[7, 3], k[30, 5] = np.inf, np.nan
-    is_kept = (np.tri(40, 50, dtype=bool) | (not causal))[..., None]
+    dy, q, k = random((140, 150), (140, 24), (150, 24))
+    q[7, 3], k[130, 5] = np.inf, np.nan
+    is_kept = (np.tri(140, 150, dtype=bool) | (not causal))[..., None]
     terms = (np.where(is_kept, dy[..., None] * other, 0) for other in (k, q[:, None]))
     for found, own_terms, axis in zip(
         own.masked_scores_grad(dy, q, k, causal=causal), terms, (1, 0), strict=True

@@ -24,6 +24,7 @@ class Problem:
     right: View
     result: View
     extras: tuple[Extra, ...]
+    triangle: View | None = None  # see `cpu.contraction.triangles`
 
     @property
     def operands(self) -> tuple[View, View]:
@@ -31,7 +32,8 @@ class Problem:
 
     @property
     def views(self) -> list[View]:
-        return [self.left, self.right, self.result, *(e for e in self.extras if isinstance(e, View))]
+        others = (other for other in (*self.extras, self.triangle) if isinstance(other, View))
+        return [self.left, self.right, self.result, *others]
 
     @property
     def windows(self) -> tuple[Window, ...]:
@@ -66,7 +68,12 @@ class Problem:
 
 
 def state(
-    left: Read, right: Read, depth: Sequence[Index], result: Read, extras: Sequence[Read | Index | Extra]
+    left: Read,
+    right: Read,
+    depth: Sequence[Index],
+    result: Read,
+    extras: Sequence[Read | Index | Extra],
+    triangle: Subscript | None = None,
 ) -> Problem:
     kept = [index for subscript in result.subscripts for index in subscript.steps]
     uses = Counter(
@@ -85,7 +92,10 @@ def state(
         else extra
         for extra in extras
     )
-    return simplified(Problem(tuple(kept), tuple(depth), operands[0], operands[1], view_of(result), viewed))
+    slack = View(None, triangle.offset, triangle.steps) if triangle else None
+    return simplified(
+        Problem(tuple(kept), tuple(depth), operands[0], operands[1], view_of(result), viewed, slack)
+    )
 
 
 def simplified(problem: Problem) -> Problem:
@@ -151,4 +161,5 @@ def _renamed(problem: Problem, names: dict[Index, Index | None]) -> Problem:
 
     extras = tuple(view(extra) if isinstance(extra, View) else extra for extra in problem.extras)
     left, right, result = map(view, (problem.left, problem.right, problem.result))
-    return Problem(listed(problem.kept), listed(problem.depth), left, right, result, extras)
+    triangle = problem.triangle and view(problem.triangle)
+    return Problem(listed(problem.kept), listed(problem.depth), left, right, result, extras, triangle)

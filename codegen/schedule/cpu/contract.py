@@ -1,17 +1,25 @@
 """Contractions on the CPU."""
 
 from ...ir.cost import is_flag
-from ...ir.nodes import Expr, Read
-from ...ir.printing import Code
+from ...ir.nodes import TRUE, Expr, Read
+from ...ir.printing import Code, Printer
 from ...ir.program import Program, Statement
 from .. import contraction_stage
+from ..contraction import Contraction
 from ..stage import Stage
 from . import fourier
+from .triangles import find_triangle
 from .vectors import VectorBody
 
 
 class _Body(contraction_stage.ElementBody, VectorBody):
-    takes_masks = True
+    @staticmethod
+    def hints(contraction: Contraction, program: Program, show: Printer) -> dict[str, str]:
+        hints = {"mask": f'"{contraction.mask}"'} if contraction.mask else {}
+        if triangle := find_triangle(contraction, program):
+            slack, flags = triangle
+            hints["triangle"] = show(slack) + ("" if flags is TRUE else f" if {show(flags)} else None")
+        return hints
 
     def is_vector(self, node: Expr) -> bool:
         return not is_flag(node)

@@ -35,6 +35,7 @@ def run(
     over: Sequence[Index],
     term: Callable[..., Operand] | None = None,
     mask: Literal["left", "right"] | None = None,
+    triangle: Subscript | None = None,
     epilogue: Callable[..., Operand] = same,
     arguments: Sequence[Argument] = (),
     bias: Read | None = None,
@@ -43,7 +44,8 @@ def run(
 
     `term` and `epilogue` are primitives. Without a `term` it is a sum of products. A term is left out where a
     subscript is outside its axis or its division is inexact, and a product where the operand that is the
-    `mask` is zero. A `bias` stands for the epilogue that adds it.
+    `mask` is zero. Where `triangle` is negative, either no result is needed or an operand is likely to be
+    zero. A `bias` stands for the epilogue that adds it.
     """
     if bias:
         epilogue, arguments = add, [bias]
@@ -60,10 +62,8 @@ def run(
         may_transform=windows > 0 and bool(result.indices - left.indices) and not plan.precise,
     )
     extras = [argument for argument in arguments if not isinstance(argument, bool | np.dtype)]
-    problem, stages = (
-        state(left, right, over, result, extras).holding(plan.is_constant),
-        Stages(plan, routines),
-    )
+    problem = state(left, right, over, result, extras, triangle).holding(plan.is_constant)
+    stages = Stages(plan, routines)
     if mask:
         problem = replace(problem, **{mask: replace(getattr(problem, mask), is_mask=True)})
     if problem.outputs and problem.has_terms:

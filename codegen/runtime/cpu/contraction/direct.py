@@ -24,6 +24,7 @@ from .routines.tiles import Form
 from .slides import can_slide, correlate, slide
 from .stages import Stages
 from .tape import Int
+from .triangles import Strips
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Summer:
     def staging_whole(self, mover: Mover, box: Box, sides: Sequence[int] = (0, 1)) -> Summer:
         """Copies each operand for all of the depth at once, if that stays in cache."""
         operands, is_ready = list(self.operands), list(self.is_ready)
-        box = box | whole(self.method.depth)
+        box = whole(self.method.depth) | box
         sizes = bounds(box)
         for side in sides:
             view, layout = operands[side], self.method.layouts[side]
@@ -53,7 +54,7 @@ class Summer:
         if not method.covers_outputs:
             mover.fill(sums, box, mover.library.arithmetic.identity)
         for piece in method.pieces:
-            inner, target = intersect(box | whole(method.depth), piece), sums.within(piece)
+            inner, target = intersect(whole(method.depth) | box, piece), sums.within(piece)
             operands = tuple(view.within(piece) for view in self.operands)
             summer = replace(self, operands=operands, addend=self.addend and self.addend.within(piece))
             with mover.tape.when_less(0, math.prod(inner[i].length for i in problem.kept if i in piece)):
@@ -147,15 +148,21 @@ def schedule(stages: Stages, method: Method, cut: Cut) -> None:
     # In this order each thread reads just its own share of the larger operand.
     larger = max(problem.operands, key=lambda view: view.size).indices
     cut = replace(cut, block={i: cut.block[i] for i in sorted(problem.kept, key=lambda i: i not in larger)})
+    strips = Strips.of(method)
+    if strips and method.library.cores > 1 and Access.STAGED not in method.accesses:  # tasks differ in length
+        cut.block[strips.across] = min(cut.block[strips.across], 2 * strips.size)
 
     def record(mover: Mover, box: Box) -> None:
         if method.fetches_ahead and method.passes == 1:
             summer.foresee_task(mover, box)
-        shared = replace(summer, addend=method.addend).staging_whole(mover, box, sides=[1])
-        with each_block(mover.tape, box, _step(method, bounds(box))) as step:
+        sides = [] if strips and strips.across is method.lane else [1]
+        shared = replace(summer, addend=method.addend).staging_whole(mover, box, sides)
+        steps = {**_step(method, bounds(box)), **({strips.across: strips.size} if strips else {})}
+        with each_block(mover.tape, box, steps) as step:
             sums = problem.result if method.sums_in_result else mover.allocate(step, method.sums_layout)
             with mover.tape.scope():
-                shared.staging_whole(mover, step).sum(mover, sums, step)
+                some = strips.narrowed(mover, step) if strips else step
+                shared.staging_whole(mover, some).sum(mover, sums, some)
             if not method.needs_no_finish:
                 method.finish(mover, sums, step)
 

@@ -51,7 +51,7 @@ class Library:
     fill: Code
     merge: Code
     finish: Code
-    count_not_finite: Code
+    count_beyond: Code
     products: dict[tuple[Form, bool], Code]  # by form, and by whether the operands are swapped
     slide: Code | None
     transforms: dict[bool, Code]  # by whether they go back from the points

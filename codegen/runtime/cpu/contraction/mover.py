@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ...common.numbers import round_up
 from ...contraction.notation import Index
 from ...contraction.problem import Extra, Problem
@@ -97,7 +99,11 @@ class Mover:
         self._map(self.library.merge, [into, into, other], box, [1, 1, 1])
 
     def count_not_finite(self, view: View, box: Box) -> Int:
-        return self.call(self.library.count_not_finite, [view], box, loops_over([view], box))
+        return self.count_beyond(view, box, float(np.finfo(self.library.real).max))
+
+    def count_beyond(self, view: View, box: Box, limit: float) -> Int:
+        """Zero unless some element is NaN, or its magnitude is past the limit."""
+        return self.call(self.library.count_beyond, [view, limit], box, loops_over([view], box))
 
     def finish(self, problem: Problem, sums: View, box: Box) -> None:
         """Applies the epilogue to a box of totals, and stores it."""
