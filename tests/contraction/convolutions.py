@@ -197,6 +197,12 @@ def random_depthwise(rng):
     return _random(rng, None, [(1, 3, 5), (1, 8, 13, 24, 40), (1,), (1, 1, 2)], axes)
 
 
+def random_product(rng):
+    """A matrix product whose rows may end in part of a vector."""
+    counts = [(1, 3), (1, 1, 2), (1, 17, 33, 50), (2, 17, 33, 47)]
+    return _random(rng, None, counts, [Axis(_pick(rng, 1, 35, 49), stride=_pick(rng, 1, 1, 1, 2))])
+
+
 def random_signals(rng):
     """With a single filter for each, and long windows."""
     taps = int(rng.integers(8, 70))

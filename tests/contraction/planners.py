@@ -27,6 +27,10 @@ def is_folded(option):
     return isinstance(option.schedule.keywords.get("method"), folding.Folded)
 
 
+def is_in_two_parts(option):
+    return "parts" in option.schedule.keywords
+
+
 def prefer(patch, test):
     """Only the options that pass the test are left, if there are any. Gives those listed so far."""
     listed = []

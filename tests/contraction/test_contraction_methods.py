@@ -10,11 +10,12 @@ from convolutions import (
     random_convolution,
     random_depthwise,
     random_patches,
+    random_product,
     random_signals,
     random_three_by_three,
     random_wide,
 )
-from planners import is_folded, is_winograd, prefer, randomise
+from planners import is_folded, is_in_two_parts, is_winograd, prefer, randomise
 
 from opsmith.runtime.cpu import simd
 
@@ -45,6 +46,10 @@ def test_depthwise():
 
 def test_patches():
     sweep(random_patches, range(40))
+
+
+def test_ragged_rows_in_two_parts():
+    sweep(random_product, range(60), test=is_in_two_parts)
 
 
 def test_folded_signals():

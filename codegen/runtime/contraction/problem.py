@@ -110,6 +110,11 @@ def simplified(problem: Problem) -> Problem:
     return problem
 
 
+def sliced(problem: Problem, index: Index, start: int, stop: int) -> Problem:
+    """With only some values of an index that is in no window."""
+    return simplified(_renamed(problem, {index: Index(stop - start)}, {index: start}))
+
+
 def _is_window(subscript: Subscript) -> bool:
     return len(subscript.steps) > 1 or subscript.offset != 0 or subscript.divisor != 1
 
@@ -149,15 +154,18 @@ def _mergeable(problem: Problem, in_windows: set[Index]) -> tuple[Index, Index] 
     return None
 
 
-def _renamed(problem: Problem, names: dict[Index, Index | None]) -> Problem:
-    """An index that is renamed None is dropped."""
+def _renamed(
+    problem: Problem, names: dict[Index, Index | None], starts: dict[Index, int] | None = None
+) -> Problem:
+    """An index that is renamed None is dropped. Another counts from its start."""
 
     def listed(indices: Sequence[Index]) -> tuple[Index, ...]:
         return tuple(new for index in indices if (new := names.get(index, index)))
 
     def view(old: View) -> View:
         strides = {new: step for index, step in old.strides.items() if (new := names.get(index, index))}
-        return replace(old, strides=strides)
+        shift = sum(old.offset(index, start) for index, start in (starts or {}).items())
+        return replace(old, base=old.base + shift, strides=strides)
 
     extras = tuple(view(extra) if isinstance(extra, View) else extra for extra in problem.extras)
     left, right, result = map(view, (problem.left, problem.right, problem.result))

@@ -35,7 +35,7 @@ TERMS = 640
 MOST_BLOCKS = 64
 _SMALL_FILTER_BYTES = 1 << 20
 _FEW_ROWS, _LARGE, _MOST_PHASED_TAPS = 12, 1024, 16
-_FEW_FILTERS = 16
+_FEW_FILTERS = 12
 _FOLLOWED_STREAMS = 16  # by a processor's own prefetcher
 _MOST_CLIPPED_TAPS = {Form.OUTER: 49, Form.INNER: 49, Form.LANEWISE: 27}  # where zeros may fill instead
 
