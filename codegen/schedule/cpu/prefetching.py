@@ -22,6 +22,7 @@ _STREAM_AHEAD = Const(512)  # elements: enough to cover the latency of memory
 _LONGEST_ROW = Const(16_384)  # fetching a longer one would push the present one out of cache
 _COLUMNS_AHEAD = 4 * LANES
 _ROWS_AHEAD = 4
+_LIGHT = 8  # in cost
 
 
 class Prefetch(NamedTuple):
@@ -67,6 +68,10 @@ def prefetches(nest: Nest, turns: Expr = ONE) -> dict[str, list[Prefetch]]:
         if is_open(read.subscripts):
             distance = _STREAM_AHEAD if len(around) == 1 else _next_turn(read, nest, turns)
             found.append(prefetch(read, distance, nest.statements))
+    # On several streams and little arithmetic, or in place, the processor does better by itself.
+    is_update = any(statement.target.role is Role.UPDATE for statement in nest.statements)
+    if len(around) == 1 and (is_update or (len(found) > 1 and _cost(busiest) <= _LIGHT)):
+        found = []
     fetched = {busiest.statements[0].target.name: found}
     last_around, last = leaves[-1]
     if len(found) > 1 and last is not busiest and last_around[-1].loops == around[-1].loops:

@@ -275,12 +275,28 @@ class VectorBody(Body):
             row = simplify(self.offset(Read(node.tensor, (*outer, start))))
             function = "simd.spread" if is_call(last, "exact_div") else "simd.repeat"
             return apply(function, name, self(row), *map(self, quotient), self.lanes)
-        gathered = apply("simd.peek", name, self(offset))
         plain = away_from_edges(node)
         if plain is not node and all(map(self.is_skipped_when_whole, guards_of(plain))):
-            return apply("simd.where", self.whole, self._load(plain), gathered)
+            at_edge = self._past_edges(node, plain.subscripts[-1]) or apply("simd.peek", name, self(offset))
+            return apply("simd.where", self.whole, self._load(plain), at_edge)
         self.gathered[name] = None
-        return gathered
+        return apply("simd.peek", name, self(offset))
+
+    def _past_edges(self, node: Read, core: Expr) -> Code | None:
+        """If only the last subscript moves: `core` by one a lane, and then it is clamped or wrapped."""
+        *outer, last = node.subscripts
+        even = self._progression(core)
+        if not even or even[1] is not ONE or any(map(self.is_vector, outer)) or node.kind is Kind.COMPLEX:
+            return None
+        around = walk(last, descend=lambda part: part is not core)
+        limits = {p.function for p in around if isinstance(p, Call) and p is not core and self.is_vector(p)}
+        if limits != {"mod"} and not limits <= {"maximum", "minimum"}:
+            return None
+        row = simplify(self.offset(Read(node.tensor, (*outer, ZERO))))
+        places = map(self, (row, even[0], node.tensor.dims[-1]))
+        return apply(
+            "simd.wrapped" if "mod" in limits else "simd.clamped", self.array(node), *places, self.lanes
+        )
 
 
 def _is_literal(node: Expr) -> bool:

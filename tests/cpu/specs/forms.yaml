@@ -161,3 +161,21 @@ cases:
   - {shapes: {x: [2, 19, 3, 17], like: []}}
   - {shapes: {x: [2, 3, 3, 40], like: []}}
   - shapes: {x: [2, 0, 3, 4], like: []}
+---
+op: past_the_edges
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[N, W]"}
+attrs: {shift: int = 1, length: int = 40}
+shapes: |
+  assert W >= 1 and length >= 0
+  Q = length
+outputs: {y: "T[N, Q]"}
+math: |
+  y[n, q] = x[n, (q + shift) % W] + 3 * x[n, minimum(maximum(q - shift, 0), W - 1)]
+cases:
+  - shapes: {x: [3, 40]}
+  - {shapes: {x: [3, 40]}, attrs: {shift: -19}}
+  - {shapes: {x: [2, 17]}, attrs: {shift: 100, length: 70}}
+  - {shapes: {x: [2, 3]}, attrs: {shift: -2}}
+  - {shapes: {x: [1, 1]}, attrs: {shift: 0, length: 5}}

@@ -24,23 +24,28 @@ _INWARD, _OUTWARD, _STRAIGHT, _ONE_BY_ONE = range(4)
 _RUN_BYTES = 512  # of a tile's rows on either side: memory delivers shorter ones slowly
 _STREAMED_RUN_BYTES = 1024  # the lines at its ends are shared with other tiles, and cannot be streamed
 _TILE_BYTES = 32 << 10
+_NEAR_BYTES = 2 << 10
+_PLANE_WORK = 80  # however small it is
 _LONGEST_PACKED = 4
 
 
 def arguments(y: Buffer, x: Buffer, box: Box, table: Callable[[Any], Buffer]) -> tuple[list[Argument], float]:
     """Those of `copy_planes`, and its work."""
-    (*outer, planes), rows, columns = box.outer, box.rows, box.columns
-    size, width = y.dtype.itemsize, line_width(y)
+    size, width, rows, columns = y.dtype.itemsize, line_width(y), box.rows, box.columns
+    # Finding a tile takes longer than a small plane does, so a tile has many, from the longest loop nearby.
+    planes = max(
+        [box.outer[-1], *(n for n in box.outer if n.stride * size <= _NEAR_BYTES)], key=lambda n: n.size
+    )
+    outer = [loop for loop in box.outer if loop is not planes]
     height, group = turned_shape(max(size, x.dtype.itemsize))
     way = _way(box, height, group)
-    work = math.prod(loop.size for loop in (*box.outer, rows, columns)) * (
-        1 if way == _ONE_BY_ONE else size / 12
-    )
+    plane_work = _PLANE_WORK + rows.size * columns.size * (1 if way == _ONE_BY_ONE else size / 12)
+    work = math.prod(loop.size for loop in box.outer) * plane_work
     room = max(min(_TILE_BYTES, int(work / 4)), 4 * _RUN_BYTES) // size
     wanted = max(room // min(rows.size, _RUN_BYTES // size), is_streamed(y) * _STREAMED_RUN_BYTES // size)
     tile_columns = _side(columns.size, wanted, size)
     tile_rows = _side(rows.size, room // tile_columns, size)
-    tile_planes = max(room // (rows.size * columns.size), 1)
+    tile_planes = max(room // max(rows.size * columns.size, planes.stride * (planes is not box.outer[-1])), 1)
     # The last tile of a row or a column takes in what is left, so that none is narrower than a vector.
     across, down = max(columns.size // tile_columns, 1), max(rows.size // tile_rows, 1)
     is_dense = across == 1 and rows.stride == columns.size

@@ -84,7 +84,7 @@ def load(tensor: Pointer, offset: Operand, lanes: Lanes | int = 1, stride: Opera
         if isinstance(stride, int) and stride == 1 and target.has_masked_access(tensor.stored):
             return _masked_load(tensor, offset, of)
         if not _is_shuffled(stride):
-            return _one_by_one(tensor, of.width, lambda lane: lane * stride + offset, of.count)
+            return one_by_one(tensor, of.width, lambda lane: lane * stride + offset, of.count)
         return _checked_load(tensor, offset, of.width, stride)
 
     return tensor.decode(branch(of.whole.ir, lambda: _plain_load(tensor, offset, of.width, stride), in_part))
@@ -125,7 +125,7 @@ def repeat(tensor: Pointer, base: Operand, numerator: Operand, divisor: Operand,
     phase = numerator - first * divisor
 
     def uneven() -> Vector:
-        return tensor.decode(_one_by_one(tensor, of.width, lambda lane: (lane + numerator) // divisor + base))
+        return tensor.decode(one_by_one(tensor, of.width, lambda lane: (lane + numerator) // divisor + base))
 
     def several() -> Vector:
         if not isinstance(divisor, int) or divisor < 1:
@@ -264,11 +264,11 @@ def _checked_load(tensor: Pointer, offset: Operand, width: int, stride: Operand)
     else:
         safe = inside(first, tensor.size) & inside(first + stride * (width - 1), tensor.size)
 
-    at_an_end = partial(_one_by_one, tensor, width, lambda lane: first + lane * stride)
+    at_an_end = partial(one_by_one, tensor, width, lambda lane: first + lane * stride)
     return branch(safe.ir, lambda: _plain_load(tensor, first, width, stride), at_an_end)
 
 
-def _one_by_one(
+def one_by_one(
     tensor: Pointer, width: int, offset_of: Callable[[Vector], Vector], count: Vector | None = None
 ) -> Vector:
     """A slow load in little code."""
