@@ -74,7 +74,8 @@ def test_a_regenerated_op_runs_its_new_math_and_a_process_never_mixes_two_genera
         attempt(lambda: scaled.vjp(x)[1](x))
         attempt(lambda: copy(x))
     """
-    assert installation.run(script.format(before="scaled(x)"), "-B") == ["2.0", "True", "1.0"]
+    # A gradient is loaded with its op, so it is the old one's.
+    assert installation.run(script.format(before="scaled(x)"), "-B") == ["2.0", "2.0", "1.0"]
     installation.generate(factor=2)
     assert installation.run(script.format(before=""), "-B") == ["True", "True", "1.0"]
     assert installation.run(SCALED) == ["3.0"]
