@@ -57,6 +57,20 @@ def test_a_pullback_acts_as_the_gradient(own):
         own.scale.vjp(X, 2.0, out=X)
 
 
+def test_a_pullback_copies_only_what_it_reads():
+    for _ in range(2):
+        x = X.copy()
+        pullback = ops.tanh.vjp(x)[1]
+        x[:] = 0
+        assert pullback.args[1]["x"] == x.shape
+        np.testing.assert_allclose(pullback(DY), DY / np.cosh(X) ** 2, rtol=1e-4)
+    kernel = ops.registry.register("tanh_grad", lambda dy, x, y, **_: dy * x, priority=1)
+    try:
+        np.testing.assert_array_equal(ops.tanh.vjp(X)[1](DY), DY * X)
+    finally:
+        ops.registry.unregister(kernel)
+
+
 def test_a_pullback_survives_work_in_the_result():
     y, pullback = ops.tanh.vjp(X)
     y += 1

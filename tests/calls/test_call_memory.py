@@ -139,3 +139,16 @@ def test_duplicates_in_a_16_bit_update_are_rounded_once(own):
     for total in (4096, 8192):
         own.add_rows(table, np.ones(4096, np.int64), np.ones((4096, 3), np.float16))
         assert table.tolist() == [[0] * 3, [total] * 3]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_an_input_of_any_strides_is_gathered(dtype):
+    numbers = np.random.default_rng(0)
+    for _ in range(150):
+        shape = numbers.choice([1, 2, 3, 4, 9, 37], numbers.integers(1, 5))
+        x = numbers.integers(-9, 9, shape).astype(dtype).transpose(numbers.permutation(len(shape)))
+        x = x[tuple(slice(numbers.integers(size) // 2, None, numbers.choice([1, 1, 2])) for size in x.shape)]
+        x = np.broadcast_to(x, [size if size > 1 else numbers.choice([1, 20]) for size in x.shape])
+        out = np.empty(x.shape, dtype)
+        for _ in range(2):
+            np.testing.assert_array_equal(ops.relu(x, out=out), np.maximum(x, 0))

@@ -65,10 +65,11 @@ class Dispatcher:
         self.shortcuts, self._computations = Shortcuts(planned_floats), Shortcuts(planned_floats)
         self._locked_call = locking.quick_call(signature)
         self._plans: dict[Hashable, Plan | CustomKernel] = {}
+        self.memos: dict[Hashable, Any] = {}  # what else holds until the registry changes
         self._registry, self._kernel = registry, kernel
         self._derived: WeakSet[Dispatcher] = WeakSet()
         self._gradient: Dispatcher | None = None
-        self._changes = 0  # of the registry
+        self.changes = 0  # of the registry
 
         self._checkers = [attributes.checker(attribute) for attribute in signature.attributes]
         self._wrt = self.keywords.index("wrt") if "wrt" in self.keywords else None
@@ -91,6 +92,9 @@ class Dispatcher:
 
     def has_kernel_for(self, device: str) -> bool:
         return bool(self._registry.kernels(self.signature.name, device))
+
+    def has_custom_kernels(self) -> bool:
+        return any(kernel.function for kernel in self._registry.kernels(self.signature.name))
 
     def settings(self, keywords: Sequence[Any]) -> list[Any]:
         try:
@@ -188,7 +192,7 @@ class Dispatcher:
         # Another thread could change a list of arrays between the look-up and the kernels.
         if isinstance(out := arguments[-1], list) or (key := shortcuts.key_of(arguments)) is None:
             return None
-        return Miss(self, shortcuts, key, settings, out, pack, self._changes)
+        return Miss(self, shortcuts, key, settings, out, pack, self.changes)
 
     def execute(
         self, plan: Plan | CustomKernel, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any]
@@ -229,7 +233,7 @@ class Dispatcher:
             decisive[index] = None if index in self.reals else repr(decisive[index])
         key: tuple[Any, ...] = (opened.adapter, *opened.outlines, *decisive)
         if (plan := self._plans.get(key)) is None:
-            changes = self._changes
+            changes = self.changes
             with holding_forks():
                 plan = self._new_plan(opened, dict(zip(self.keywords, settings, strict=True)), results)
             self.remember(self._plans, key, plan, changes)
@@ -270,12 +274,13 @@ class Dispatcher:
         if len(cache) >= MAX_PLANS:
             cache.clear()
         cache[key] = plan
-        if changes != self._changes:  # another thread registered a kernel meanwhile
+        if changes != self.changes:  # another thread registered a kernel meanwhile
             cache.pop(key, None)
 
     def _forget_plans(self) -> None:
-        self._changes += 1
+        self.changes += 1
         self._plans.clear()
+        self.memos.clear()
         self.shortcuts.by_key.clear()
         self._computations.by_key.clear()
         for derived in list(self._derived):

@@ -121,7 +121,9 @@ class Planner:
         if name in self.constants.views:
             constant = self._constant(argument)
             return slot(substitute=lambda _: constant)
-        return slot(is_dense=False)
+        order = self.orders.get(name) or tuple(range(len(found.strides)))
+        gatherer = getattr(self.adapter, "gatherer", None)
+        return slot(is_dense=False, gatherer=gatherer and partial(gatherer, found, order))
 
     def _written_slot(self, argument: Argument, replaces: int | None) -> Slot:
         name, found = argument.name, self.given.get(argument.name)

@@ -5,6 +5,8 @@ from inspect import Parameter, Signature, signature
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from ..dtypes import kind_of_number
 from ..frameworks import is_compiling
 from ..registry import Kernel
@@ -19,6 +21,8 @@ from .variables import Variable
 def snapshot(op: str, name: str, value: Any, keeps_graph: bool = True) -> Any:
     """A dense copy of an array, of the same kind and in the same memory order."""
     value = value.value if isinstance(value, Variable) else value
+    if type(value) is np.ndarray and value.flags.c_contiguous and value.dtype.isnative:
+        return value.copy()
     if value is None or kind_of_number(value) or isinstance(value, tuple):
         return value
     if is_traced(value) or (is_jax(value) and keeps_graph):
@@ -43,14 +47,13 @@ class Prepared:
 
     def __init__(self, op: Dispatcher, given: Mapping[str, Any], kernel: Kernel | None = None) -> None:
         name, parameters = op.signature.name, signature(op.function).parameters
-        inputs = [argument.name for argument in op.signature.inputs]
         self._bound, views = _bound(op, given)
         self._op, self._kernel = op.derive(Constants(views), kernel), kernel
         self.__name__ = self.__qualname__ = name
         self.__doc__ = op.function.__doc__
         self.__signature__ = Signature([p for p in parameters.values() if p.name not in self._bound])
 
-        self._names = [*inputs, *op.keywords]
+        self._names = [*op.arguments.input_names, *op.keywords]
         remaining = self.__signature__.parameters.values()
         self._positional = [p.name for p in remaining if p.kind is not Parameter.KEYWORD_ONLY]
         defaults = {p.name: p.default for p in remaining if p.default is not Parameter.empty}
@@ -96,7 +99,7 @@ def _prepare_again(function: Any, bound: Mapping[str, Any], kernel: Kernel | Non
 
 def _bound(op: Dispatcher, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The checked attributes and copied inputs, and a view of each copy."""
-    name, inputs = op.signature.name, [argument.name for argument in op.signature.inputs]
+    name, inputs = op.signature.name, op.arguments.input_names
     bound, views = {}, {}
     for keyword, value in given.items():
         if keyword in op.keywords:

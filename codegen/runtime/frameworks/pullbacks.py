@@ -21,7 +21,7 @@ class Pullback:
         self, op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any], needs: Sequence[bool]
     ) -> None:
         signature = op.signature
-        names = [argument.name for argument in signature.inputs]
+        names = op.arguments.input_names
         self.name = signature.name
         self.shapes = [value.shape if isinstance(value, Outlined) else None for value in inputs]
         self.needed = [index for index, is_needed in enumerate(needs) if is_needed]
@@ -29,10 +29,11 @@ class Pullback:
         self.wrt = tuple(name for name in asked if name in signature.wrt and name not in op.constants.views)
         # The outputs whose gradients cannot be carried to all those inputs, and why.
         self.refusals = _refusals(op, [name for name in asked if name not in self.wrt])
-        self._positions = [names.index(name) for name in self.wrt]
+        self._pick_gradients = _picker([self.wrt.index(n) if n in self.wrt else -1 for n in (*names, None)])
         # The places, among the inputs and outputs, of the framework's arrays that it reads and of any others.
         self._arrays: dict[str, int] = {}
         self._others: dict[str, int] = {}
+        self.unread: list[str] = []
         if self.wrt:
             self._gradient = op.gradient()
             self._choose_arguments(op, inputs, settings)
@@ -60,6 +61,7 @@ class Pullback:
                 self._arrays[name] = places[name]
             elif argument in arrays:
                 fixed[name] = value.shape
+                self.unread.append(name)
             elif value is None or name in op.constants.views:
                 fixed[name] = value
             else:
@@ -75,18 +77,12 @@ class Pullback:
             settings += (snapshot(self.name, name, values[place]),)
         return self._pick_arrays(values), settings
 
-    def gradients(self, dy: Any, arrays: tuple[Any, ...], others: tuple[Any, ...]) -> list[Any]:
-        """For each input, its gradient or None."""
-        gradients = [None] * len(self.shapes)
+    def gradients(self, dy: Any, arrays: tuple[Any, ...], others: tuple[Any, ...]) -> tuple[Any, ...]:
+        """For each input, its gradient or None; and then one more None."""
         if dy is None or not self.wrt:
-            return gradients
-        result = self._gradient.quickly(self._pick_arguments((dy, *arrays, *others, *self._fixed)))
-        if len(self.wrt) == 1:
-            gradients[self._positions[0]] = result
-        else:
-            for index, position in enumerate(self._positions):
-                gradients[position] = result[index]
-        return gradients
+            return (None,) * (len(self.shapes) + 1)
+        result = self._gradient.quickly(self._pick_arguments((dy,) + arrays + others + self._fixed))  # noqa: RUF005
+        return self._pick_gradients((result, None) if len(self.wrt) == 1 else (*result, None))
 
 
 def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:

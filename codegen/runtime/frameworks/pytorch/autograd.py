@@ -1,6 +1,6 @@
 """The node that a call leaves in autograd's graph, in eager mode and within its operator alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -40,10 +40,10 @@ def check(op: "Dispatcher", arrays: Sequence[Any]) -> None:
 def run(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any], miss: "Miss | None") -> list[Any]:
     """An eager call's outputs. The shortcut that it leaves goes straight to the node."""
     pullback, apply = pullback_of(op, inputs, settings), node(op.signature.name).apply
-    outputs = list(apply((pullback, op.compute, tuple(settings)), *inputs))
+    outputs = list(apply(*inputs, (pullback, op.compute, tuple(settings))))
     if miss:
         steps, later, later_settings = miss.begin()
-        made = steps.call(apply, (pullback, op.compute, later_settings), *later)
+        made = steps.call(apply, *later, (pullback, op.compute, later_settings))
         miss.finish(steps, [steps.call(itemgetter(at), made) for at in range(len(outputs))])
     return outputs
 
@@ -54,7 +54,7 @@ def pullback_of(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any]
 
 @cache
 def node(op: str) -> Any:
-    """`apply((pullback, compute, settings), *inputs)` gives the outputs of `compute(inputs, settings)`.
+    """`apply(*inputs, (pullback, compute, settings))` gives the outputs of `compute(inputs, settings)`.
 
     This base is `autograd.Function` less its own handling of `torch.func`, whose transforms reach the node
     through the operator, one level at a time, as they reach those of PyTorch's own ops.
@@ -66,8 +66,8 @@ def node(op: str) -> Any:
     return made
 
 
-def forward(context: Any, call: tuple[Pullback, Callable[..., Any], tuple[Any, ...]], *inputs: Any) -> Any:
-    pullback, compute, settings = call
+def forward(context: Any, *given: Any) -> Any:
+    inputs, (pullback, compute, settings) = given[:-1], given[-1]
     outputs = compute(inputs, settings)
     context.to_save, others = pullback.keep(inputs + outputs, settings)
     context.call = pullback, others
@@ -76,16 +76,21 @@ def forward(context: Any, call: tuple[Pullback, Callable[..., Any], tuple[Any, .
     return outputs
 
 
-def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
+def backward(context: Any, *cotangents: Any) -> Any:
     pullback, others = context.call
     gradients = pullback.gradients(cotangents[0], context.saved_tensors, others)
     for position, reason in pullback.refusals:
         if cotangents[position] is not None:
-            zero = refusal.zero(cotangents[position], reason)
-            for index in pullback.needed:  # a compiler would drop a test that no result depends on
-                gradient, shape = gradients[index], pullback.shapes[index]
-                gradients[index] = zero.expand(shape) if gradient is None else gradient + zero
-    return (None, *gradients)
+            gradients = _depending_on(refusal.zero(cotangents[position], reason), gradients, pullback)
+    return gradients
+
+
+def _depending_on(zero: Any, gradients: Sequence[Any], pullback: Pullback) -> tuple[Any, ...]:
+    """A compiler would drop a test that no result depends on."""
+    tied = list(gradients)
+    for index in pullback.needed:
+        tied[index] = zero.expand(pullback.shapes[index]) if tied[index] is None else tied[index] + zero
+    return tuple(tied)
 
 
 def jvp(context: Any, *_: Any) -> Any:

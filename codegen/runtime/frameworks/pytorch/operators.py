@@ -152,7 +152,7 @@ def _differentiable(op: Dispatcher, keys: Any, *arguments: Any) -> Any:
             pullback = autograd.pullback_of(op, inputs, settings)
             with single_level_functions():
                 return _as_returned(
-                    autograd.node(op.signature.name).apply((pullback, compute, tuple(settings)), *inputs)
+                    autograd.node(op.signature.name).apply(*inputs, (pullback, compute, tuple(settings)))
                 )
     with torch._C._AutoDispatchBelowAutograd():
         return operator.redispatch(below, *arguments)

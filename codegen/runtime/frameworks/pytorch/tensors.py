@@ -74,26 +74,3 @@ def allocator_like(like: Any) -> Callable[[], Any]:
     if not is_tensor(like):
         return NoneType
     return allocator(tuple(like.shape), like.stride(), like.dtype, str(like.device))
-
-
-def copier(like: Any, source: Any) -> Callable[[Any], Any]:
-    """Copies tensors with the strides of `source` into new ones with those of `like`, which is dense."""
-    allocate, merged = allocator_like(like), [(1, 1)]  # sizes and the source's strides, innermost first
-    for _, size, stride in sorted(zip(like.stride(), like.shape, source.stride(), strict=True)):
-        if merged[-1][0] == 1:
-            merged[-1] = size, stride
-        elif stride == merged[-1][0] * merged[-1][1]:
-            merged[-1] = size * merged[-1][0], merged[-1][1]
-        elif size > 1:
-            merged.append((size, stride))
-    if len(merged) != 2 or like.ndim == 2:
-        return lambda source: allocate().copy_(source.detach())
-    # PyTorch transposes in blocks only what it sees as a matrix. For a filter that is many times as fast.
-    shape, strides = zip(*reversed(merged), strict=True)
-
-    def copy(source: Any) -> Any:
-        target = allocate()
-        target.as_strided(shape, (shape[1], 1)).copy_(source.detach().as_strided(shape, strides))
-        return target
-
-    return copy

@@ -36,7 +36,7 @@ def run(
 
 def _outlined(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any]) -> tuple[Call, list[Any]]:
     """A call whose operands are all its arrays but the constants that a prepared op has packed."""
-    names = [argument.name for argument in op.signature.inputs]
+    names = op.arguments.input_names
     described = list(inputs)
     for index, (argument, value) in enumerate(zip(op.signature.inputs, inputs, strict=True)):
         if is_jax(value) and argument.is_scalar and value.weak_type and value.ndim == 0:
