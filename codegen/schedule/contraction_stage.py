@@ -46,17 +46,21 @@ def _with_copies_early(steps: Sequence[Statement | Contraction]) -> list[Stateme
     return ordered
 
 
-def _has_plain_geometry(contraction: Contraction) -> bool:
-    """Whether Python's own arithmetic gives each subscript its meaning."""
+def is_plain_arithmetic(*exprs: Expr) -> bool:
+    """Whether Python's own arithmetic gives them their meaning, so that a schedule may state them."""
 
     def is_plain(node: Expr) -> bool:
         if is_call(node, "floordiv", "mod"):
             return isinstance(divisor := node.children[1], Const) and divisor.value != 0
         return not isinstance(node, Call) or is_call(node, "add", "sub", "mul", "neg", "abs", *_BUILTINS)
 
+    return not reads(*exprs) and all(map(is_plain, walk(*exprs)))
+
+
+def _has_plain_geometry(contraction: Contraction) -> bool:
     subscripts = contraction.left.subscripts + contraction.right.subscripts
     parts = [part for s in subscripts for part in (s.numerator.expr(), s.divisor)]
-    return all(map(is_plain, walk(*parts))) and all(s.numerator.terms or s.divisor is ONE for s in subscripts)
+    return is_plain_arithmetic(*parts) and all(s.numerator.terms or s.divisor is ONE for s in subscripts)
 
 
 @dataclass(frozen=True)

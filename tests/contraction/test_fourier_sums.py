@@ -39,6 +39,7 @@ def test_ways_to_write_one_transform(math):
         "cos(2 * pi * k * (r + 1) / R)",
         "cos(2 * pi * (k * r % K) / R)",
         "cos(2 * pi * k * r / (R + 0.5))",
+        "cos(2 * pi * k * r / (R // K))",
         "cos(2 * pi * g[k] * r / R)",
         "cos(2 * pi * k * r / R) ** 2",
     ],

@@ -29,4 +29,4 @@ class _Body(contraction_stage.ElementBody, VectorBody):
 
 
 def carve(program: Program) -> list[Statement | Stage]:
-    return list(fourier.carve(contraction_stage.carve(program, _Body)))
+    return list(fourier.carve(contraction_stage.carve(program, _Body), program))

@@ -27,7 +27,7 @@ from ...passes.statements import (
     with_statements,
 )
 from ...passes.tidy import keep_demanded
-from ..contraction_stage import NotationPrinter
+from ..contraction_stage import NotationPrinter, is_plain_arithmetic
 from ..stage import Stage
 
 
@@ -67,7 +67,7 @@ def with_plain_signals(program: Program) -> Program:
     return keep_demanded(with_statements(program, statements)) if is_changed else program
 
 
-def carve(units: Sequence[Statement | Stage]) -> Iterator[Statement | Stage]:
+def carve(units: Sequence[Statement | Stage], program: Program) -> Iterator[Statement | Stage]:
     """A stage in place of each Fourier sum. The cosine's and the sine's of one signal share theirs."""
     found = {unit: own for unit in units if isinstance(unit, Assign) and (own := _recognise(unit, {}))}
     found = {statement: own for statement, own in found.items() if _is_plain(own.signal)}
@@ -79,7 +79,7 @@ def carve(units: Sequence[Statement | Stage]) -> Iterator[Statement | Stage]:
             other = replace(own, function="sin" if own.function == "cos" else "cos")
             twins = [twin for twin in waiting if waiting[twin] == other and twin.when is unit.when][:1]
             results = {own.function: unit} | {waiting.pop(twin).function: twin for twin in twins}
-            yield FourierStage(own, results, [each for each in units if isinstance(each, Statement)])
+            yield FourierStage(own, results, program)
 
 
 def _is_plain(signal: Expr) -> bool:
@@ -133,7 +133,7 @@ def _period(angle: Expr, frequency: Index, sample: Index) -> Expr | None:
     if len(product.below) != 1 or not math.isclose(abs(product.number), math.tau, rel_tol=1e-14):
         return None
     (period,), factors = product.below, list(product.above)
-    if period.kind is not Kind.INDEX or period.free_indices or reads(period):
+    if period.kind is not Kind.INDEX or period.free_indices or not is_plain_arithmetic(period):
         return None
     if len(factors) == 1 and is_call(factors[0], "mod") and factors[0].children[1] is period:
         factors = [factors[0].children[0]]
@@ -154,7 +154,7 @@ def _uncast(expr: Expr) -> Expr:
 class FourierStage:
     sum: _Sum
     results: Mapping[str, Assign]  # by their waves
-    neighbours: Sequence[Statement]  # whose names its indices must not take
+    program: Program  # whose names its indices must not take
     template = "kernels/fourier.py.j2"
 
     @property
@@ -189,4 +189,4 @@ class FourierStage:
 
     @cached_property
     def _show(self) -> NotationPrinter:
-        return NotationPrinter(self.neighbours)
+        return NotationPrinter(self.program.statements)

@@ -1,6 +1,7 @@
 """Finds the triangle that a contraction can keep to, where two indices are compared as by a causal mask."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from ...ir.affine import affine
@@ -8,17 +9,18 @@ from ...ir.build import is_call, negation
 from ...ir.cost import is_flag
 from ...ir.kinds import Kind
 from ...ir.logic import both, either, implies, reach
-from ...ir.nodes import TRUE, Const, Expr, Index, Read, Reduce, Symbol, Tensor, reads, substitute, walk
+from ...ir.nodes import TRUE, Const, Expr, Index, Read, Reduce, Symbol, Tensor, substitute, walk
+from ...ir.polynomial import Polynomial
 from ...ir.program import Assign, Program, Statement
-from ...ir.simplify import simplify
 from ...passes.statements import anonymous, is_map, is_temporary, value_at
 from ..contraction import Contraction
+from ..contraction_stage import is_plain_arithmetic
 
 _MOST_MAPS = 3  # between a mask and the operand that it may leave zeros in
 
 
 class Triangle(NamedTuple):
-    """Where `slack >= 0`, under some flags. It moves by 1 with one index, and by -1 or 1 with another."""
+    """Where `slack >= 0`, under some flags. It moves by 1 or -1 with each of two indices."""
 
     slack: Expr
     flags: Expr
@@ -63,24 +65,24 @@ def _masks(value: Expr, maps: Mapping[Tensor, Assign], depth: int) -> Iterator[E
 def _bounding(condition: Expr, some: tuple[Index, ...], others: tuple[Index, ...]) -> Triangle | None:
     """One that the condition implies, between an index of each group."""
     nodes = list(walk(condition))
-    flags = [TRUE, *(node for node in nodes if isinstance(node, Symbol) and is_flag(node))]
-    flags += map(negation, flags[1:])
-    for test in (node for node in nodes if is_call(node, "lt", "le", "gt", "ge") and not reads(node)):
+    flags = [node for node in nodes if isinstance(node, Symbol) and is_flag(node)]
+    for test in (node for node in nodes if is_call(node, "lt", "le", "gt", "ge")):
         lesser, greater = test.children if is_call(test, "lt", "le") else reversed(test.children)
-        slack = greater - lesser - int(is_call(test, "lt", "gt"))
-        form = affine(slack) if slack.kind is Kind.INDEX else None
-        if not form or [sum(index in group for index in form.terms) for group in (some, others)] != [1, 1]:
+        if not (lesser.kind is greater.kind is Kind.INDEX):
             continue
-        is_plain = all(
-            isinstance(n, Symbol | Const) or is_call(n, "add", "sub", "mul", "neg") for n in walk(form.offset)
+        slack = greater - lesser - int(is_call(test, "lt", "gt"))
+        sides = (
+            [(test, slack), (negation(test), Const(-1) - slack)] if _is_diagonal(slack, some, others) else []
         )
-        if (
-            len(form.terms) == 2
-            and is_plain
-            and all(step in (Const(1), Const(-1)) for step in form.terms.values())
-        ):
-            for outcome, own in ((test, slack), (negation(test), Const(-1) - slack)):
-                for flag in flags:
-                    if implies(both(condition, flag), outcome):
-                        return Triangle(simplify(own), flag)
+        for (outcome, own), flag in product(sides, [TRUE, *flags, *map(negation, flags)]):
+            if implies(both(condition, flag), outcome):
+                return Triangle(Polynomial.of(own).expr(), flag)
     return None
+
+
+def _is_diagonal(slack: Expr, *groups: tuple[Index, ...]) -> bool:
+    form = affine(slack)
+    if not form or len(form.terms) != len(groups) or not is_plain_arithmetic(form.offset):
+        return False
+    has_each = all(any(index in group for index in form.terms) for group in groups)
+    return has_each and all(step in (Const(1), Const(-1)) for step in form.terms.values())

@@ -11,7 +11,7 @@ from . import direct, direct_costs, winograd
 from .costs import STAGE
 from .folding import foldings
 from .library import Library
-from .methods import methods
+from .listing import list_methods
 from .stages import Stages
 
 _SPLITTING = 1.02  # the second part reads one operand again
@@ -49,7 +49,7 @@ def _in_turn(stages: Stages, parts: Sequence[Option]) -> None:
 
 def _as_a_whole(problem: Problem, library: Library) -> Iterator[Option]:
     """It spends no time on a direct method that cannot beat an option before it."""
-    listed = list(methods(problem, library))
+    listed = list(list_methods(problem, library))
     fast = [
         _transformed(form) for method in listed if library.transforms for form in winograd.likeliest(method)
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +55,7 @@ def fourier(
     others = tuple(
         index for position in written.subscripts for index in position.steps if index is not frequency
     )
+    # Only to merge the indices that tell the signals apart.
     problem = simplified(Problem(others, (), view_of(signal), cosines, sines, ()))
     task = _Task(problem.left, [problem.right, problem.result], problem.kept, sample, frequency, period, real)
     count = ceil_divide(volume(problem.kept), library.lanes)
@@ -118,16 +119,13 @@ class _Task:
             held = some | whole([wave]) | {self.frequency: Span(0, rounded, rounded)}
             sums = mover.allocate(held, Layout([self.frequency, wave], self.lane))
             # The passes would turn an infinite sample into NaN.
-            with mover.tape.when_less(
-                0, self._transform(mover, sums, some, self.radices) if self.radices else 1
-            ):
+            spoiled = self._transform(mover, sums, some, self.radices) if self.radices else 1
+            with mover.tape.when_less(0, spoiled):
                 mover.fill(sums, held, 0.0)
                 self._sum_directly(mover, sums, some)
             for number, result in enumerate(self.results):
                 if result.memory:
-                    own = View(
-                        sums.memory, sums.base + number * sums.strides[wave], sums.without([wave]).strides
-                    )
+                    own = replace(sums.without([wave]), base=sums.base + number * sums.strides[wave])
                     mover.copy(result, own, some | whole([self.frequency]))
 
     def _transform(self, mover: Mover, sums: View, box: Box, radices: Sequence[int]) -> Int:
