@@ -1,6 +1,8 @@
 """Sizes and flags as the Python that a schedule evaluates."""
 
-from ..ir.nodes import Call, Expr
+from ..ir.build import is_call
+from ..ir.kinds import Kind
+from ..ir.nodes import Call, Const, Expr, Symbol
 from ..ir.printing import STEPS_PER_PART, Binding, Code, Printer, apply, infix, prefix
 from ..ir.work import foresee
 
@@ -26,3 +28,12 @@ class PythonPrinter(Printer):
 
 def python(expr: Expr, within: Binding = Binding.OR) -> str:
     return PythonPrinter().code(expr).within(within)
+
+
+def is_plannable(size: Expr) -> bool:
+    """Whether it is arithmetic on integers that a plan knows, and cannot fail."""
+    if is_call(size, "floordiv", "mod"):
+        is_total = isinstance(divisor := size.children[1], Const) and divisor.value != 0
+    else:
+        is_total = isinstance(size, Const | Symbol) or is_call(size, "add", "sub", "mul", "neg")
+    return is_total and size.kind is Kind.INDEX and all(map(is_plannable, size.children))

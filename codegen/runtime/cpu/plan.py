@@ -24,6 +24,7 @@ from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Tempo
 from .vectors import turning
 from .vectors.reductions import STATE_WORDS
 from .vectors.vector import DType
+from .windows.planning import Found, Planes, Window
 
 _MAX_TABLE_BYTES = 1 << 16
 _MAX_LANES = 32
@@ -31,6 +32,7 @@ _MAX_LANES = 32
 
 class Plan:
     tiles, axis = staticmethod(tiling.tiles), staticmethod(slices.axis)
+    window, found = Window, Found
 
     def __init__(self, problem: Problem, cores: int = target.CORES) -> None:
         self.cores = cores  # that share each stage
@@ -226,6 +228,9 @@ class Plan:
         reads nothing, or only the constants of a prepared op, it then runs just once.
         """
         self.add(Stage(kernel, arguments, self.real), work=work, derives=derives)
+
+    def windows(self, planes: int, axes: Sequence[Window], channels: int | None = None) -> Planes:
+        return Planes(self, planes, axes, channels)
 
     def is_constant(self, buffer: Buffer) -> bool:
         """Whether a prepared op knows the buffer's contents before any call."""

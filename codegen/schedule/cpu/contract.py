@@ -8,6 +8,7 @@ from .. import contraction_stage
 from ..contraction import Contraction
 from ..stage import Stage
 from . import fourier
+from .pools import carve_pools
 from .triangles import find_triangle
 from .vectors import VectorBody
 
@@ -29,4 +30,5 @@ class _Body(contraction_stage.ElementBody, VectorBody):
 
 
 def carve(program: Program) -> list[Statement | Stage]:
-    return list(fourier.carve(contraction_stage.carve(program, _Body), program))
+    """The statements, with a stage in place of those that the runtime has methods for."""
+    return carve_pools(program, list(fourier.carve(contraction_stage.carve(program, _Body), program)))

@@ -22,11 +22,9 @@ from ..access import (
     window_indices,
 )
 from ..axes import merge_axes
-from ..code import Names
 from ..fusion import Group, fuse
 from ..python import python
 from ..stage import Context, Option, Schedule
-from ..windows import rows_first
 from .centring import joined, split_by_flags
 from .columns import column_stages
 from .contract import carve
@@ -39,8 +37,9 @@ from .partial_sums import in_two_steps
 from .rounding import rounded_once
 from .slabs import slab_line
 from .turning import across_rows, transposition
-from .variants import WIDE_WINDOW, Variant, variants
+from .variants import Variant, variants
 
+_WIDE_WINDOW = 5  # from here on, a window fills enough of a vector to be worth running the lanes along it
 _FEWEST_FIRST_TERMS = 16  # of a sum in two steps; with fewer, the partial sums outweigh the data
 _WORTH_A_TRIP = 2 * FUNCTIONS["exp"].cost  # to memory and back
 
@@ -112,18 +111,14 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
         )
     if len(group.statements) == 1 and (copy := copy_stage(first)):
         return [[Option(copy)]]
-    separated, separated_context = _separated(group, context)
     group = merge_axes(group)
     if cycles := in_cycles(group):
         return [[Option(fused_stage(group, context, cycles=cycles))]]
     turned = []
     if variant.may_turn and (rows := across_rows(group, context)):
         turned = [Option(fused_stage(group, context, turning=rows[0]), rows[1], label="turned")]
-    if variant.is_turned and turned and any(isinstance(statement, Scatter) for statement in group.statements):
-        return [[Option(turned[0].stage)]]
     if turning := transposition(group, context):
         return [[*turned, Option(fused_stage(group, context, turning=turning))]]
-    group, context = merge_axes(separated), separated_context
     usual = Option(fused_stage(group, context))
     for statement in group.statements:
         if wide := _along_windows(group, context, statement):
@@ -131,22 +126,8 @@ def _steps(group: Group, context: Context, variant: Variant) -> list[list[Option
     return [[*turned, usual]]
 
 
-def _separated(group: Group, context: Context) -> tuple[Group, Context]:
-    """With its windows taken one axis at a time, if that can be done for all of them in the same pass."""
-    names = Names(context.statements)
-    parts = {s.target: rows_first(s, names) for s in group.statements if reduced(s)}
-
-    def separate(statements: Sequence[Statement]) -> list[Statement]:
-        return [new for old in statements for new in parts.get(old.target) or [old]]
-
-    groups = fuse(separate(group.statements), is_top=True)
-    if not parts or not all(parts.values()) or len(groups) > 1:
-        return group, context
-    return groups[0], Context(tuple(separate(context.statements)))
-
-
 def _may_be_wide(size: Expr) -> bool:
-    return not isinstance(size, Const) or size.value >= WIDE_WINDOW
+    return not isinstance(size, Const) or size.value >= _WIDE_WINDOW
 
 
 def _along_windows(group: Group, context: Context, statement: Statement) -> Option | None:
@@ -158,9 +139,9 @@ def _along_windows(group: Group, context: Context, statement: Statement) -> Opti
     if parts is None or parts[0].free_indices or not _may_be_wide(along.extent):
         return None
     width, outputs, stride = map(python, (along.extent, across.extent, parts[0]))
-    is_possible, is_sparse = f"{width} >= {WIDE_WINDOW}", f"{width} > {outputs}"
+    is_possible, is_sparse = f"{width} >= {_WIDE_WINDOW}", f"{width} > {outputs}"
     if _may_be_wide(parts[0]):
-        is_sparse = f"({is_sparse} or {stride} >= {WIDE_WINDOW})"
+        is_sparse = f"({is_sparse} or {stride} >= {_WIDE_WINDOW})"
     stage = fused_stage(group, context, along_windows=True)
     return Option(stage, f"{is_possible} and {is_sparse}", is_possible, "wide")
 

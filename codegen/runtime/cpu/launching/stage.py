@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
@@ -99,9 +99,17 @@ class Stage:
             table += words
         return tuple(recipes), table
 
+    @property
+    def variant(self) -> Hashable:
+        """All that is compiled in."""
+        return self.encode()[0]
+
     def compile(self) -> compiler.Code:
-        recipes, _ = self.encode()
-        return compiler.specialise(self.kernel, recipes, ENTRY_TYPE, self._emit_entry)
+        return compiler.specialise(self.kernel, self.variant, ENTRY_TYPE, self._emit_entry)
+
+    def emit(self, values: Sequence[Any]) -> None:
+        inspect.signature(self.kernel).bind(*values)
+        compiler.inline(self.kernel, *values)
 
     def assembly(self) -> str:
         """The machine code, for reading."""
@@ -109,9 +117,7 @@ class Stage:
         return backend.translate(text, as_object=False).decode()
 
     def _emit_entry(self, frame: ir.Value, table: ir.Value, task: ir.Value, scratch: ir.Value) -> None:
-        values = _decode(self.encode()[0], frame, table, Vector(INT64, 1, task), scratch)
-        inspect.signature(self.kernel).bind(*values)
-        compiler.inline(self.kernel, *values)
+        self.emit(_decode(self.encode()[0], frame, table, Vector(INT64, 1, task), scratch))
         builder().ret_void()
 
 
