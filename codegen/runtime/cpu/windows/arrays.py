@@ -8,13 +8,12 @@ from typing import TypeVar
 from ..compiling.emit import builder, stack_slot
 from ..compiling.records import branch
 from ..vectors.lanes import Lanes, inside
-from ..vectors.memory import Pointer, load, one_by_one, peek, prefetch, read, store, write
-from ..vectors.turning import concatenated
+from ..vectors.memory import Pointer, one_by_one, peek, read, store, write
+from ..vectors.turning import _joined as concatenated
 from ..vectors.vector import BOOL, DType, Operand, Vector, constant, llvm_type, maximum, minimum, where
-from .control import Cell, clamped, integer, steps
+from .control import Cell, clamped, integer, opaque, steps
 from .terms import Term
 
-Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,27 +24,27 @@ class Array:
     dtype: DType  # in registers
     start: Operand = 0
 
-    def load(self, offset: Operand, lanes: int, stride: int = 1) -> Vector:
-        loaded: Vector = load(self.pointer, self.start + offset, lanes, stride)
-        return loaded.astype(self.dtype)
+    def load(self, offset: Operand, lanes: int) -> Vector:
+        return self.load_groups([offset], lanes)
 
     def load_groups(self, offsets: Sequence[Operand], lanes: int) -> Vector:
         """Some lanes from each offset."""
         pointer = self.pointer
         groups = [read(pointer.at(self.start + offset), pointer.stored, lanes) for offset in offsets]
-        return pointer.decode(concatenated(groups)).astype(self.dtype)
+        return self._widened(pointer.decode(concatenated(groups)))
 
     def peek(self, offset: Operand, lanes: int) -> Vector:
-        loaded: Vector = peek(self.pointer, self.start + offset, lanes)
-        return loaded.astype(self.dtype)
+        return self._widened(peek(self.pointer, self.start + offset, lanes))
 
     def gather(self, offset: Operand, lanes: int, stride: Operand = 1) -> Vector:
         """Slowly, from anywhere."""
         bits = one_by_one(self.pointer, lanes, lambda lane: lane * stride + self.start + offset)
-        return self.pointer.decode(bits).astype(self.dtype)
+        return self._widened(self.pointer.decode(bits))
 
-    def prefetch(self, offset: Operand) -> None:
-        prefetch(self.pointer, self.start + offset)
+    def _widened(self, loaded: Vector) -> Vector:
+        """LLVM would choose between narrow numbers, and widen each choice again."""
+        wide = loaded.astype(self.dtype)
+        return opaque(wide) if self.pointer.dtype.itemsize < self.dtype.itemsize else wide
 
 
 class Readable:
@@ -56,11 +55,9 @@ class Readable:
         end = reduce(minimum, (each.pointer.size + each.pointer.slack - each.start for each in arrays))
         self._count = maximum(end - self._first - length + 1, 0)
 
-    def has(self, offset: Operand) -> Vector:
-        return inside(offset - self._first, self._count)
-
-    def either(self, offset: Operand, quickly: Callable[[], Loaded], slowly: Callable[[], Loaded]) -> Loaded:
-        return branch(self.has(offset).ir, quickly, slowly)
+    def has(self, offset: Operand, further: Operand = 0) -> Vector:
+        """And every offset up to that much further."""
+        return inside(offset - self._first, maximum(self._count - further, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,31 +77,40 @@ class Target:
         )
         return replace(self, pointers=tuple(pointers))
 
-    def store(self, offset: Vector, term: Term) -> None:
-        at, lanes = offset + self.start, term[0].lanes
-        parts = [(pointer, part) for pointer, part in zip(self.pointers, term, strict=False) if pointer]
+    def store(self, offset: Vector, *terms: Term) -> None:
+        """One after the other."""
+        lanes = terms[0][0].lanes
+        parts = [
+            (pointer, offset + number * lanes, part)
+            for number, term in enumerate(terms)
+            for pointer, part in zip(self.pointers, term, strict=False)
+            if pointer
+        ]
 
-        def store_all(of: Lanes | int) -> None:
-            for pointer, part in parts:
-                store(pointer if isinstance(of, int) else replace(pointer, is_streamed=None), at, part, of)
+        def plainly() -> None:
+            for pointer, at, part in parts:
+                store(replace(pointer, is_streamed=None), at + self.start, part, lanes)
 
-        if (end := self.end) is None:
-            store_all(lanes)
+        if self.end is None:
+            plainly()
             return
-        last = integer(end) - lanes
-        branch(
-            (at <= last).ir,
-            lambda: store_all(lanes),
-            lambda: store_all(Lanes(lanes, clamped(end - at, 0, lanes - 1), constant(False, BOOL))),
-        )
+        room = integer(self.end) - self.start
+
+        def with_care() -> None:
+            for pointer, at, part in parts:
+                store(pointer, at + self.start, part, Lanes(lanes, clamped(room - at, 0, lanes), constant(False, BOOL)))
+
+        # One test serves for both the last vector and the stores that go around the cache.
+        streamed = [pointer.is_streamed for pointer in self.pointers if pointer and pointer.is_streamed is not None]
+        last = reduce(lambda last, is_streamed: where(is_streamed, -1, last), streamed, room - len(terms) * lanes)
+        branch((offset <= last).ir, plainly, with_care)
 
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """A number for each window of a plane. A block begins with the row of windows that starts at `first`."""
+    """A number for each window of a plane."""
 
     table: Pointer
-    first: Vector
     divides: bool
 
     def applied(self, term: Term, factor: Vector) -> Term:

@@ -8,6 +8,8 @@ from ..vectors.lanes import inside
 from ..vectors.vector import Operand, Vector, maximum, minimum, where
 from .control import Cell, Span, clamped, floored, integer, is_fixed, steps
 
+MOST_PHASES = 4  # with a longer stride, most results have their neighbour's sources
+
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
@@ -43,8 +45,8 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class Gathering:
-    """An axis walked from its elements to its windows."""
+class Walk:
+    """An axis, from its elements to its windows."""
 
     axis: Axis
 
@@ -67,8 +69,8 @@ class Gathering:
         return self.axis.stride, 0
 
     @property
-    def usual_terms(self) -> list[int]:
-        return [self.axis.window] if isinstance(self.axis.window, int) else []
+    def most_terms(self) -> Operand:
+        return self.axis.window
 
     def needed(self, results: Span) -> Span:
         """The sources of some results. An axis is only cut if its steps are positive."""
@@ -100,8 +102,8 @@ class Gathering:
         return branch((inside(first, axis.size) & inside(last, axis.size)).ir, interior, border)
 
 
-class Spreading(Gathering):
-    """An axis walked from its windows to its elements. Its stride is not 0."""
+class Spreading(Walk):
+    """An axis, from its windows to its elements. Its stride is not 0."""
 
     @property
     def sources(self) -> Operand:
@@ -120,12 +122,16 @@ class Spreading(Gathering):
         return (1, 0) if is_fixed(self.axis.stride, 1) else (0, 1)
 
     @property
-    def usual_terms(self) -> list[int]:
-        most, window, period = self.axis.overlap, self.axis.window, self.axis.period
-        if not isinstance(most, int):
+    def most_terms(self) -> Operand:
+        return self.axis.overlap
+
+    @property
+    def phases(self) -> list[int]:
+        """If they are few and compiled in: how many terms each of a stride's results has."""
+        window, stride = self.axis.window, self.axis.stride
+        if not (isinstance(window, int) and isinstance(stride, int) and is_fixed(self.axis.dilation, 1)):
             return []
-        is_uneven = isinstance(window, int) and isinstance(period, int) and window % period and most > 1
-        return [most, most - 1] if is_uneven else [most]
+        return [len(range(tap, window, stride)) for tap in range(stride)] if 1 < stride <= MOST_PHASES else []
 
     def needed(self, results: Span) -> Span:
         axis = self.axis

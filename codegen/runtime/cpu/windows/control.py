@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ..compiling.emit import builder, counted_loop, stack_slot
+import numpy as np
+
+from ..compiling.emit import builder, call, counted_loop, stack_slot, suffix
 from ..compiling.records import leaves, with_leaves
 from ..vectors.vector import INT64, Operand, Vector, as_vector, maximum, minimum
 
@@ -52,6 +54,13 @@ def clamped(value: Operand, lowest: Operand, highest: Operand) -> Vector:
     return minimum(maximum(value, lowest), highest)
 
 
+def opaque(value: Vector) -> Vector:
+    """The same, but LLVM cannot see how it was made, and so cannot trade that for something slower."""
+    floats = value.view(np.dtype(f"f{value.dtype.itemsize}"))
+    fenced = call(f"llvm.arithmetic.fence.{suffix(floats.ir.type)}", floats.ir.type, [floats.ir])
+    return floats.like(fenced).view(value.dtype)
+
+
 def is_fixed(value: Operand, *among: int) -> bool:
     """Whether it is compiled in, and is one of these if any are given."""
     return isinstance(value, int) and (value in among or not among)
@@ -59,8 +68,8 @@ def is_fixed(value: Operand, *among: int) -> bool:
 
 @contextmanager
 def steps(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Vector]:
-    with counted_loop(floored(integer(stop) - start + (step - 1), step).ir) as turn:
-        yield Vector(INT64, 1, turn) * step + start
+    with counted_loop(*(integer(bound).ir for bound in (stop, start, step))) as turn:
+        yield Vector(INT64, 1, turn)
 
 
 @contextmanager

@@ -1,20 +1,25 @@
 """A job as its kernels see it, and the passes that take one of its blocks from axis to axis."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from ...common.numbers import identity
 from .. import target
-from ..vectors.memory import Pointer
+from ..vectors.memory import Pointer, fetch_ahead
 from ..vectors.vector import DType, Operand, Vector
-from .along import PHASED_STRIDES, gather_along, spread_along
+from .across import across
+from .along import gather_along, spread_along
 from .arrays import Array, Factors, FactorVectors, Target
-from .axes import Axis, Gathering, Spreading
-from .control import Span, integer, is_fixed, pieces, steps
-from .passes import Pass, across
-from .terms import Extremum, Picking, Reduction, Routing, Search, Sum
+from .axes import MOST_PHASES, Axis, Spreading, Walk
+from .control import Span, clamped, integer, is_fixed, pieces, steps
+from .passes import Pass
+from .rows import Outer, Rows
+from .terms import Extremum, Picking, Reduction, Search, Sum
+
+_PREFETCH_LEAD, _FARTHEST_PREFETCH = 1 << 10, 64 << 10  # in bytes
+_FASTEST_PREFETCH = 16  # sources for each result
 
 Box = Sequence[Span]  # of planes, and then of each axis
 
@@ -27,7 +32,7 @@ class Chain:
     source: Pointer
     dtype: DType  # in registers
     scratch: tuple[tuple[Pointer, ...], ...]  # between the passes
-    ahead: Operand
+    joined: int  # how many axes the first pass takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +44,7 @@ class Job:
     index: DType  # which holds any position on an axis or in a window
     chain: Chain
     results: tuple[Pointer | None, ...]  # values and positions
-    factors: Pointer | None = None
-    divides: bool = False
+    factors: Factors | None = None
     # Of a transposed window: the position that each source goes to, and what finds it if it is scratch.
     picks: Pointer | None = None
     search: Chain | None = None
@@ -72,10 +76,14 @@ class Job:
         start = self.offset(box, sizes)
         return Target(self.results, start, start + self.elements(box))
 
-    def factors_of(self, windows: Box) -> Factors | None:
-        rows = [Span(0, 1), *windows[1:-1], Span(0, 1)]
-        first = replace(self, channels=None).offset(rows, [axis.count for axis in self.axes])
-        return self.factors and Factors(self.factors, first, self.divides)
+    def rows(self, before: Box, pitch: Operand, outer: Sequence[Outer] = ()) -> Rows:
+        """Of a pass, given the planes and the axes that come before its own and those that it takes in."""
+        counts = [axis.count for axis in self.axes]
+        first = integer(0)
+        for span, count in zip(before[1:], counts, strict=False):
+            first = first * count + span.start
+        count = math.prod((span.length for span in before), start=integer(1))
+        return Rows(count, pitch, outer, first * counts[-1], counts[-1], math.prod(counts))
 
     def picks_of(self, windows: Box) -> Array | None:
         if self.picks is None:
@@ -89,21 +97,25 @@ class Job:
 def reduce_blocks(job: Job) -> None:
     counts = [axis.count for axis in job.axes]
     with job.blocks(job.tile, counts) as box:
-        _gather(job, job.chain, box, job.target(box, counts), job.factors_of(box))
+        _gather(job, job.chain, box, job.target(box, counts), job.factors)
 
 
 def _gather(job: Job, chain: Chain, box: Box, last: Target, factors: Factors | None = None) -> None:
     """The first axis goes first: its pass has the most to read, and has the longest runs."""
-    walks, reduction = [Gathering(axis) for axis in job.axes], _reduction(chain, job.index)
+    walks, reduction = [Walk(axis) for axis in job.axes], _reduction(chain, job.index)
     needed = [walk.needed(span) for walk, span in zip(walks, box[1:], strict=True)]
-    sizes = [axis.size for axis in job.axes]
-    sources = [Array(chain.source, chain.dtype, job.offset([box[0], Span(0, 0), *needed[1:]], sizes))]
-    pitch, row_pitch = job.run(sizes[1:]), job.run(sizes)
-    for number, walk in enumerate(walks):
-        is_last, run = walk is walks[-1], job.run([span.length for span in needed[number + 1 :]])
-        if number:
-            pitch, row_pitch = run, run * needed[number].length
-            sources = _arrays(chain.scratch[number - 1], reduction, -run * needed[number].start)
+    sizes, scratch = [axis.size for axis in job.axes], list(chain.scratch)
+    for number in range(chain.joined - 1, len(walks)):
+        walk, is_first, is_last = walks[number], number < chain.joined, number == len(walks) - 1
+        run = job.run([span.length for span in needed[number + 1 :]])
+        if is_first:
+            corner = [box[0], *[Span(0, 0)] * chain.joined, *needed[chain.joined :]]
+            sources = [Array(chain.source, chain.dtype, job.offset(corner, sizes))]
+            outer = [Outer(walks[n], box[n + 1], job.run(sizes[n + 1 :])) for n in range(number)]
+            rows, pitch = job.rows(box[:1], job.run(sizes), outer), job.run(sizes[number + 1 :])
+        else:
+            sources = _arrays(scratch.pop(0), reduction, -run * needed[number].start)
+            rows, pitch = job.rows(box[: number + 1], run * needed[number].length), run
         is_along = is_last and job.channels is None
         dtypes = [chain.dtype, *[job.index] * (is_along or isinstance(reduction, Search))]
         # A loop over taps waits for each in turn, so it is given two vectors.
@@ -111,19 +123,34 @@ def _gather(job: Job, chain: Chain, box: Box, last: Target, factors: Factors | N
         of = Pass(
             walk,
             box[number + 1],
-            math.prod((span.length for span in box[: number + 1]), start=integer(1)),
+            rows,
             None if is_along else run,
             sources,
-            row_pitch,
             pitch,
-            last if is_last else Target(chain.scratch[number]),
+            last if is_last else Target(scratch[0]),
             reduction,
             job.lanes(*dtypes) * width,
             is_last,
             factors if is_last else None,
-            None if number else chain.ahead,
+            is_first,
+            _prefetcher(job, chain, box, needed) if is_first else None,
         )
         (gather_along if is_along else across)(of)
+
+
+def _prefetcher(job: Job, chain: Chain, box: Box, needed: Box) -> Callable[[Vector, int], None]:
+    """The processor does not take short rows that are read side by side for one stream. This is that stream."""
+    sizes, source = [axis.size for axis in job.axes], chain.source
+    strides = [axis.stride if isinstance(axis.stride, int) else 1 for axis in job.axes[: chain.joined]]
+    speed = min(max(math.prod(strides), 1), _FASTEST_PREFETCH)
+    rows = job.axes[0].reach + 1
+    lead = clamped(rows * job.run(sizes[1:]), 0, _FARTHEST_PREFETCH // source.dtype.itemsize)
+    start = job.offset([box[0], *needed], sizes) + lead + _PREFETCH_LEAD // source.dtype.itemsize
+
+    def fetch(offset: Vector, lanes: int) -> None:
+        fetch_ahead(source, start + offset * speed, lanes * speed)
+
+    return fetch
 
 
 def _reduction(chain: Chain, index: DType) -> Reduction:
@@ -140,41 +167,48 @@ def _arrays(scratch: Sequence[Pointer], of: Reduction, start: Operand) -> list[A
 
 def spread_blocks(job: Job) -> None:
     """The last axis goes first, while there are the fewest rows to shuffle. Only the first axis is cut."""
-    chain, walks, sizes = job.chain, [Spreading(axis) for axis in job.axes], [axis.size for axis in job.axes]
+    chain, walks = job.chain, [Spreading(axis) for axis in job.axes]
+    sizes, counts = [axis.size for axis in job.axes], [axis.count for axis in job.axes]
+    reduction = (Sum if job.picks is None else Picking)(chain.dtype, job.index)
     with job.blocks(job.tile, sizes) as box:
         needed = [box[0], *(walk.needed(span) for walk, span in zip(walks, box[1:], strict=True))]
-        sources = [Array(chain.source, chain.dtype, job.offset(needed, [axis.count for axis in job.axes]))]
-        factors, scratch, ahead = job.factors_of(needed), list(chain.scratch), chain.ahead
+        sources = [Array(chain.source, chain.dtype, job.offset(needed, counts))]
+        factors, scratch = job.factors, list(chain.scratch)
         if factors and job.channels is None:
-            sources = [_scaled(sources[0], factors, needed, scratch.pop(0)[0], job.lanes(chain.dtype))]
-            factors = None
+            sources, factors = [_scaled(job, sources[0], factors, needed, scratch.pop(0)[0])], None
         sources += filter(None, [job.picks_of(needed)])
-        for number, walk in reversed(list(enumerate(walks))):
-            kind = Sum if job.picks is None else Routing if number else Picking
-            reduction, run = kind(chain.dtype, job.index), job.run(sizes[number + 1 :])
-            is_along = walk is walks[-1] and job.channels is None
+        for number in reversed(range(chain.joined - 1, len(walks))):
+            walk, run, is_first = walks[number], job.run(sizes[number + 1 :]), number == len(walks) - 1
+            is_last, is_along = number < chain.joined, is_first and job.channels is None
+            is_phased = is_along and is_fixed(walk.axis.stride, *range(1, MOST_PHASES + 1))
+            width = 1 if is_phased else 2
+            if outer := [Outer(walks[n], box[n + 1], job.run(counts[n + 1 :])) for n in range(chain.joined - 1)]:
+                rows, origin = job.rows(box[:1], job.run(counts), outer), outer[0].pitch * needed[1].start
+            else:
+                rows = job.rows(needed[: number + 1], run * needed[number + 1].length)
+                origin = run * needed[number + 1].start
             of = Pass(
                 walk,
                 box[number + 1],
-                math.prod((span.length for span in needed[: number + 1]), start=integer(1)),
+                rows,
                 None if is_along else run,
-                [replace(each, start=each.start - run * needed[number + 1].start) for each in sources],
-                run * needed[number + 1].length,
+                [replace(each, start=each.start - origin) for each in sources],
                 run,
-                Target(scratch[0]) if number else job.target(box, sizes),
+                job.target(box, sizes) if is_last else Target(scratch[0]),
                 reduction,
-                job.lanes(chain.dtype, *[job.index] * (is_along or job.picks is not None)),
-                not number,
-                factors if walk is walks[-1] else None,
-                ahead if walk is walks[-1] else None,
+                job.lanes(chain.dtype, *[job.index] * (is_along or job.picks is not None)) * width,
+                is_last,
+                factors if is_first else None,
+                is_first,
             )
-            (spread_along if is_along and is_fixed(walk.axis.stride, *PHASED_STRIDES) else across)(of)
-            sources = _arrays(scratch.pop(0), reduction, 0) if number else []
+            (spread_along if is_phased else across)(of)
+            sources = [] if is_last else _arrays(scratch.pop(0), reduction, 0)
 
 
-def _scaled(source: Array, factors: Factors, box: Box, scratch: Pointer, lanes: int) -> Array:
+def _scaled(job: Job, source: Array, factors: Factors, box: Box, scratch: Pointer) -> Array:
+    lanes = job.lanes(source.dtype)
     vectors = FactorVectors(factors, lanes)
-    vectors.place.set(factors.first + box[-1].start)
+    vectors.place.set(job.rows(box[:-1], 0).first_window + box[-1].start)
     with steps(0, math.prod((span.length for span in box), start=integer(1)), lanes) as lane:
         Target((scratch,)).store(lane, vectors.applied((source.peek(lane, lanes),)))
     return Array(scratch, source.dtype)

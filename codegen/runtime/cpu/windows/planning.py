@@ -13,6 +13,7 @@ from ...device import Buffer
 from .. import target, tiling
 from ..launching.stage import Scratch, Stage, Tiles
 from ..vectors.vector import INT32, INT64, DType
+from .arrays import Factors
 from .axes import Axis
 from .control import Span
 from .kernels import Chain, Job, reduce_blocks, spread_blocks
@@ -24,11 +25,11 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 16 << 10  # between two passes
 _MOST_BLOCK_BYTES = 4 << 20  # to which a block may grow so that it repeats less of its neighbours' work
 _HALO_SHARE = 4  # a block is at least this many times what it has in common with the next
-_MOST_TRIED_TAPS = 4  # for each result; past that, one addition for each source is less work
-_WIDE_WINDOW = 5
+_MOST_TRIES = 24  # for each source; past that, one addition where it points is less work
+_MOST_JOINED_TAPS = 16
+_WIDE_WINDOW, _MOST_MERGED_TAPS = 5, 256
 _SPARE = 4 * target.REGISTER_BYTES  # elements after a block, for the vectors that run on
 _NARROW = (1 << 31) - _SPARE  # up to here, positions are counted in 32 bits
-_FAR = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,10 @@ def _stage(kernel: Callable[..., None], real: DType, *trees: Any) -> Stage:
     return _Emitted(kernel, tuple(leaves), real, trees)
 
 
+def _factors(factors: Any, divisors: Any) -> Factors | None:
+    return Factors(factors or divisors, divisors is not None) if factors or divisors else None
+
+
 def _word(value: int) -> Any:
     return _Word(value)
 
@@ -147,12 +152,23 @@ class Planes:
         divisors: Buffer | None = None,
     ) -> None:
         """Stores each window's "sum", "max" or "min", or its position. A sum may be scaled."""
-        op, index = op if positions is None else f"arg{op}", self._index(source)
+        op = op if positions is None else f"arg{op}"
+        self._in_one_way(lambda planes: planes._reduce(op, source, (values, positions), _factors(factors, divisors)))
+
+    def _in_one_way(self, run: Callable[[Planes], None]) -> None:
+        whole = self._as_one_axis()
+        with self.plan.alternative(whole is not None and self._is_covered(), whole is not None):
+            if whole:
+                run(whole)
+        with self.plan.otherwise():
+            run(self)
+
+    def _reduce(self, op: str, source: Buffer, results: tuple[Buffer | None, ...], scaling: Factors | None) -> None:
+        index = self._index(source)
         block = self._gathered_block(self._itemsize(op, source, index))
         chain, work = self._gathering(op, source, index, block), self._gathering_work(op)
         tiles = tiling.tiles([self.count, *(w.count for w in self.windows[:2])], work, block)
-        scaling = {"factors": factors or divisors, "divides": divisors is not None}
-        job = self._job(tiles, block, index, chain, (values, positions), **scaling)
+        job = self._job(tiles, block, index, chain, results, factors=scaling)
         self.plan.add(_stage(reduce_blocks, self.real, job), work=work)
 
     def spread(
@@ -165,37 +181,36 @@ class Planes:
         divisors: Buffer | None = None,
     ) -> None:
         """Adds each window's source to all its elements, or to the one that it picks."""
-        scaling = {"factors": factors or divisors, "divides": divisors is not None}
-        whole = self._as_one_axis()
-        with self.plan.alternative(whole is not None and self._is_covered(), whole is not None):
-            if whole:
-                whole._spread(source, result, picks, scaling)
-        with self.plan.otherwise():
-            self._spread(source, result, picks, scaling)
+        self._in_one_way(lambda planes: planes._spread(source, result, picks, _factors(factors, divisors)))
 
     def _spread(
-        self, source: Buffer, result: Buffer, picks: Buffer | Found | None, scaling: dict[str, Any]
+        self, source: Buffer, result: Buffer, picks: Buffer | Found | None, scaling: Factors | None
     ) -> None:
         if any(window.stride == 0 for window in self.windows):  # 0 divides nothing
             windows = [replace(w, count=0, stride=1) if w.stride == 0 else w for w in self.windows]
             return replace(self, windows=windows)._spread(source, result, picks, scaling)
         first, *others = self.windows
-        is_scattered = first.overlap > _MOST_TRIED_TAPS or any(window.overlap > 1 for window in others)
-        if picks is not None and is_scattered:
+        *outer, last = self.windows
+        # Were each stride's results to try all the taps that may reach them, there would be so many tries.
+        tries = math.prod(window.overlap * abs(window.stride) for window in outer) * last.taps
+        is_apart = all(window.overlap <= 1 for window in outer)
+        is_tried = tries <= _MOST_TRIES and (is_apart or self.channels is not None)
+        is_tried = is_tried and all(window.overlap <= LARGEST_FIXED for window in outer)
+        if picks is not None and not (is_tried or (is_apart and last.overlap <= 1)):
             return self._scattered(result, source, picks)
         index = self._index(source, picks.source if isinstance(picks, Found) else picks)
-        dtypes = [self.real, *[index] * (picks is not None)]
+        joined = len(self.windows) if is_apart or picks is not None else 1
         sizes, counts = [w.size for w in self.windows], [w.count for w in self.windows]
-        row_bytes = self._run(sizes[1:]) * sum(dtype.itemsize for dtype in dtypes)
+        row_bytes = self._run(sizes[1:]) * self.real.itemsize // (4 if joined > 1 else 1)
         planes, windows = self._cut(first, first.count, row_bytes, ceil_divide(first.halo, abs(first.stride)))
         block = [planes, max(first.size if windows >= first.count else windows * first.stride, 1)]
         rows = [planes, first.windows(block[1]), *counts[1:]]
-        lengths = [self._run([*rows[: axis + 1], *sizes[axis:]]) for axis in range(len(sizes) - 1, 0, -1)]
-        lengths = [self._run(rows)] * (scaling["factors"] is not None and self.channels is None) + lengths
-        chain = self._chain("sum", source, self.real, lengths, dtypes, self._run([planes, windows, *counts[1:]]))
+        lengths = [self._run([*rows[: axis + 1], *sizes[axis:]]) for axis in range(len(sizes) - 1, joined - 1, -1)]
+        lengths = [self._run(rows)] * (scaling is not None and self.channels is None) + lengths
+        chain = self._chain("sum", source, self.real, lengths, [self.real], joined)
         work = self._run([self.count, *sizes]) * (first.overlap + 2) / 8 + self._search_work(picks)
         tiles = tiling.tiles([self.count, first.size], work, block)
-        job = self._job(tiles, block, index, chain, (result,), **scaling, **self._picks(picks, index, rows))
+        job = self._job(tiles, block, index, chain, (result,), factors=scaling, **self._picks(picks, index, rows))
         self.plan.add(_stage(spread_blocks, self.real, job), work=work)
 
     def _as_one_axis(self) -> Planes | None:
@@ -203,7 +218,7 @@ class Planes:
         if self.channels is not None or len(self.windows) < 2 or self.windows[-1].taps < _WIDE_WINDOW:
             return None
         taps = math.prod(window.taps for window in self.windows)
-        return replace(self, windows=[Window(taps, 1, taps, max(taps, 1))])
+        return replace(self, windows=[Window(taps, 1, taps, max(taps, 1))]) if taps <= _MOST_MERGED_TAPS else None
 
     def _is_covered(self) -> bool:
         return all((w.taps, w.count, w.dilation, w.low) == (w.size, 1, 1, 0) and w.stride for w in self.windows)
@@ -219,7 +234,7 @@ class Planes:
         work = self._run([self.count, *counts]) * 3 + result.size / 4 + self._search_work(picks)
         rows = max(block[1] * first.stride, _HALO_SHARE * first.halo) if block[1] < first.count else first.size
         tiles = tiling.tiles([self.count, first.size], work, [block[0], max(rows, 1)])
-        chain = self._chain("sum", source, self.real, [], [], sources)
+        chain = self._chain("sum", source, self.real, [], [], 1)
         job = self._job(tiles, block, index, chain, (result,), **self._picks(picks, index, box))
         lists: list[Any] = [Scratch(dtype, sources + _SPARE) for dtype in (index, self.real)]
         sums: Any = Scratch(self.real, ring + _SPARE)
@@ -258,6 +273,8 @@ class Planes:
         row_bytes = self._run(wide) * itemsize
         if not others or is_scattered:  # no scratch holds the elements, but a block should not outgrow a task
             row_bytes *= max(min(abs(first.stride), first.size) // (2 if is_scattered else 1), 1)
+        if self._joined() > len(others) > 0 and not is_scattered:
+            row_bytes //= 2
         block = list(self._cut(first, first.count, row_bytes))
         if others and block[1] == 1 and row_bytes > _BLOCK_BYTES:
             second = others[0]
@@ -270,20 +287,26 @@ class Planes:
     def _gathering(self, op: str, source: Buffer, index: DType, block: Sequence[int]) -> Chain:
         box = [*block, *(window.count for window in self.windows[len(block) - 1 :])]
         needed = [window.elements(count) for window, count in zip(self.windows, box[1:], strict=True)]
-        lengths = [self._run([*box[: axis + 1], *needed[axis:]]) for axis in range(1, len(needed))]
-        # The next block is further along the outermost axis that is cut.
-        sizes = [window.size for window in self.windows]
-        cut = [axis for axis, window in enumerate(self.windows) if box[axis + 1] < window.count]
-        moves = [box[cut[-1] + 1], self.windows[cut[-1]].stride, *sizes[cut[-1] + 1 :]] if cut else [box[0], *sizes]
-        dtype = self._dtype(source, op)
-        return self._chain(op, source, dtype, lengths, [dtype, *[index] * op.startswith("arg")], self._run(moves))
+        joined, dtype = self._joined(), self._dtype(source, op)
+        lengths = [self._run([*box[: axis + 1], *needed[axis:]]) for axis in range(joined, len(needed))]
+        return self._chain(op, source, dtype, lengths, [dtype, *[index] * op.startswith("arg")], joined)
+
+    def _joined(self) -> int:
+        """How many axes the first pass takes. A pass of its own pays for an axis whose windows overlap much."""
+        for axis, window in enumerate(self.windows[1:], 1):
+            is_along = self.channels is None and axis == len(self.windows) - 1
+            taps = [each.taps for each in self.windows[: axis + 1]]
+            is_small = max(taps) <= LARGEST_FIXED and 0 < math.prod(taps) <= _MOST_JOINED_TAPS
+            if not is_small or window.taps > abs(window.stride) * (1 if is_along else 1.5):
+                return axis
+        return len(self.windows)
 
     @staticmethod
     def _chain(
-        op: str, source: Any, dtype: DType, lengths: Sequence[int], dtypes: Sequence[DType], ahead: int
+        op: str, source: Any, dtype: DType, lengths: Sequence[int], dtypes: Sequence[DType], joined: int
     ) -> Chain:
         scratch: Any = tuple(tuple(Scratch(each, length + _SPARE) for each in dtypes) for length in lengths)
-        return Chain(op, source, dtype, scratch, _word(min(ahead, _FAR)))
+        return Chain(op, source, dtype, scratch, joined)
 
     def _picks(self, picks: Buffer | Found | None, index: DType, box: Sequence[int]) -> dict[str, Any]:
         if not isinstance(picks, Found):

@@ -15,11 +15,11 @@ from ..vectors.memory import Pointer, add_to, clear, load, store
 from ..vectors.vector import INT64, Operand, Vector, as_vector, minimum, where
 from .along import Counter, are_inside
 from .arrays import Array, Target
-from .axes import Gathering, Spreading
+from .axes import Walk, Spreading
 from .control import Cell, Span, clamped, integer, steps
 from .kernels import Box, Job
 
-_ADDITIONS_AT_ONCE = 4
+_ADDITIONS_AT_ONCE, _VECTORS_AT_ONCE = 4, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,19 +35,21 @@ def scatter_blocks(job: Job, ring: Ring) -> None:
     first, sizes = job.axes[0], [axis.size for axis in job.axes]
     owned = [planes, rows, *(Span(0, size) for size in sizes[1:])]
     target, total = job.target(owned, sizes), job.elements(owned)
-    lanes, done = job.lanes(job.chain.dtype), Cell(integer(0))
+    lanes, done = _VECTORS_AT_ONCE * job.lanes(job.chain.dtype), Cell(integer(0))
     clear(ring.sums, 0, minimum(total + lanes, ring.mask + 1))
 
     def copy_out(stop: Vector) -> None:
         with steps(done.get(), stop, lanes) as lane:
-            target.store(lane, (load(ring.sums, lane & ring.mask, lanes),))
+            width = lanes // _VECTORS_AT_ONCE
+            vectors = [(load(ring.sums, (lane & ring.mask) + at, width),) for at in range(0, lanes, width)]
             store(ring.sums, lane & ring.mask, 0, lanes)
+            target.store(lane, *vectors)
         done.set(stop)
 
     counts = [axis.count for axis in job.axes]
     tile = [planes, Spreading(first).needed(rows), *(Span(0, count) for count in counts[1:])]
     with job.blocks(tile, counts) as box:
-        row = clamped(Gathering(first).needed(box[1]).start, rows.start, rows.stop)
+        row = clamped(Walk(first).needed(box[1]).start, rows.start, rows.stop)
         copy_out(job.offset([box[0], Span(row, row), *owned[2:]], sizes) - target.start & -lanes)
         _find_places(job, ring, box, owned, target)
         _add(ring, job.elements(box))
@@ -73,8 +75,6 @@ def _find_places(job: Job, ring: Ring, box: Box, owned: Box, target: Target) -> 
             place = place - as_vector(target.start, index) & as_vector(ring.mask, index)
             store(ring.places, at, where(is_valid, place, nowhere), lanes)
             store(ring.terms, at, values.peek(at, lanes), lanes)
-            for array in (values, *[picks] * (job.search is None)):
-                array.prefetch(at + job.chain.ahead)
             counts.set(counter.following(along_minor, along_major))
         done.set(done.get() + run)
 

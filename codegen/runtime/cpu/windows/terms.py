@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add, or_
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..compiling.emit import builder
 from ..compiling.records import branch
 from ..vectors import reductions
 from ..vectors.vector import BOOL, DType, Operand, Vector, any_lane, as_vector, constant, minimum, where
+from .control import opaque
 
 Term: TypeAlias = tuple[Vector, ...]
 
@@ -21,9 +22,10 @@ class Reduction:
     dtype: DType
     positions: DType
     identity: float = 0
+    may_repeat: ClassVar[bool] = False  # whether a term that comes twice changes nothing
 
-    def tapped(self, term: Term, position: Operand) -> Term:
-        """The term, as that of a tap whose share of the window's position is given."""
+    def tapped(self, term: Term, line: Operand, tap: Operand = 0) -> Term:
+        """The term, given what its line and its tap add to its position in the window."""
         return term
 
     def nothing(self, lanes: int) -> Term:
@@ -65,31 +67,19 @@ class Sum(Reduction):
 
 
 class Picking(Sum):
-    """Each value comes with the position that it goes to, less the shares of the axes that are done."""
+    """Each value comes with the position that it goes to."""
 
-    def tapped(self, term: Term, position: Operand) -> Term:
-        return (where(term[1] == as_vector(position, self.positions), term[0], 0),)
-
-
-class Routing(Reduction):
-    """The passes before a `Picking`. Their windows do not overlap, so a result has one term at most."""
-
-    def tapped(self, term: Term, position: Operand) -> Term:
-        return term[0], term[1] - as_vector(position, self.positions)
-
-    def nothing(self, lanes: int) -> Term:
-        return *super().nothing(lanes), constant(0, self.positions, lanes)
-
-    def masked(self, term: Term, is_valid: Vector) -> Term:
-        return where(is_valid, term[0], 0), term[1]
-
-    def merged(self, terms: Sequence[Term]) -> Term:
-        return terms[-1]
+    def tapped(self, term: Term, line: Operand, tap: Operand = 0) -> Term:
+        value, pick = term
+        if not isinstance(line, int):  # all the line's taps share this, where each would broadcast its own sum
+            pick, line = opaque(pick - as_vector(line, self.positions)), 0
+        return (where(pick == as_vector(line + tap, self.positions), value, 0),)
 
 
 @dataclass(frozen=True, eq=False)
 class Extremum(Reduction):
     is_max: bool = True
+    may_repeat = True
 
     def merged(self, terms: Sequence[Term]) -> Term:
         values = [term[0] for term in terms]
@@ -109,28 +99,31 @@ class Search(Extremum):
     Positions are compared as unsigned. One with the top bit set stands for none, whatever is added to it.
     """
 
-    def tapped(self, term: Term, position: Operand) -> Term:
-        share = as_vector(position, self.positions, term[0].lanes)
+    def tapped(self, term: Term, line: Operand, tap: Operand = 0) -> Term:
+        share = as_vector(line + tap, self.positions, term[0].lanes)
         return term[0], term[1] + share if term[1:] else share
 
     def nothing(self, lanes: int) -> Term:
         return *super().nothing(lanes), constant(np.iinfo(self.positions).min, self.positions, lanes)
 
     def merged(self, terms: Sequence[Term]) -> Term:
+        if len(terms) == 1:
+            return terms[0]
         values = [value for value, _ in terms]
         best, nans, unsigned = self._best(values), _nans(values), np.dtype(f"u{self.positions.itemsize}")
 
         def first_but(losers: Sequence[Vector]) -> Vector:
-            kept = (term[1] | -loses.astype(self.positions) for term, loses in zip(terms, losers, strict=True))
+            kept = (term[1] | opaque(-loses.astype(self.positions)) for term, loses in zip(terms, losers, strict=True))
             return reduce(minimum, (position.view(unsigned) for position in kept)).view(self.positions)
 
         def of_numbers() -> Term:
             return best, first_but([self._beats(best, value) for value in values])
 
         def with_nans() -> Term:
-            losers = [where(nans, value == value, self._beats(best, value)) for value in values]
-            return _with_nans(best, nans), first_but(losers)
+            # Were both arms to end alike, LLVM would join them early, and pack the masks to get them there.
+            return marked, opaque(first_but([(value != marked) & (value == value) for value in values]))
 
+        marked = _with_nans(best, nans)
         return branch((~any_lane(nans)).ir, of_numbers, with_nans) if best.is_float else of_numbers()
 
     def finished(self, term: Term) -> Term:
