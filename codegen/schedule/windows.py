@@ -82,7 +82,9 @@ def transposed_axes(statement: Statement) -> list[Axis]:
     guards = conjuncts(reduction.where)
     bounds = [g.children for g in guards if is_call(g, "inside") and is_call(g.children[0], "exact_div")]
     axes = [axis for source, size in bounds if (axis := _axis(source, size, statement, reduction))]
-    is_whole = tuple(axis.tap for axis in axes) == reduction.indices and all(a.divides in guards for a in axes)
+    is_whole = tuple(axis.tap for axis in axes) == reduction.indices and all(
+        a.divides in guards for a in axes
+    )
     return axes if is_whole and len({axis.position for axis in axes}) == len(axes) else []
 
 
@@ -104,9 +106,7 @@ def by_phases(statement: Statement) -> Statement:
         if axis.position is statement.indices[-1]:
             # The same tests in forms that need no division in each lane.
             is_tap = call("or", call("eq", axis.tap.extent, axis.stride), is_tap)
-            changes[axis.is_inside] = call(
-                "inside", padded - step * axis.stride, axis.size * axis.stride
-            )
+            changes[axis.is_inside] = call("inside", padded - step * axis.stride, axis.size * axis.stride)
         in_window.append(is_tap)
     changes |= {axis.divides: TRUE for axis in axes}
     body = substitute(reduction.body, changes)
@@ -128,7 +128,9 @@ def as_overlap_add(statement: Statement) -> Statement:
     changes[axis.divides] = call("ne", axis.stride, 0)
     guards = [call("inside", position, axis.position.extent), substitute(reduction.where, changes)]
     term, where = substitute(reduction.body, changes), simplify(all_of(guards))
-    return Scatter(statement.target, (*leading, position), (*leading, frame, axis.tap), term, where, statement.when)
+    return Scatter(
+        statement.target, (*leading, position), (*leading, frame, axis.tap), term, where, statement.when
+    )
 
 
 @dataclass(frozen=True)
@@ -163,16 +165,30 @@ class Window:
 
     def source(self, term: Expr) -> Tensor | None:
         """The tensor, if the term is just its element under the tap."""
-        dims = [*(i.extent for i in self.before), *(a.size for a in self.axes), *(i.extent for i in self.after)]
-        is_element = isinstance(term, Read) and term.subscripts == self.spanning([a.source for a in self.axes])
-        return term.tensor if isinstance(term, Read) and is_element and list(term.tensor.dims) == dims else None
+        dims = [
+            *(i.extent for i in self.before),
+            *(a.size for a in self.axes),
+            *(i.extent for i in self.after),
+        ]
+        is_element = isinstance(term, Read) and term.subscripts == self.spanning(
+            [a.source for a in self.axes]
+        )
+        return (
+            term.tensor if isinstance(term, Read) and is_element and list(term.tensor.dims) == dims else None
+        )
 
     def scaled(self, value: Expr) -> tuple[Expr, Tensor] | None:
         """If it multiplies or divides something by a table's number for each window: both of those."""
         subscripts = tuple(axis.source if self.is_transposed else axis.position for axis in self.axes)
         for operand, factor in _scalings(value):
-            is_table = isinstance(factor, Read) and factor.kind is Kind.FLOAT and factor.subscripts == subscripts
-            if isinstance(factor, Read) and is_table and factor.tensor.dims == tuple(a.windows for a in self.axes):
+            is_table = (
+                isinstance(factor, Read) and factor.kind is Kind.FLOAT and factor.subscripts == subscripts
+            )
+            if (
+                isinstance(factor, Read)
+                and is_table
+                and factor.tensor.dims == tuple(a.windows for a in self.axes)
+            ):
                 return operand, factor.tensor
         return None
 
@@ -194,7 +210,9 @@ def _window(statement: Statement, reduction: Reduce, read: Read) -> Window | Non
     axes, start = tuple(found.values()), min(found, default=0)
     before, after = statement.indices[:start], statement.indices[start + len(axes) :]
     guards = {guard for axis in axes for guard in (axis.is_inside, axis.divides)}
-    window = Window(before, axes, after, [guard for guard in conjuncts(reduction.where) if guard not in guards])
+    window = Window(
+        before, axes, after, [guard for guard in conjuncts(reduction.where) if guard not in guards]
+    )
     is_whole = (
         window.taps == reduction.indices
         and statement.indices == window.spanning(window.positions)
@@ -218,7 +236,9 @@ def with_terms_stored(statement: Statement, names: Names) -> list[Statement]:
         return []
     sources = {axis.source: axis.source_index for axis in window.axes}
     indices, term = (*window.before, *sources.values(), *window.after), substitute(reduction.body, sources)
-    if len(set(indices)) < len(indices) or any(i in term.free_indices for i in (*window.taps, *window.positions)):
+    if len(set(indices)) < len(indices) or any(
+        i in term.free_indices for i in (*window.taps, *window.positions)
+    ):
         return []
     dims = tuple(index.extent for index in indices)
     stored = Tensor(names.new(f"{statement.target.name}_term"), Kind.FLOAT, dims, Role.TEMPORARY)

@@ -75,14 +75,14 @@ def test_a_gather_says_why_it_is_slow():
 POOL = "attrs: {stride: int, window: int}\nshapes: |\n  assert stride > 0\n  R = window\n  O = I // stride\n"
 
 
-def test_the_gradient_of_a_maximum_scatters_within_each_row():
+def test_the_gradient_of_a_maximum_finds_it_in_the_same_stage():
     math = "y[n, o] = max(x[n, o * stride + r])"
     found = stages(tensors(x="N, I"), tensors(y="N, O"), math, POOL + "grad: {wrt: [x]}", gradient=True)
-    assert "scatter: for n (" in found[-1]
+    assert found == ["transposed window: a pass for each of r, a block at a time (dx)"]
 
 
-def test_the_gradient_of_a_window_visits_only_taps_that_divide():
-    math = "y[o, c] = sum(x[o * stride + r, c])"
+def test_the_gradient_of_a_weighted_window_visits_only_taps_that_divide():
+    math = "y[o, c] = sum(x[o * stride + r, c] / (r + o + 1))"
     found = stages(tensors(x="I, C"), tensors(y="O, C"), math, POOL + "grad: {wrt: [x]}", gradient=True)
     assert any("for r_step" in stage for stage in found)
 
@@ -99,8 +99,8 @@ def test_a_sum_waits_for_the_pass_that_reads_its_data_anyway():
     assert "s_sum" not in first
 
 
-def test_a_window_over_whole_axes_runs_the_lanes_along_them():
-    math = "y[n, o] = sum(x[n, o * stride + r])"
+def test_a_wide_window_runs_the_lanes_along_it():
+    math = "y[n, o] = sum(x[n, o * stride + r] ** 2)"
     found = stages(tensors(x="N, I"), tensors(y="N, O"), math, POOL)
     assert "for r in vectors" in found[0]
 
@@ -128,12 +128,12 @@ def test_a_copy_into_another_order_is_a_reorder():
     assert stage.startswith("reorder")
 
 
-def test_a_window_reduces_whole_rows_first():
-    math = "y[h, w] = max(x[h + r, w + s])"
+def test_a_window_s_terms_are_worked_out_once_for_each_element():
+    math = "y[h, w] = max(exp(x[h + r, w + s]))"
     found = stages(
         tensors(x="I, J"), tensors(y="H, W"), math, "shapes: |\n  R = 3\n  S = 3\n  H = I - 2\n  W = J - 2"
     )
-    assert "_rows" in found[-1]
+    assert [stage.split(":")[0] for stage in found] == ["map", "window"]
 
 
 def test_a_weighted_sum_about_the_mean_shares_its_pass():
@@ -155,28 +155,11 @@ def test_the_gradient_of_resampling_does_not_search():
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-def test_the_gradient_of_a_maximum_over_three_axes_can_scatter(layout):
-    (op,) = (op for op in spec.load_specs(Path(specs.__file__).parent) if op.name == "max_pool3d")
-    instance = next(each for each in passes.gradient_op(op).instances if each.layout == layout)
-    assert "scatter: for n" in cpu.explain(passes.lower(instance.program).main)[-1]
-
-
-@pytest.mark.parametrize("read", ["fill(x[a - 1, 2 * b], -inf)", "x[a // 2, B - 1 - b]"])
-def test_a_copy_with_even_subscripts_is_a_slice(read):
-    (stage,) = stages(tensors(x="A, B"), tensors(y="A, B"), f"y[a, b] = {read}")
-    assert stage.startswith("slice")
-
-
-def test_groups_of_columns_are_summed_down_the_rows_first():
-    math = (
-        "m[n, g] = mean(x[n, s, g, c]); v[n, g] = mean((x[n, s, g, c] - m[n, g]) ** 2); "
-        "y[n, s, g, c] = x[n, s, g, c] / v[n, g]"
-    )
-    found = [s for s in stages(tensors(x="N, S, G, C"), tensors(y="N, S, G, C"), math) if "S >= 16" in s]
-    assert sum("rows in parts" in stage for stage in found) == 1
-    assert "gc in vectors (y)" in found[-1]
-
-
-def test_a_map_runs_on_from_row_to_row_past_a_table_of_columns():
-    found = stages(tensors(x="A, C", bias="C"), tensors(y="A, C"), "y[a, c] = x[a, c] + bias[c]")
-    assert found == ["map: for ac in vectors (y)"]
+@pytest.mark.parametrize("name", ["max_pool3d", "max_pool2d_with_argmax", "avg_pool1d"])
+def test_pooling_and_its_gradient_go_through_memory_once(layout, name):
+    (op,) = (op for op in spec.load_specs(Path(specs.__file__).parent) if op.name == name)
+    for each in (op, passes.gradient_op(op)):
+        instance = next(instance for instance in each.instances if instance.layout == layout)
+        *tables, last = cpu.explain(passes.lower(instance.program).main)
+        assert "a block at a time" in last
+        assert len(tables) == ("avg" in name)

@@ -11,7 +11,7 @@ from ...ir.nodes import TRUE, Call, Const, Expr, Index, Read, Role, Symbol, Tens
 from ...ir.printing import Printer
 from ...ir.program import Assign, Statement
 from ..access import guards_of, written
-from ..python import python
+from ..python import is_plannable, python
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _strides(index: Index, read: Read) -> str:
         case [Index()] if len(strides) == 1 and dims[moving[index]] is index.extent:
             numbers = strides
         case [Call("floordiv", (Index(), block)), Call("mod", (Index(), same))] if block is same:
-            numbers = [strides[0], block, strides[1]] if len(strides) == 2 and _is_size(block) else []
+            numbers = [strides[0], block, strides[1]] if len(strides) == 2 and is_plannable(block) else []
         case _:
             numbers = []
     return f"({', '.join(map(python, [index.extent, *numbers]))})" if numbers else ""
@@ -84,16 +84,10 @@ def _axis(index: Index, subscript: Expr, source_size: Expr) -> str:
         return ""
     named = {"shift": (form.offset, ZERO), "step": (form.terms[index], ONE)}
     named |= {"divisor": (divisor, ONE), "repeat": (repeat, ONE)}
-    if not all(_is_size(value) for value, _ in named.values()):
+    if not all(is_plannable(value) for value, _ in named.values()):
         return ""
     keywords = [f"{name}={python(value)}" for name, (value, usual) in named.items() if value is not usual]
     return f"plan.axis({', '.join([python(index.extent), python(source_size), *keywords])})"
-
-
-def _is_size(value: Expr) -> bool:
-    """Whether it is arithmetic on integers that a plan knows, and cannot fail."""
-    is_total = isinstance(value, Const | Symbol) or is_call(value, "add", "sub", "mul", "neg")
-    return is_total and value.kind is Kind.INDEX and all(map(_is_size, value.children))
 
 
 def _number(fill: Expr) -> str:

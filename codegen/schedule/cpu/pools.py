@@ -1,4 +1,4 @@
-"""The stage for a window over one array, or its transpose. Generated code states it, and the runtime walks it."""
+"""The stage for a window over one array, or its transpose. The runtime has its kernels."""
 
 from __future__ import annotations
 
@@ -102,7 +102,9 @@ class _Finder:
         """The statement with that reduction of the same terms."""
         own, terms = self.statement, self._reduction
         wanted = own.indices, own.when, Reduce(op, terms.indices, terms.body, terms.where)
-        return next((s for s in self.free[self.free.index(own) :] if (s.indices, s.when, s.value) == wanted), None)
+        return next(
+            (s for s in self.free[self.free.index(own) :] if (s.indices, s.when, s.value) == wanted), None
+        )
 
     def _sole_reader(self, maker: Assign) -> Statement | None:
         readers = [s for s in self.program.statements if maker.target in tensors_read([s])]
@@ -135,7 +137,9 @@ class _Finder:
         match window.conditions:
             case []:
                 pass
-            case [test] if not scaled and is_call(test, "eq") and is_position_of(test.children[1], window.taps):
+            case [test] if (
+                not scaled and is_call(test, "eq") and is_position_of(test.children[1], window.taps)
+            ):
                 if (picks := self._picks(test.children[0], statements)) is None:
                     return None
                 arguments.append(f"picks={picks}")
@@ -148,10 +152,10 @@ class _Finder:
 
     def _picks(self, pick: Expr, statements: list[Assign]) -> str | None:
         """The argument that says which tap each source goes to. A search that it takes in joins the list."""
-        if is_switch(pick):
+        if is_switch(pick) and not is_switch(pick.children[1]):
             flag, *arms = pick.children
             chosen, other = (self._picks(arm, statements) for arm in arms)
-            return chosen and other and f"({chosen} if {python(flag)} else {other})"
+            return chosen and other and f"{chosen} if {python(flag)} else {other}"
         stored = self.window.source(pick.children[0] if is_call(pick, "to_index") else pick)
         if stored is None or stored.kind not in (Kind.INDEX, Kind.INT):
             return None
@@ -160,7 +164,9 @@ class _Finder:
             search = maker.value
             assert isinstance(search, Reduce)
             source = searched.source(search.body)
-            is_plain = search.op in _SEARCHES and source and source.kind is Kind.FLOAT and not searched.conditions
+            is_plain = (
+                search.op in _SEARCHES and source and source.kind is Kind.FLOAT and not searched.conditions
+            )
             if is_plain and source and searched.geometry == self.window.geometry and maker not in statements:
                 statements.insert(0, maker)
                 return f'plan.found("{search.op}", {source.name})'

@@ -93,9 +93,7 @@ def _longest(group: Group, usual: Index) -> str:
         return str(_GATHER_LENGTH)
     if taps := max(map(window_indices, group.statements), key=len):
         count = python(product(tap.extent for tap in taps), Binding.PRODUCT)
-        # A scatter replaces loops that try every tap for every position.
-        each = _TAP_LENGTH * (1 + any(isinstance(statement, Scatter) for statement in group.statements))
-        return f"{each} * {count}" if usual not in taps else str(_MERGE_LENGTH)
+        return f"{_TAP_LENGTH} * {count}" if usual not in taps else str(_MERGE_LENGTH)
     merges = sum(reduced(statement) == (usual,) for statement in group.statements)
     return str(min(merges, _MOST_MERGES) * _MERGE_LENGTH or _ANY_LENGTH)
 

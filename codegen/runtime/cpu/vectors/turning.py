@@ -52,12 +52,12 @@ def transposed_in_groups(rows: Sequence[Vector]) -> list[Vector]:
     return result
 
 
-def _joined(pieces: Sequence[Vector]) -> Vector:
+def concatenated(pieces: Sequence[Vector]) -> Vector:
     """Their lanes in turn, and then junk up to a power of two."""
     if len(pieces) == 1:
         return pieces[0]
     half = 1 << (len(pieces) - 1).bit_length() - 1
-    low, high = _joined(pieces[:half]), _joined(pieces[half:])
+    low, high = concatenated(pieces[:half]), concatenated(pieces[half:])
     return low.shuffle(range(2 * low.lanes), high.shuffle([lane % high.lanes for lane in range(low.lanes)]))
 
 
@@ -86,7 +86,7 @@ def turn_groups(
     height, group = len(starts), across.width
     if is_inward:
         pieces = [load(rows, start, across) for start in starts]
-        vectors = transposed_in_groups([_joined(pieces[row::group]) for row in range(group)])
+        vectors = transposed_in_groups([concatenated(pieces[row::group]) for row in range(group)])
         for place, vector in zip(places, vectors, strict=True):
             store(tile, place, vector, height)
         return
@@ -116,7 +116,7 @@ def turn_packed(
     sources, targets = (parts, lines) if is_inward else (lines, parts)
     step = length if is_inward else height
     order = sorted(range(length * height), key=lambda element: element % step)
-    joined = _joined([load(*source, height) for source in sources])
+    joined = concatenated([load(*source, height) for source in sources])
     for part, (tensor, offset) in enumerate(targets):
         store(tensor, offset, joined.shuffle(order[part * height : (part + 1) * height]), height)
 

@@ -7,7 +7,7 @@ from functools import partial
 from ..compiling.records import branch
 from ..vectors.lanes import lane_numbers
 from ..vectors.memory import load
-from ..vectors.vector import Operand, Vector, as_vector, maximum, minimum, where
+from ..vectors.vector import Operand, Vector, as_vector, maximum, minimum
 from .arrays import Array, Readable, Target
 from .axes import Spreading, Stretch
 from .control import Cell, floored, integer, is_fixed, steps
@@ -53,13 +53,15 @@ class _Results:
     at: Stretch
 
     def by_terms(self) -> None:
-        of, row = self.of, self.row
+        of = self.of
         if not isinstance(terms := of.walk.most_terms, int) or not terms:
             self.in_general()
             return
         has_all = self.at.terms > 0 if of.reduction.may_repeat else self.at.terms == terms
         is_usual = has_all & self._has_usual_lines() & self._is_readable(self.at.terms, self.at.length)
-        numbers = [minimum(n, self.at.terms - 1) if of.reduction.may_repeat and n else n for n in range(terms)]
+        numbers = [
+            minimum(n, self.at.terms - 1) if of.reduction.may_repeat and n else n for n in range(terms)
+        ]
         branch(is_usual.ir, lambda: self._each_vector(partial(self._unrolled, numbers)), self.in_general)
 
     def by_phases(self, phases: Sequence[int]) -> None:
@@ -76,7 +78,9 @@ class _Results:
 
         def unusual() -> None:
             with steps(0, count) as turn, steps(0, stride) as phase:
-                self._phase(turn, phase, stride, floored(of.walk.axis.window - 1 - phase, stride) + 1).in_general()
+                self._phase(
+                    turn, phase, stride, floored(of.walk.axis.window - 1 - phase, stride) + 1
+                ).in_general()
 
         branch(as_vector(is_usual).ir, usual, unusual)
 
@@ -99,7 +103,9 @@ class _Results:
         of = self.of
         if not of.is_first or of.run is None:
             return True
-        last = maximum((terms - 1) * of.walk.next_term[0], 0) + (results - 1) * of.walk.next_result[0] + further
+        last = (
+            maximum((terms - 1) * of.walk.next_term[0], 0) + (results - 1) * of.walk.next_result[0] + further
+        )
         spare = of.lanes - 1 if self._is_one_run else -integer(of.run) & of.lanes - 1
         offset = self.row.bounds[1] + (self.at.source + last) * of.pitch + of.run + spare
         return Readable(of.sources, 1).has(offset - 1)
@@ -116,7 +122,9 @@ class _Results:
         with steps(0, runs) as result, steps(0, run, of.lanes) as lane:
             term = reduced(result, lane)
             if of.factors and not isinstance(of.walk, Spreading):
-                term = of.factors.applied(term, load(of.factors.table, self.row.windows + self.first + result))
+                term = of.factors.applied(
+                    term, load(of.factors.table, self.row.windows + self.first + result)
+                )
             of.store(self.target, start + result * self._run + lane, term)
 
     def _unrolled(self, numbers: Sequence[Operand], result: Vector, lane: Vector) -> Term:
@@ -136,7 +144,12 @@ class _Results:
         return reduction.ended(state.get())
 
     def _term(
-        self, line: Line, number: Operand, result: Vector, lane: Vector, loaded: Callable[[Array, Operand, int], Vector]
+        self,
+        line: Line,
+        number: Operand,
+        result: Vector,
+        lane: Vector,
+        loaded: Callable[[Array, Operand, int], Vector],
     ) -> Term:
         of, walk = self.of, self.of.walk
         source = self.at.source + number * walk.next_term[0] + result * walk.next_result[0]

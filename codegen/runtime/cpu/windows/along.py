@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 from ..compiling.records import branch
 from ..vectors.lanes import UINT64, inside, lane_numbers
-from ..vectors.turning import _GROUP_BYTES as GROUP_BYTES, _joined as concatenated, transposed_in_groups
+from ..vectors.turning import concatenated, transposed_in_groups, turned_shape
 from ..vectors.vector import INT64, DType, Operand, Vector, as_vector, maximum, minimum, where
 from .arrays import Array, FactorVectors, Readable
 from .axes import Spreading, Stretch
@@ -40,7 +40,10 @@ def gather_along(of: Pass) -> None:
     axis, lanes, length, index = of.walk.axis, of.lanes, of.results.length, of.reduction.positions
     # If the windows go on from row to row at their own stride, no lane need idle at a row's end.
     is_flat = (length * axis.stride == of.rows.pitch) & (integer(axis.stride) < _WILD) & (not of.rows.outer)
-    rows, run = replace(of.rows, count=where(is_flat, 1, of.rows.count)), where(is_flat, of.rows.count, 1) * length
+    rows, run = (
+        replace(of.rows, count=where(is_flat, 1, of.rows.count)),
+        where(is_flat, of.rows.count, 1) * length,
+    )
     first, last = map(axis.element, (of.results.start, of.results.stop - 1))
     corners = [inside(element + tap, axis.size) for element in (first, last) for tap in (0, axis.reach)]
     windows = _Windows(of, is_padded=~reduce(Vector.__and__, corners))
@@ -66,7 +69,7 @@ class _Windows:
     def __init__(self, of: Pass, is_padded: Vector) -> None:
         self._of, self._axis, self._is_padded = of, of.walk.axis, is_padded
         window, stride, dilation = self._axis.window, self._axis.stride, self._axis.dilation
-        self._group = min(GROUP_BYTES // max(of.reduction.dtype.itemsize, 4), of.lanes)
+        self._group = min(turned_shape(of.reduction.dtype.itemsize)[1], of.lanes)
         if isinstance(dilation, int) and dilation > 0:
             taps = window if isinstance(window, int) and window else _TAPS_AT_ONCE
             self._offsets = range(0, taps * dilation, dilation)
@@ -96,7 +99,9 @@ class _Windows:
             loads = self._loads()
 
             def terms(line: Line) -> list[list[Term]]:
-                vectors = (tuple(load(source, line.offset + offset) for source in of.sources) for load in loads)
+                vectors = (
+                    tuple(load(source, line.offset + offset) for source in of.sources) for load in loads
+                )
                 return [[of.reduction.tapped(term, line.position)] for term in vectors]
 
             merged = of.over_lines(row, is_unrolled, len(loads), terms)
@@ -104,14 +109,19 @@ class _Windows:
 
         def gathered(line: Line) -> list[list[Term]]:
             starts = (line.offset + offset + tap for tap in self._offsets)
-            vectors = (tuple(source.gather(at, of.lanes, axis.stride) for source in of.sources) for at in starts)
+            vectors = (
+                tuple(source.gather(at, of.lanes, axis.stride) for source in of.sources) for at in starts
+            )
             return [[of.reduction.tapped(term, line.position)] for term in vectors]
 
         def slowly() -> tuple[Term, ...]:
             return of.over_lines(row, False, count, gathered)
 
         is_readable = self._readable.has(lowest + offset, highest - lowest)
-        usual, rolled = partial(quickly, True), partial(branch, is_readable.ir, partial(quickly, False), slowly)
+        usual, rolled = (
+            partial(quickly, True),
+            partial(branch, is_readable.ir, partial(quickly, False), slowly),
+        )
         is_exact = of.reduction.may_repeat or row.most <= 1
         loaded = branch((is_readable & of.unrolls(row)).ir, usual, slowly if is_exact else rolled)
         taps = [first_tap + number for number in range(len(loaded))]
@@ -144,7 +154,9 @@ class _Windows:
         def load(shift: Operand, source: Array, first: Vector) -> Vector:
             if self._shared == 1:
                 return source.load(first + shift, lanes)
-            return source.load_groups([first + shift + lane * stride for lane in range(0, lanes, group)], group)
+            return source.load_groups(
+                [first + shift + lane * stride for lane in range(0, lanes, group)], group
+            )
 
         step = group if is_fixed(stride, 2) else stride
         return [partial(load, start + row * step) for start in self._starts for row in range(self._shared)]
@@ -159,7 +171,11 @@ class _Windows:
                 pairs = [(lane - lane % group, 2 * (lane % group)) for lane in range(lanes)]
                 evens = [first + place % group + place // group * lanes for first, place in pairs]
                 vectors = [vectors[0].shuffle([pick + odd for pick in evens], vectors[1]) for odd in (0, 1)]
-            found |= dict(enumerate(transposed_in_groups(vectors) if not is_fixed(self._axis.stride, 1, 2) else vectors, start))
+            found |= dict(
+                enumerate(
+                    transposed_in_groups(vectors) if not is_fixed(self._axis.stride, 1, 2) else vectors, start
+                )
+            )
         return [found[tap] for tap in self._offsets]
 
 
@@ -170,7 +186,7 @@ def are_inside(positions: Vector, shift: Operand, size: Operand) -> Vector:
 
 
 def spread_along(of: Pass) -> None:
-    """Results that lie a stride apart have the same taps. Each such phase is a vector, and they interleave."""
+    """Results that lie a stride apart have the same taps. Each such phase is a vector of its own."""
     walk, reduction, lanes, length = of.walk, of.reduction, of.lanes, of.results.length
     assert isinstance(walk, Spreading) and isinstance(stride := walk.axis.stride, int)
     axis, (back, period) = walk.axis, walk.next_term
@@ -195,7 +211,9 @@ def spread_along(of: Pass) -> None:
             offsets = (line.offset + window + phase.source + number * back for phase, number in places)
             loaded = (tuple(load(source, offset, lanes) for source in of.sources) for offset in offsets)
             taps = (phase.tap + number * period for phase, number in places)
-            return [[reduction.tapped(term, line.position, tap)] for term, tap in zip(loaded, taps, strict=True)]
+            return [
+                [reduction.tapped(term, line.position, tap)] for term, tap in zip(loaded, taps, strict=True)
+            ]
 
         def over_lines(load: Callable[[Array, Operand, int], Vector], is_unrolled: bool) -> tuple[Term, ...]:
             return of.over_lines(row, is_unrolled, len(places), partial(of_line, load))
@@ -207,7 +225,9 @@ def spread_along(of: Pass) -> None:
 
         is_usual = readable.has(start + window + lowest + first * back, stop - start) & (row.count > 0)
         found = branch(
-            is_usual.ir, partial(over_lines, Array.load, row.most == 1), partial(over_lines, Array.gather, False)
+            is_usual.ir,
+            partial(over_lines, Array.load, row.most == 1),
+            partial(over_lines, Array.gather, False),
         )
         kept = branch(is_exact.ir, lambda: found, lambda: tuple(map(masked, found, places)))
         return [list(kept[at : at + len(numbers)]) for at in range(0, len(kept), len(numbers))]
@@ -223,5 +243,8 @@ def spread_along(of: Pass) -> None:
             totals = [reduction.ended(state.get()) for state in states]
         parts = [concatenated(part) for part in zip(*totals, strict=True)]
         order = [place % stride * lanes + place // stride for place in range(stride * lanes)]
-        interleaved = [tuple(part.shuffle(order[at : at + lanes]) for part in parts) for at in range(0, len(order), lanes)]
+        interleaved = [
+            tuple(part.shuffle(order[at : at + lanes]) for part in parts)
+            for at in range(0, len(order), lanes)
+        ]
         target.store(row.number * length + window * stride, *interleaved)

@@ -1,19 +1,17 @@
 """Where a pass reads its terms, where it writes its results, and the factors that either may have."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TypeVar
 
 from ..compiling.emit import builder, stack_slot
 from ..compiling.records import branch
 from ..vectors.lanes import Lanes, inside
 from ..vectors.memory import Pointer, one_by_one, peek, read, store, write
-from ..vectors.turning import _joined as concatenated
+from ..vectors.turning import concatenated
 from ..vectors.vector import BOOL, DType, Operand, Vector, constant, llvm_type, maximum, minimum, where
 from .control import Cell, clamped, integer, opaque, steps
 from .terms import Term
-
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +96,20 @@ class Target:
 
         def with_care() -> None:
             for pointer, at, part in parts:
-                store(pointer, at + self.start, part, Lanes(lanes, clamped(room - at, 0, lanes), constant(False, BOOL)))
+                store(
+                    pointer,
+                    at + self.start,
+                    part,
+                    Lanes(lanes, clamped(room - at, 0, lanes), constant(False, BOOL)),
+                )
 
         # One test serves for both the last vector and the stores that go around the cache.
-        streamed = [pointer.is_streamed for pointer in self.pointers if pointer and pointer.is_streamed is not None]
-        last = reduce(lambda last, is_streamed: where(is_streamed, -1, last), streamed, room - len(terms) * lanes)
+        streamed = [
+            pointer.is_streamed for pointer in self.pointers if pointer and pointer.is_streamed is not None
+        ]
+        last = reduce(
+            lambda last, is_streamed: where(is_streamed, -1, last), streamed, room - len(terms) * lanes
+        )
         branch((offset <= last).ir, plainly, with_care)
 
 
@@ -139,5 +146,7 @@ class FactorVectors:
         """With the next vector of them."""
         table, place = self._factors.table, self.place.get()
         self.place.set(self._factors.moved(place, self._step))
-        address = builder().select((place <= self._last).ir, table.at(place), self._seam.at(place - self._last))
+        address = builder().select(
+            (place <= self._last).ir, table.at(place), self._seam.at(place - self._last)
+        )
         return self._factors.applied(term, table.decode(read(address, table.stored, self._lanes)))

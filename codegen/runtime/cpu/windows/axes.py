@@ -168,7 +168,9 @@ class Spreading(Walk):
                 length = where(terms == axis.window, axis.count - padded, 1)
             else:
                 begins, ends = axis.element(begun), axis.element(ended) + axis.window
-                change = minimum(where(begun < axis.count, begins, axis.size), where(terms > 0, ends, axis.size))
+                change = minimum(
+                    where(begun < axis.count, begins, axis.size), where(terms > 0, ends, axis.size)
+                )
                 length = change - result
             return Stretch(length, terms, begun - 1, result - axis.element(begun - 1))
 

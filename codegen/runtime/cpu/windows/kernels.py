@@ -139,7 +139,7 @@ def _gather(job: Job, chain: Chain, box: Box, last: Target, factors: Factors | N
 
 
 def _prefetcher(job: Job, chain: Chain, box: Box, needed: Box) -> Callable[[Vector, int], None]:
-    """The processor does not take short rows that are read side by side for one stream. This is that stream."""
+    """Fetches in one stream, which the processor does not see in short rows that are read side by side."""
     sizes, source = [axis.size for axis in job.axes], chain.source
     strides = [axis.stride if isinstance(axis.stride, int) else 1 for axis in job.axes[: chain.joined]]
     speed = min(max(math.prod(strides), 1), _FASTEST_PREFETCH)
@@ -182,7 +182,9 @@ def spread_blocks(job: Job) -> None:
             is_last, is_along = number < chain.joined, is_first and job.channels is None
             is_phased = is_along and is_fixed(walk.axis.stride, *range(1, MOST_PHASES + 1))
             width = 1 if is_phased else 2
-            if outer := [Outer(walks[n], box[n + 1], job.run(counts[n + 1 :])) for n in range(chain.joined - 1)]:
+            if outer := [
+                Outer(walks[n], box[n + 1], job.run(counts[n + 1 :])) for n in range(chain.joined - 1)
+            ]:
                 rows, origin = job.rows(box[:1], job.run(counts), outer), outer[0].pitch * needed[1].start
             else:
                 rows = job.rows(needed[: number + 1], run * needed[number + 1].length)

@@ -66,7 +66,9 @@ class Window:
 
     def elements(self, windows: int) -> int:
         """The most that so many neighbouring windows lie on."""
-        return self.size if windows >= self.count else min((windows - 1) * self.stride + self.extent, self.size)
+        return (
+            self.size if windows >= self.count else min((windows - 1) * self.stride + self.extent, self.size)
+        )
 
     def windows(self, elements: int) -> int:
         """The most that lie on so many neighbouring elements."""
@@ -90,7 +92,7 @@ class _Word:
 
 @dataclass(frozen=True)
 class _Emitted(Stage):
-    """Its kernel is no function for Numba but emits itself. It takes trees, whose leaves are the arguments."""
+    """Its kernel emits itself, without Numba. It takes trees, whose leaves are the arguments."""
 
     trees: tuple[Any, ...] = field(default=(), compare=False)
 
@@ -153,7 +155,9 @@ class Planes:
     ) -> None:
         """Stores each window's "sum", "max" or "min", or its position. A sum may be scaled."""
         op = op if positions is None else f"arg{op}"
-        self._in_one_way(lambda planes: planes._reduce(op, source, (values, positions), _factors(factors, divisors)))
+        self._in_one_way(
+            lambda planes: planes._reduce(op, source, (values, positions), _factors(factors, divisors))
+        )
 
     def _in_one_way(self, run: Callable[[Planes], None]) -> None:
         whole = self._as_one_axis()
@@ -163,7 +167,9 @@ class Planes:
         with self.plan.otherwise():
             run(self)
 
-    def _reduce(self, op: str, source: Buffer, results: tuple[Buffer | None, ...], scaling: Factors | None) -> None:
+    def _reduce(
+        self, op: str, source: Buffer, results: tuple[Buffer | None, ...], scaling: Factors | None
+    ) -> None:
         index = self._index(source)
         block = self._gathered_block(self._itemsize(op, source, index))
         chain, work = self._gathering(op, source, index, block), self._gathering_work(op)
@@ -188,7 +194,8 @@ class Planes:
     ) -> None:
         if any(window.stride == 0 for window in self.windows):  # 0 divides nothing
             windows = [replace(w, count=0, stride=1) if w.stride == 0 else w for w in self.windows]
-            return replace(self, windows=windows)._spread(source, result, picks, scaling)
+            replace(self, windows=windows)._spread(source, result, picks, scaling)
+            return
         first, *others = self.windows
         *outer, last = self.windows
         # Were each stride's results to try all the taps that may reach them, there would be so many tries.
@@ -197,7 +204,8 @@ class Planes:
         is_tried = tries <= _MOST_TRIES and (is_apart or self.channels is not None)
         is_tried = is_tried and all(window.overlap <= LARGEST_FIXED for window in outer)
         if picks is not None and not (is_tried or (is_apart and last.overlap <= 1)):
-            return self._scattered(result, source, picks)
+            self._scattered(result, source, picks)
+            return
         index = self._index(source, picks.source if isinstance(picks, Found) else picks)
         joined = len(self.windows) if is_apart or picks is not None else 1
         sizes, counts = [w.size for w in self.windows], [w.count for w in self.windows]
@@ -205,12 +213,16 @@ class Planes:
         planes, windows = self._cut(first, first.count, row_bytes, ceil_divide(first.halo, abs(first.stride)))
         block = [planes, max(first.size if windows >= first.count else windows * first.stride, 1)]
         rows = [planes, first.windows(block[1]), *counts[1:]]
-        lengths = [self._run([*rows[: axis + 1], *sizes[axis:]]) for axis in range(len(sizes) - 1, joined - 1, -1)]
+        lengths = [
+            self._run([*rows[: axis + 1], *sizes[axis:]]) for axis in range(len(sizes) - 1, joined - 1, -1)
+        ]
         lengths = [self._run(rows)] * (scaling is not None and self.channels is None) + lengths
         chain = self._chain("sum", source, self.real, lengths, [self.real], joined)
         work = self._run([self.count, *sizes]) * (first.overlap + 2) / 8 + self._search_work(picks)
         tiles = tiling.tiles([self.count, first.size], work, block)
-        job = self._job(tiles, block, index, chain, (result,), factors=scaling, **self._picks(picks, index, rows))
+        job = self._job(
+            tiles, block, index, chain, (result,), factors=scaling, **self._picks(picks, index, rows)
+        )
         self.plan.add(_stage(spread_blocks, self.real, job), work=work)
 
     def _as_one_axis(self) -> Planes | None:
@@ -218,13 +230,22 @@ class Planes:
         if self.channels is not None or len(self.windows) < 2 or self.windows[-1].taps < _WIDE_WINDOW:
             return None
         taps = math.prod(window.taps for window in self.windows)
-        return replace(self, windows=[Window(taps, 1, taps, max(taps, 1))]) if taps <= _MOST_MERGED_TAPS else None
+        return (
+            replace(self, windows=[Window(taps, 1, taps, max(taps, 1))])
+            if taps <= _MOST_MERGED_TAPS
+            else None
+        )
 
     def _is_covered(self) -> bool:
-        return all((w.taps, w.count, w.dilation, w.low) == (w.size, 1, 1, 0) and w.stride for w in self.windows)
+        return all(
+            (w.taps, w.count, w.dilation, w.low) == (w.size, 1, 1, 0) and w.stride for w in self.windows
+        )
 
     def _scattered(self, result: Buffer, source: Buffer, picks: Buffer | Found) -> None:
-        first, index = self.windows[0], self._index(source, picks.source if isinstance(picks, Found) else picks)
+        first, index = (
+            self.windows[0],
+            self._index(source, picks.source if isinstance(picks, Found) else picks),
+        )
         sizes, counts = [w.size for w in self.windows], [w.count for w in self.windows]
         row = self._run(sizes[1:])
         block = self._gathered_block(self.real.itemsize + index.itemsize, is_scattered=True)
@@ -232,7 +253,9 @@ class Planes:
         ring = max(1 << (block[0] * first.elements(block[1]) * row + _SPARE).bit_length(), _SPARE)
         index, sources = INT64 if ring > _NARROW else index, self._run(box)
         work = self._run([self.count, *counts]) * 3 + result.size / 4 + self._search_work(picks)
-        rows = max(block[1] * first.stride, _HALO_SHARE * first.halo) if block[1] < first.count else first.size
+        rows = (
+            max(block[1] * first.stride, _HALO_SHARE * first.halo) if block[1] < first.count else first.size
+        )
         tiles = tiling.tiles([self.count, first.size], work, [block[0], max(rows, 1)])
         chain = self._chain("sum", source, self.real, [], [], 1)
         job = self._job(tiles, block, index, chain, (result,), **self._picks(picks, index, box))
@@ -279,7 +302,9 @@ class Planes:
         if others and block[1] == 1 and row_bytes > _BLOCK_BYTES:
             second = others[0]
             halo = ceil_divide(second.halo, max(second.stride, 1))
-            block.append(self._cut(second, second.count, self._run(wide[1:]) * itemsize * second.stride, halo)[1])
+            block.append(
+                self._cut(second, second.count, self._run(wide[1:]) * itemsize * second.stride, halo)[1]
+            )
         elif others:
             block.append(max(others[0].count, 1))
         return block
@@ -292,7 +317,7 @@ class Planes:
         return self._chain(op, source, dtype, lengths, [dtype, *[index] * op.startswith("arg")], joined)
 
     def _joined(self) -> int:
-        """How many axes the first pass takes. A pass of its own pays for an axis whose windows overlap much."""
+        """How many axes the first pass takes. One whose windows overlap much gets a pass of its own."""
         for axis, window in enumerate(self.windows[1:], 1):
             is_along = self.channels is None and axis == len(self.windows) - 1
             taps = [each.taps for each in self.windows[: axis + 1]]
@@ -324,14 +349,20 @@ class Planes:
     def _search_work(self, picks: Buffer | Found | None) -> float:
         return self._gathering_work(picks.op) if isinstance(picks, Found) else 0
 
-    def _job(self, tiles: Any, block: Sequence[int], index: DType, chain: Chain, results: Any, **rest: Any) -> Job:
+    def _job(
+        self, tiles: Any, block: Sequence[int], index: DType, chain: Chain, results: Any, **rest: Any
+    ) -> Job:
         axes = []
         for number, w in enumerate(self.windows):
             later = [each.taps for each in self.windows[number + 1 :]]
-            weight = math.prod(later) if all(taps <= LARGEST_FIXED for taps in later) else _word(math.prod(later))
+            weight = (
+                math.prod(later) if all(taps <= LARGEST_FIXED for taps in later) else _word(math.prod(later))
+            )
             back = w.period * w.dilation // w.stride if w.stride else 0
             steps = map(_small, (w.taps, w.stride, w.dilation))
             taps = map(_small, (w.period, back, w.overlap))
             axes.append(Axis(_word(w.size), _word(w.count), *steps, _word(w.low), *taps, weight))  # type: ignore[call-arg]
         channels = None if self.channels is None else _word(self.channels)
-        return Job(tuple(tiles), tuple(map(_word, block)), tuple(axes), channels, index, chain, results, **rest)
+        return Job(
+            tuple(tiles), tuple(map(_word, block)), tuple(axes), channels, index, chain, results, **rest
+        )

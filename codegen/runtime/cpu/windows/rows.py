@@ -1,4 +1,4 @@
-"""The rows of a pass. It may take in the axes before its own, and a row then reads a *line* for each of their taps."""
+"""The rows of a pass. If it takes in the axes before its own, a row reads a *line* for each of their taps."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -34,12 +34,14 @@ class Line:
 
 
 class Row:
-    def __init__(self, number: Vector, start: Vector, windows: Vector, at: Sequence[tuple[Outer, Stretch]]) -> None:
+    def __init__(
+        self, number: Vector, start: Vector, windows: Vector, at: Sequence[tuple[Outer, Stretch]]
+    ) -> None:
         """`windows` counts those of a plane that come before the row's."""
         self.number, self.windows, self._start, self._at = number, windows, start, at
         self.most = math.prod(outer.most for outer, _ in at)
         self.count = math.prod((stretch.terms for _, stretch in at), start=integer(1))
-        # A transposed window's rows mostly have fewer lines than they might, and so loop over a table of them.
+        # A transposed window's rows mostly have fewer lines than they might, so they loop over a table.
         self.is_tabled = self.most > 1 and isinstance(at[0][0].walk, Spreading)
         if self.is_tabled:
             self._table = stack_slot(llvm_type(INT64, 2 * self.most))
@@ -49,7 +51,10 @@ class Row:
         """All that a row can have. If it has fewer, but some, they may be repeated to make up the number."""
         return [
             self._line(
-                [minimum(n, at.terms - 1) if repeating and n else n for n, (_, at) in zip(numbers, self._at, strict=True)]
+                [
+                    minimum(n, at.terms - 1) if repeating and n else n
+                    for n, (_, at) in zip(numbers, self._at, strict=True)
+                ]
             )
             for numbers in product(*(range(outer.most) for outer, _ in self._at))
         ]
@@ -117,7 +122,9 @@ class Rows:
             at, before = [], integer(0)
             for outer, opening in zip(self.outer, openings, strict=True):
                 result, stretch = stack.enter_context(_each_result(outer, opening))
-                before = before * outer.walk.axis.count + (stretch.source if isinstance(outer.walk, Spreading) else result)
+                before = before * outer.walk.axis.count + (
+                    stretch.source if isinstance(outer.walk, Spreading) else result
+                )
                 at.append((outer, stretch))
             yield Row(number.get(), row * self.pitch, before * self.row_windows if at else windows.get(), at)
             number.set(number.get() + 1)

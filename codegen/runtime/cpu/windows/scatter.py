@@ -15,7 +15,7 @@ from ..vectors.memory import Pointer, add_to, clear, load, store
 from ..vectors.vector import INT64, Operand, Vector, as_vector, minimum, where
 from .along import Counter, are_inside
 from .arrays import Array, Target
-from .axes import Walk, Spreading
+from .axes import Spreading, Walk
 from .control import Cell, Span, clamped, integer, steps
 from .kernels import Box, Job
 

@@ -1,4 +1,4 @@
-"""What a pass does with its terms. A term is a value, and for some reductions a position in the window too."""
+"""What a pass does with its terms. A term is a value, and perhaps a position in the window too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,7 +71,9 @@ class Picking(Sum):
 
     def tapped(self, term: Term, line: Operand, tap: Operand = 0) -> Term:
         value, pick = term
-        if not isinstance(line, int):  # all the line's taps share this, where each would broadcast its own sum
+        if not isinstance(
+            line, int
+        ):  # all the line's taps share this, where each would broadcast its own sum
             pick, line = opaque(pick - as_vector(line, self.positions)), 0
         return (where(pick == as_vector(line + tap, self.positions), value, 0),)
 
@@ -94,7 +96,7 @@ class Extremum(Reduction):
 
 
 class Search(Extremum):
-    """An extremum with its position. Of those that tie, the lowest position wins, in whatever order they come.
+    """An extremum with its position. The lowest position wins a tie, in whatever order the terms come.
 
     Positions are compared as unsigned. One with the top bit set stands for none, whatever is added to it.
     """
@@ -113,7 +115,10 @@ class Search(Extremum):
         best, nans, unsigned = self._best(values), _nans(values), np.dtype(f"u{self.positions.itemsize}")
 
         def first_but(losers: Sequence[Vector]) -> Vector:
-            kept = (term[1] | opaque(-loses.astype(self.positions)) for term, loses in zip(terms, losers, strict=True))
+            kept = (
+                term[1] | opaque(-loses.astype(self.positions))
+                for term, loses in zip(terms, losers, strict=True)
+            )
             return reduce(minimum, (position.view(unsigned) for position in kept)).view(self.positions)
 
         def of_numbers() -> Term:
