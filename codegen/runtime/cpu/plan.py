@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -180,7 +181,8 @@ class Plan:
         **given: Argument,
     ) -> None:
         """Runs a generated kernel over a box, which is cut as by `tiles`. See `bind` for its arguments."""
-        self._run_by_name(kernel, tiling.tiles(extents, work, steps), given, scope, work, derives)
+        is_flat = len(steps) == 1 and steps[0] > 1
+        self._run_by_name(kernel, tiling.tiles(extents, work, steps), given, scope, work, derives, is_flat)
 
     def slice(self, y: Buffer, x: Buffer, *axes: slices.Axis, fill: Argument) -> None:
         """Copies what each of the `axes` takes of `x`, and puts `fill` where one of them takes nothing."""
@@ -216,10 +218,13 @@ class Plan:
         scope: Scope,
         work: float,
         derives: Sequence[Buffer] = (),
+        is_flat: bool = False,
     ) -> None:
         given = {"LANES": Fixed(scope.get("LANES", 1)), **given}
         kernel, arguments = bind(kernel, 2 * len(tiles), given, scope, self.real, self.small)
-        self.run(kernel, *tiles, *arguments, work=work, derives=derives)
+        stage, lanes = Stage(kernel, (*tiles, *arguments), self.real), scope.get("LANES", 1)
+        # In a flat loop, each vector is followed at once by the rest of its cache line.
+        self.add(stage if is_flat else replace(stage, store_lanes=lanes), work=work, derives=derives)
 
     def run(self, kernel: Kernel, *arguments: Argument, work: float, derives: Sequence[Buffer] = ()) -> None:
         """Runs `kernel` once for each tile of its `Tiles` arguments, after all that was listed before.

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from ...ir.affine import split
 from ...ir.build import ONE, is_call, product, total
 from ...ir.kinds import Kind
+from ...ir.logic import implies
 from ...ir.nodes import Expr, Index, Read, Role, Symbol, reads, walk
 from ...ir.printing import Binding
 from ...ir.program import Scatter, Statement
@@ -19,14 +20,14 @@ from ..access import domain, kept, reads_of, reduced, window_indices, written
 from ..fusion import Group
 from ..python import python
 from ..selections import WideScatter
-from ..stage import Context
+from ..stage import Context, when_of
 from .nests import lane_index
 
 # The longest rows, in vectors, that gain more from being turned than the turning costs: of any nest, for
-# each time that a row's lanes would be merged, and for each tap of a window.
-_ANY_LENGTH, _MERGE_LENGTH, _TAP_LENGTH = 0.5, 2.5, 0.3
+# each merge of a row's lanes over each tensor that is turned, and for each tap of a window.
+_ANY_LENGTH, _MERGE_LENGTH, _TAP_LENGTH = 0.5, 4, 0.3
 _GATHER_LENGTH = 1024  # along the rows, lanes would be loaded or stored one by one
-_MOST_MERGES = 2  # further ones overlap
+_MOST_LENGTH = 3.25  # for merges; in longer rows they overlap with the work on the next
 
 
 @dataclass(frozen=True)
@@ -83,19 +84,24 @@ def across_rows(group: Group, context: Context) -> tuple[Turning, str] | None:
             length = read.access.tensor.dims[-1] if is_gather and read else usual.extent
             held = ONE if turning.chunked else simplify(total(tile.size(tile.axes) for tile in turning.tiles))
             sizes = ", ".join(map(python, (turning.along.extent, length, held)))
-            return turning, f"plan.suits_turning({sizes}, longest={_longest(group, usual)})"
+            return (
+                turning,
+                f"plan.suits_turning({sizes}, longest={_longest(group, usual, len(turning.tiles))})",
+            )
     return None
 
 
-def _longest(group: Group, usual: Index) -> str:
+def _longest(group: Group, usual: Index, tiles: int) -> str:
     accesses = [*reads_of(group.statements), *map(written, group.statements)]
     if any(reads(s) and usual in s.free_indices for access in accesses for s in access.subscripts[-1:]):
         return str(_GATHER_LENGTH)
     if taps := max(map(window_indices, group.statements), key=len):
         count = python(product(tap.extent for tap in taps), Binding.PRODUCT)
-        return f"{_TAP_LENGTH} * {count}" if usual not in taps else str(_MERGE_LENGTH)
-    merges = sum(reduced(statement) == (usual,) for statement in group.statements)
-    return str(min(merges, _MOST_MERGES) * _MERGE_LENGTH or _ANY_LENGTH)
+        return f"{_TAP_LENGTH} * {count}" if usual not in taps else str(_MOST_LENGTH)
+    always = when_of(group.statements)
+    merges = [statement for statement in group.statements if reduced(statement) == (usual,)]
+    count = max(sum(implies(always, statement.when) for statement in merges), 1)
+    return str(round(min(_MERGE_LENGTH * count / tiles, _MOST_LENGTH), 2) if merges else _ANY_LENGTH)
 
 
 def _largest(group: Group) -> Statement:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
@@ -72,6 +72,8 @@ class Stage:
     kernel: Callable[..., object]
     arguments: tuple[Argument, ...]
     real: DType
+    # How many elements it stores together. Less than a cache line cannot go around the cache.
+    store_lanes: int = field(default=CACHE_LINE_BYTES, kw_only=True)
 
     @property
     def task_count(self) -> int:
@@ -94,7 +96,7 @@ class Stage:
         offsets, _ = self.scratch_layout()
         recipes, table = [], []
         for argument in self.arguments:
-            recipe, words = _encode(argument, self.real, offsets)
+            recipe, words = _encode(argument, self, offsets)
             recipes.append(recipe)
             table += words
         return tuple(recipes), table
@@ -164,11 +166,17 @@ def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int
 
 
 def _encode(
-    argument: Argument, real: DType, offsets: dict[Scratch, int]
+    argument: Argument, stage: Stage, offsets: dict[Scratch, int]
 ) -> tuple[Recipe, list[SupportsIndex]]:
+    real = stage.real
     match argument:
         case Buffer(slot, dtype, size, written=True):
-            return ("output", dtype, real), [slot, size, size * dtype.itemsize >= STREAMED_BYTES]
+            fills_lines = stage.store_lanes * dtype.itemsize >= CACHE_LINE_BYTES
+            return ("output", dtype, real), [
+                slot,
+                size,
+                fills_lines and size * dtype.itemsize >= STREAMED_BYTES,
+            ]
         case Temporary(slot, dtype, size):
             return ("temporary", dtype, real), [slot, size]
         case Buffer(slot, dtype, size):
