@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,7 +36,7 @@ def test_other_values_have_no_key():
     endless = []
     endless.append(endless)
     for value in [
-        np.float32(1),
+        np.float16(1),
         ones(2).view(np.recarray),
         2**55,
         -(2**70),
@@ -70,7 +71,8 @@ def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
         lambda: ops.batch_norm_training(x, ones(4), ones(4), out=(x.copy(), ones(4), ones(4))),
         lambda: ops.batch_norm_training(x, ones(4), ones(4), out=(None, ones(4), None)),
         lambda: ops.leaky_relu(x, alpha=2),
-        lambda: leaky(x, alpha=0.5),
+        lambda: leaky(x, alpha=np.float32(0.5)),
+        lambda: ops.max_pool2d(x, window=np.int64(2)),
         lambda: ops.assign_add(variable, ones(3)),
         lambda: own.scale(x, 2.0),
         lambda: own.lookup_grad(table, table.shape, ids),
@@ -169,3 +171,29 @@ def test_a_warm_call_imports_no_compiler_or_framework(run_python):
     assert [name for name in loaded if "._ops." in name or ".cuda" in name or "._cuda" in name] == [
         "opsmith.ops._ops.relu"
     ]
+
+
+def test_a_float_that_a_plan_depends_on_is_part_of_the_key():
+    key_of = Shortcuts([1]).key_of
+    values = [0.0, -0.0, 1.0, np.float32(1), np.float32(2), np.float64(3), 1, 2, None]
+    assert len({key_of((0.5, value)) for value in values} - {None}) == len(values)
+    assert key_of((0.5, 2.0)) == key_of((1.5, 2.0))
+
+
+def test_a_shortcut_keeps_no_reference_and_passes_errors_on(own):
+    x, table, ids, out = ones(2, 4), ones(3, 2), np.arange(3), (None, ones(4), None)
+    scale = ones(4)
+
+    def call():
+        ops.batch_norm_training(x, scale, scale, out=out)
+        ops.relu(x[:, 1:].T)
+        own.lookup(table, ids)
+        with pytest.raises(IndexError):
+            own.lookup(table, ids + 1)
+        return [sys.getrefcount(each) for each in (x, scale, out, out[1], ids)]
+
+    call()
+    assert call() == [call() for _ in range(20)][-1]
+    results = [weakref.ref(y) for y in ops.batch_norm_training(x, scale, scale)]
+    results += [weakref.ref(y) for y in ops.batch_norm_training(x, scale, scale)]
+    assert not any(result() is not None for result in results)

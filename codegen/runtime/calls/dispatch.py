@@ -181,18 +181,17 @@ class Dispatcher:
             self.require_reals(settings)
             count = len(self.signature.outputs)
             miss = self._miss(self._computations, arguments, settings, lambda values: tuple(values[:count]))
-            outputs = tuple(
-                self.run([*inputs, *[None] * count], settings, self.results(settings), miss)[:count]
-            )
+            values = self.run([*inputs, *[None] * count], settings, self.results(settings), miss)
+            outputs = tuple(values[:count])
         return outputs  # type: ignore[no-any-return]
 
     def _miss(
         self, shortcuts: Shortcuts, arguments: tuple[Any, ...], settings: Sequence[Any], pack: Any
     ) -> Miss | None:
         # Another thread could change a list of arrays between the look-up and the kernels.
-        if isinstance(out := arguments[-1], list) or (key := shortcuts.key_of(arguments)) is None:
+        if isinstance(arguments[-1], list) or (key := shortcuts.key_of(arguments)) is None:
             return None
-        return Miss(self, shortcuts, key, settings, out, pack, self.changes)
+        return Miss(self, shortcuts, key, arguments, settings, pack, self.changes)
 
     def execute(
         self, plan: Plan | CustomKernel, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any]
@@ -200,7 +199,7 @@ class Dispatcher:
         adapter, views, _ = opened
         if isinstance(plan, CustomKernel):
             return plan.run(arrays, views, settings)
-        arguments, fresh = views[: self.arguments.input_count], []
+        arguments, fresh = plan.kept(views[: self.arguments.input_count]), []
         values: list[Any] = []
         for index, new in zip(self.arguments.written, plan.allocators, strict=False):
             if (view := views[index]) is None and (view := new()) is not None:

@@ -7,9 +7,10 @@ After `accept_tensors` it tells the same of PyTorch's plain tensors, with their 
  whether autograd would record the call.
 """
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from llvmlite import ir
 from ..cpu.compiling import emit
 from ..cpu.compiling.emit import BYTE, I32, I64, POINTER, VOID, builder, primitive
 from ..cpu.launching.native import ARRAY_DATA, ARRAY_FLAGS, TYPE, immortalise
+from ..cpu.launching.words import get
 from ..cpu.vectors.vector import Vector
 
 CAPACITY = 512  # words. It also ends the recursion into a list that holds itself.
@@ -236,6 +238,8 @@ _DESCRIBERS: dict[type, Callable[[_Key, int, ir.Value], ir.Value]] = {
     tuple: partial(_sequence, "PyTuple"),
     list: partial(_sequence, "PyList"),
     np.float64: _constant,
+    np.float32: _constant,
+    np.int64: _integer,
 }
 
 
@@ -282,6 +286,12 @@ def describe(kinds: Vector, words: Vector, arguments: Vector, count: Vector) -> 
     _define("describe_all", 4, _describe_all)
     builder().store(I64(-1), _at(words.ir, 8 * CAPACITY))
     return count.like(emit.call("describe_all", I64, [kinds.ir, words.ir, arguments.ir, count.ir]))
+
+
+@primitive
+def is_float(kinds: Vector, value: Vector) -> Vector:
+    tags = [tag for tag, kind in enumerate(_DESCRIBERS) if issubclass(kind, float | np.floating)]
+    return reduce(operator.or_, (get(value + TYPE, 0) == get(kinds, tag) for tag in tags))
 
 
 def kinds_address() -> int:

@@ -10,7 +10,7 @@ from ..frameworks import bridge
 from .arguments import Opened
 from .arrays import NUMPY, first_array, is_torch
 from .plans import Plan
-from .shortcuts import Shortcuts, Steps
+from .shortcuts import Register, Shortcuts, Steps
 
 if TYPE_CHECKING:
     from .dispatch import Dispatcher
@@ -21,19 +21,21 @@ class Miss:
     op: "Dispatcher"
     shortcuts: Shortcuts
     key: bytes
+    arguments: tuple[Any, ...]
     settings: Sequence[Any]
-    out: Any
     pack: Callable[[Sequence[Any]], Any]  # from the outputs and updated inputs to what the shortcut gives
     changes: int  # of the registry, when the call began
 
-    def begin(self, as_floats: bool = True) -> tuple[Steps, list[Any], tuple[Any, ...]]:
+    def begin(self) -> tuple[Steps, list[Any], tuple[Any, ...]]:
         """The shortcut's steps, and what stands for a later call's inputs and settings."""
         op, count, settings = self.op, self.op.arguments.input_count, list(self.settings)
-        steps, is_checked = Steps(count + len(settings) + 1), op.signature.require_reals is not None
+        steps = Steps(len(self.arguments))
         for index in op.reals:
             given = steps.arguments[count + index]
-            settings[index] = steps.call(float, given) if as_floats or is_checked else given
-        if is_checked:
+            settings[index] = (
+                given if type(self.arguments[count + index]) is float else steps.call(float, given)
+            )
+        if op.signature.require_reals:
             steps.call(op.origin.require_reals, tuple(settings))
         return steps, steps.arguments[:count], tuple(settings)
 
@@ -47,24 +49,29 @@ class Miss:
         written = op.arguments.written
         if plan.run is None or not (found := _on_own_arrays(plan, arrays, opened, written, outputs)):
             return
-        (run, *allocators), (steps, inputs, settings) = found, self.begin(as_floats=False)
-        out: Any = None if self.out is None else steps.arguments[-1]
-        if type(self.out) is tuple:
-            out = [None if x is None else steps.call(itemgetter(at), out) for at, x in enumerate(self.out)]
-        given = op.results(self.settings).spread(out)
+        (run, *allocators), (steps, inputs, settings) = found, self.begin()
+        given = op.results(self.settings).spread(_like(self.arguments[-1], steps.arguments[-1], steps))
         later = [*inputs, *(x or steps.call(new) for x, new in zip(given, allocators, strict=True))]
         values = [later[index] for index in written]
-        steps.call(run, *inputs, *values, *(settings[index] for index in op.reals), must_hold=True)
+        steps.call(run, *plan.kept(inputs), *values, *(settings[index] for index in op.reals), must_hold=True)
         if tensors := tuple(later[index] for index in written if is_torch(arrays[index])):
             steps.call(sys.modules["torch"]._C._increment_version, tensors)
         self.finish(steps, values)
+
+
+def _like(out: Any, later: Register, steps: Steps) -> Any:
+    """What stands for a later call's `out`, in the form of this one's."""
+    if isinstance(out, tuple):
+        return [None if x is None else steps.call(itemgetter(at), later) for at, x in enumerate(out)]
+    return None if out is None else later
 
 
 def _on_own_arrays(
     plan: Plan, arrays: Sequence[Any], opened: Opened, written: Sequence[int], outputs: Sequence[Any]
 ) -> tuple[Any, ...]:
     """The plan's `run` and allocators, or nothing if the arrays cannot be passed as they are."""
-    others = [array for array, view in zip(arrays, opened.views, strict=True) if array is not view]
+    pairs = zip(plan.kept(arrays), plan.kept(opened.views), strict=True)
+    others = [array for array, view in pairs if array is not view]
     if opened.adapter is NUMPY:
         return () if others else (plan.run, *plan.allocators[: len(outputs)])
     if own := getattr(opened.adapter, "shortcut", None):

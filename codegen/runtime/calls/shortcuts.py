@@ -15,15 +15,16 @@ from llvmlite import ir
 from ..cache import source_digest
 from ..cpu.compiling import compiler
 from ..cpu.compiling.emit import I64, builder
-from ..cpu.launching.native import ARRAY_DATA, TYPE, builtin_function, words_of
+from ..cpu.launching import launcher
+from ..cpu.launching.native import ARRAY_DATA, builtin_function, words_of
 from ..cpu.launching.words import float_bits, get, put, python, stack_words
 from ..cpu.vectors.vector import INT64, Vector
 from . import keys
 
 # An operand below this is the number of a register, and any other is the address of a constant.
-_REGISTERS = 1024
+_REGISTERS = 256
 # The look-up's words. The places of the floats whose values matter follow them.
-_KINDS, _FIND, _NONE, _TRUE, _FLOAT, _FLOAT_COUNT, _FLOAT_PLACES = range(7)
+_KINDS, _FIND, _NONE, _TRUE, _FLOAT_COUNT, _FLOAT_PLACES = range(6)
 # A shortcut's words, and those of each of its steps. One with no function makes a tuple.
 _RESULT, _STEP_COUNT, _STEPS = range(3)
 _FUNCTION, _MUST_HOLD, _OPERAND_COUNT, _OPERANDS = range(4)
@@ -96,7 +97,7 @@ class Shortcuts:
         return self._key_of(arguments)
 
     def _native(self, find: Callable[[bytes], Any] | None) -> Callable[[tuple[Any, ...]], Any]:
-        words = [keys.kinds_address(), id(find) if find else 0, id(None), id(True), id(float)]
+        words = [keys.kinds_address(), id(find) if find else 0, id(None), id(True)]
         state = words_of([*words, len(self._floats), *self._floats], find)
         return builtin_function("take", _entry_point(), state)
 
@@ -113,7 +114,7 @@ def look_up(state, arguments, count):
         return get(state, _NONE)
     for number in range(get(state, _FLOAT_COUNT)):
         place = get(state, _FLOAT_PLACES + number)
-        if python("PyType_IsSubtype", get(get(arguments, place) + TYPE, 0), get(state, _FLOAT)) & 1:
+        if keys.is_float(get(state, _KINDS), get(arguments, place)):
             put(key, used, float_bits(get(arguments, place)))
             used += 1
     text = python("PyBytes_FromStringAndSize", key, 8 * used)
@@ -171,4 +172,6 @@ def _emit_take(state_array: ir.Value, given: ir.Value, _count: ir.Value) -> None
 @cache
 def _entry_point() -> compiler.Code:
     version = source_digest(Path(__file__).parent, "keys", "shortcuts")
-    return compiler.specialise(follow, version, ir.FunctionType(I64, [I64] * 3), _emit_take)
+    code = compiler.specialise(follow, version, ir.FunctionType(I64, [I64] * 3), _emit_take)
+    launcher.entry_point()  # which the call is about to need, and can be prepared while LLVM is at this
+    return code

@@ -20,7 +20,7 @@ class Slot:
     is_dense: bool = True
     is_written: bool = False
     replaces: int | None = None  # for an update, the slot of its old value
-    # Gives what the executable gets in place of a number, a shape or a prepared constant.
+    # Gives what the executable gets in place of a number or a prepared constant.
     substitute: Callable[[Any], Any] | None = None
     # For a strided input: compiles the device's quickest way to a dense copy.
     gatherer: Callable[[], Callable[[Any], Any]] | None = None

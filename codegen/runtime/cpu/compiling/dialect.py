@@ -141,6 +141,11 @@ class _Typing(typing.BaseContext):  # type: ignore[misc]
         self._emitters: dict[Any, Emitter] = {min: Emitter(minimum.emit), max: Emitter(maximum.emit)}
         self._emitters |= {key: Emitter(emit, self._lookup_global(key)) for key, emit in _OPERATORS.items()}
 
+    def resolve_function_type(self, function: Any, args: Any, keywords: Any) -> Any:
+        if isinstance(function, Emitter):
+            return function.get_call_type(self, args, keywords)
+        return super().resolve_function_type(function, args, keywords)
+
     def resolve_value_type(self, value: Any) -> types.Type:
         if isinstance(value, primitive) and value not in self._emitters:
             self._emitters[value] = Emitter(value.emit)

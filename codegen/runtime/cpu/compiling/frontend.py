@@ -21,7 +21,6 @@ from numba.core import (
     typing,
 )
 from numba.core import ir as numba_ir
-from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.ir_utils import build_definitions
 from numba.core.target_extension import target_override
@@ -89,7 +88,9 @@ def _expand_forks(function: numba_ir.FunctionIR, typemap: Mapping[str, types.Typ
         block = blocks[label]
         marker, *rest = block.body[position:]
         region = [
-            other for other, above in compute_cfg_from_blocks(blocks).dominators().items() if label in above
+            other
+            for other, above in analysis.compute_cfg_from_blocks(blocks).dominators().items()
+            if label in above
         ]
         usual, unusual = max(blocks) + 1, max(blocks) + 2
         copies = {old: unusual + number for number, old in enumerate(sorted(set(region) - {label}), 1)}
@@ -112,6 +113,17 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
 
     def alloca_lltype(self, name: str, lltype: ir.Type, datamodel: Any = None) -> ir.Value:
         return cgutils.alloca_once(self.builder, lltype, name=name)
+
+    def lower_binop(self, result: types.Type, expression: Any, operator: Any) -> ir.Value:
+        """Without first trying three ways of taking the operands as constants."""
+        call, context = self.fndesc.calltypes[expression], self.context
+        function, names = TYPING.resolve_value_type(operator), (expression.lhs.name, expression.rhs.name)
+        operands = [
+            context.cast(self.builder, self.loadvar(name), self.typeof(name), kind)
+            for name, kind in zip(names, call.args, strict=True)
+        ]
+        implementation = context.get_function(function, function.get_call_type(TYPING, call.args, {}))
+        return context.cast(self.builder, implementation(self.builder, operands), call.return_type, result)
 
     def lower_block(self, block: numba_ir.Block) -> None:
         self._cur_ir_block = block
@@ -152,7 +164,6 @@ def inline_kernel(kernel: Callable[..., object], arguments: Sequence[Any]) -> An
         )
         library = SimpleNamespace(create_ir_module=lambda _: builder().module)
         _Lower(TARGET, library, descriptor, function).lower_normal_function(descriptor)
-        call = typing.signature(result, *kinds)
-        return unwrap(
-            result, TARGET.call_internal_no_propagate(builder(), descriptor, call, [*map(wrap, values)])[1]
-        )
+        call, given = typing.signature(result, *kinds), [*map(wrap, values)]
+        _, returned = TARGET.call_internal_no_propagate(builder(), descriptor, call, given)
+        return unwrap(result, returned)

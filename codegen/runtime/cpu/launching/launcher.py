@@ -49,12 +49,13 @@ PLACEMENT_WORDS = 2  # a slot, and an offset into the call's memory (temporaries
 ENTRY, TABLE, TASKS, WORK, IS_REVERSIBLE, STAGE_WORDS = range(6)
 
 # The pool's words, with those that different threads write on cache lines of their own.
-THREADS, SPINS, NDARRAY, TENSOR_HANDLE, TENSOR_DATA, WANTED_THREADS, IS_CHOSEN = range(7)
-OWNED, IS_CONTESTED, IS_FROM_MAIN, WENT_FORWARDS = range(8, 12)
-JOB, SLEEPERS, JOB_STAGE, JOB_FRAME, JOB_SCRATCH, JOB_SCRATCH_BYTES, JOB_THREADS, JOB_CORE = range(16, 24)
-HELPING, HELPED = 24, 25
+THREADS, SPINS, WANTED_THREADS, IS_CHOSEN, NDARRAY = range(5)
+TENSOR, PARAMETER, TENSOR_HANDLE, TENSOR_DATA = range(5, 9)  # two types, an offset and a function
+OWNED, IS_CONTESTED, IS_FROM_MAIN, WENT_FORWARDS = range(16, 20)
+JOB, SLEEPERS, JOB_STAGE, JOB_FRAME, JOB_SCRATCH, JOB_SCRATCH_BYTES, JOB_THREADS, JOB_CORE = range(24, 32)
+HELPING, HELPED = 32, 33
 # PyTorch's team, if there is one to use: see `openmp`. The clock is that of one of the main thread's members.
-TEAM_RUN, TEAM_SIZE, TEAM_RANK, TEAM_MEMBER, TEAM_IS_AWAKE, MAIN_THREAD, TEAM_CLOCK = range(32, 39)
+TEAM_RUN, TEAM_SIZE, TEAM_RANK, TEAM_MEMBER, TEAM_IS_AWAKE, MAIN_THREAD, TEAM_CLOCK = range(40, 47)
 WORKERS, WORKER_WORDS = 48, 16
 NEXT_TASK, LAST_TASK, MIRROR, ASLEEP, ALARM = 0, 1, 2, 8, 9
 POOL_WORDS = WORKERS + MAX_THREADS * WORKER_WORDS
@@ -97,15 +98,18 @@ def gather(script, args, frame):
     pool, buffers, tensors = get(script, POOL), get(script, BUFFERS), 0
     for slot in range(buffers):
         array, needs = get(args, slot), get(script, HEADER_WORDS + slot)
-        if get(array + TYPE, 0) == get(pool, NDARRAY):
+        kind = get(array + TYPE, 0)
+        if kind == get(pool, NDARRAY):
             if (get(array + ARRAY_FLAGS, 0) | _ADDRESS_BITS) & needs != needs:
                 return -1
             put(frame, slot, get(array + ARRAY_DATA, 0))
-        elif array != get(script, NONE):  # a plain tensor: only a shortcut passes one
+        elif (kind == get(pool, TENSOR)) | (kind == get(pool, PARAMETER)):  # whose key has shown it plain
             has_failed = call_at(get(pool, TENSOR_DATA), array + get(pool, TENSOR_HANDLE), frame + 8 * slot)
             if has_failed or get(frame, slot) & needs & _ADDRESS_BITS:
                 return -1
             tensors += 1
+        elif array != get(script, NONE):
+            return -1
     for slot in range(buffers, buffers + get(script, REALS)):
         put(frame, slot, float_bits(get(args, slot)))
 

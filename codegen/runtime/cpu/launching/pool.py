@@ -102,9 +102,9 @@ def address(needs_workers: bool) -> int:
     return _pool.address
 
 
-def accept_tensors(handle: int, data: int) -> None:
+def accept_tensors(kinds: tuple[type, type], handle: int, data: int) -> None:
     """Takes the offset in a tensor of its handle, and the function that gives a handle's data."""
-    _pool.words[launcher.TENSOR_HANDLE], _pool.words[launcher.TENSOR_DATA] = handle, data
+    _pool.words[launcher.TENSOR : launcher.TENSOR_DATA + 1] = [*map(id, kinds), handle, data]
     _pool.find_team()
 
 

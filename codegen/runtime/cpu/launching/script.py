@@ -49,7 +49,6 @@ class Frame:
 
 
 def executable(launches: Sequence[Launch], frame: Frame) -> Callable[..., bool]:
-    launcher.entry_point()  # on a first call, it is compiled while LLVM is at the kernels
     distinct = list({id(launch): launch for launch in launches}.values())
     # A launch may be listed once for each slab, and then knows only a slab's part of the call's buffers.
     buffers = (buffer for launch in distinct for buffer in launch.stage.buffers if buffer.size)

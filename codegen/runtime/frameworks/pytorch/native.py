@@ -10,7 +10,7 @@ from functools import reduce
 from ...calls import keys
 from ...cpu.launching import pool
 from ...cpu.launching.native import address_of, immortalise
-from .framework import DeviceContext, forward_ad, profiler, torch
+from .framework import PLAIN, DeviceContext, forward_ad, profiler, torch
 
 _PLAIN_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView")
 _SEARCHED_BYTES = 256
@@ -101,7 +101,8 @@ def accept_tensors() -> None:
         return
     sets = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)).raw_repr() for name in _PLAIN_KEYS)
     interface = keys.TensorInterface(handle, dispatch_keys, reduce(operator.or_, sets), *others)
-    pool.accept_tensors(handle, data)
+    pool.accept_tensors(PLAIN, handle, data)
+    keys.accept_outlined(torch.Size, tuple)
     questions = _questions(library)
     usual_mode = torch.is_grad_enabled if questions else mode
-    keys.accept_tensors((torch.Tensor, torch.nn.Parameter), mode, usual_mode, questions, interface)
+    keys.accept_tensors(PLAIN, mode, usual_mode, questions, interface)

@@ -8,9 +8,8 @@ from typing import Any
 from ...calls.arrays import Outlined, dtype_of_tensor
 from ...calls.plans import Plan
 from ...wording import reworded
-from .framework import torch
+from .framework import PLAIN, torch
 
-PLAIN = (torch.Tensor, torch.nn.Parameter)
 # What Inductor's own code allocates with. It takes a third of the time of `torch.empty`.
 _empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
 _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)

@@ -67,11 +67,13 @@ def _leave_shortcut(
     except (AttributeError, TypeError):  # JAX does not promise that function
         return
     if isinstance(plan, Plan) and plan.run:
-        steps, later, settings = miss.begin(as_floats=False)
+        steps, later, settings = miss.begin()
         for index, (array, view) in enumerate(zip(inputs, views, strict=True)):
             later[index] = steps.call(np.asarray, later[index], view.dtype) if is_jax(array) else later[index]
         made = [steps.call(new) for new in plan.allocators]
-        steps.call(plan.run, *later, *made, *(settings[index] for index in op.reals), must_hold=True)
+        steps.call(
+            plan.run, *plan.kept(later), *made, *(settings[index] for index in op.reals), must_hold=True
+        )
         place = (first.device,), first.committed
         miss.finish(
             steps, [wrap and steps.call(wrap, (y,), *place) for wrap, y in zip(wrappers, made, strict=True)]
