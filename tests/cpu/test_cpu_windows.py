@@ -96,7 +96,7 @@ def check_sizes(window, stride, dilation, layout, batch, dtype="float32"):
 @pytest.mark.parametrize(("window", "stride", "dilation", "layout"), FORMS)
 @pytest.mark.parametrize(("batch", "block_bytes"), [(2, 16 << 10), (3, 300)])
 def test_every_pass_at_every_edge(monkeypatch, window, stride, dilation, layout, batch, block_bytes):
-    monkeypatch.setattr("opsmith.ops._runtime.cpu.windows.planning._BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("opsmith.ops._runtime.cpu.windows.blocks._BLOCK_BYTES", block_bytes)
     check_sizes(window, stride, dilation, layout, batch)
 
 

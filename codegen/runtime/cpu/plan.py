@@ -25,7 +25,8 @@ from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Tempo
 from .vectors import turning
 from .vectors.reductions import STATE_WORDS
 from .vectors.vector import DType
-from .windows.planning import Found, Planes, Window
+from .windows.blocks import Planes, Window
+from .windows.planning import Found, Windows
 
 _MAX_TABLE_BYTES = 1 << 16
 _MAX_LANES = 32
@@ -234,8 +235,8 @@ class Plan:
         """
         self.add(Stage(kernel, arguments, self.real), work=work, derives=derives)
 
-    def windows(self, planes: int, axes: Sequence[Window], channels: int | None = None) -> Planes:
-        return Planes(self, planes, axes, channels)
+    def windows(self, planes: int, axes: Sequence[Window], channels: int | None = None) -> Windows:
+        return Windows(self, Planes(planes, axes, channels))
 
     def is_constant(self, buffer: Buffer) -> bool:
         """Whether a prepared op knows the buffer's contents before any call."""

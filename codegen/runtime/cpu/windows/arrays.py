@@ -69,6 +69,7 @@ class Target:
     def in_runs(self, length: Operand, lanes: int) -> "Target":
         """A cache line must not be written both around the cache and through it."""
         is_even = (integer(length) | self.start) & (lanes - 1) == 0
+        is_even &= sum(map(bool, self.pointers)) == 1  # two such streams are several times slower
         pointers = (
             replace(p, is_streamed=p.is_streamed & is_even) if p and p.is_streamed is not None else p
             for p in self.pointers

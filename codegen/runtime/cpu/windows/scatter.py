@@ -1,20 +1,17 @@
-"""A transposed window in which each source goes to one tap, and windows overlap: one addition a source.
+"""A transposed window in which each source goes to one tap, as one addition for each source.
 
-Where each source goes is worked out in vectors. The sums are kept in a ring, which holds just the elements
-that sources still to come may reach, and from which the finished ones are copied out.
+Where each goes is worked out in vectors, and the elements are zeroed just before the additions reach them.
 """
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..vectors.lanes import lane_numbers
 from ..vectors.memory import Pointer, add_to, clear, load, store
 from ..vectors.vector import INT64, Operand, Vector, as_vector, minimum, where
 from .along import Counter, are_inside
-from .arrays import Array, Target
+from .arrays import Array
 from .axes import Spreading, Walk
 from .control import Cell, Span, clamped, integer, steps
 from .kernels import Box, Job
@@ -23,48 +20,73 @@ _ADDITIONS_AT_ONCE, _VECTORS_AT_ONCE = 4, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Ring:
-    sums: Pointer  # a power of two of them, and then a vector's room for the terms that go nowhere
-    mask: Operand
-    places: Pointer  # for the sources of a block
+class Lists:
+    """For the sources of a block."""
+
+    places: Pointer
     terms: Pointer
 
 
-def scatter_blocks(job: Job, ring: Ring) -> None:
-    planes, rows = job.tile
-    first, sizes = job.axes[0], [axis.size for axis in job.axes]
-    owned = [planes, rows, *(Span(0, size) for size in sizes[1:])]
-    target, total = job.target(owned, sizes), job.elements(owned)
-    lanes, done = _VECTORS_AT_ONCE * job.lanes(job.chain.dtype), Cell(integer(0))
-    clear(ring.sums, 0, minimum(total + lanes, ring.mask + 1))
+@dataclass(frozen=True, eq=False)
+class Ring:
+    """Results that would be rounded at each addition are summed here, until no more sources can reach them."""
 
-    def copy_out(stop: Vector) -> None:
-        with steps(done.get(), stop, lanes) as lane:
-            width = lanes // _VECTORS_AT_ONCE
-            vectors = [(load(ring.sums, (lane & ring.mask) + at, width),) for at in range(0, lanes, width)]
-            store(ring.sums, lane & ring.mask, 0, lanes)
-            target.store(lane, *vectors)
+    sums: Pointer
+    mask: Operand  # their number, a power of two, less 1
+
+
+def scatter_blocks(job: Job, lists: Lists, ring: Ring | None) -> None:
+    """A task owns some elements, and takes all the sources that may reach them."""
+    planes, rows = job.tile
+    first, sizes, counts = job.axes[0], [axis.size for axis in job.axes], [axis.count for axis in job.axes]
+    owned = [planes, rows, *(Span(0, size) for size in sizes[1:])]
+    target, total, done = job.target(owned, sizes), job.elements(owned), Cell(integer(0))
+    (result,), lanes = job.results, job.lanes(job.chain.dtype)
+    assert result is not None
+    sums = ring.sums if ring else replace(result, address=result.at(target.start), is_streamed=None)
+
+    def offset(plane: Operand, row: Operand) -> Vector:
+        row = clamped(row, rows.start, rows.stop)
+        return job.offset([Span(plane, plane), Span(row, row), *owned[2:]], sizes) - target.start
+
+    def advance(stop: Vector) -> None:
+        """Copies the finished sums out of the ring, or else zeroes the results, up to there."""
+        if ring is None:
+            clear(sums, done.get(), stop - done.get())
+        else:
+            with steps(done.get(), stop, _VECTORS_AT_ONCE * lanes) as start:
+                place = start & ring.mask
+                finished = [(load(sums, place + n * lanes, lanes),) for n in range(_VECTORS_AT_ONCE)]
+                store(sums, place, 0, _VECTORS_AT_ONCE * lanes)
+                target.store(start, *finished)
         done.set(stop)
 
-    counts = [axis.count for axis in job.axes]
+    if ring:
+        clear(sums, 0, minimum(total + _VECTORS_AT_ONCE * lanes, ring.mask + 1))
     tile = [planes, Spreading(first).needed(rows), *(Span(0, count) for count in counts[1:])]
     with job.blocks(tile, counts) as box:
-        row = clamped(Walk(first).needed(box[1]).start, rows.start, rows.stop)
-        copy_out(job.offset([box[0], Span(row, row), *owned[2:]], sizes) - target.start & -lanes)
-        _find_places(job, ring, box, owned, target)
-        _add(ring, job.elements(box))
-    copy_out(total)
+        _list_terms(job, lists, box, owned, ring.mask if ring else -1)
+        reached = Walk(first).needed(box[1])
+        if ring:
+            advance(offset(box[0].start, reached.start) & -_VECTORS_AT_ONCE * lanes)
+        else:
+            advance(minimum(offset(box[0].stop - 1, reached.stop) + lanes, total))
+        _add(sums, lists, job.elements(box))
+    advance(total)
 
 
-def _find_places(job: Job, ring: Ring, box: Box, owned: Box, target: Target) -> None:
+def _list_terms(job: Job, lists: Lists, box: Box, owned: Box, mask: Operand) -> None:
     """The lanes count through the block's last two dimensions."""
     index, lanes = job.index, job.lanes(job.chain.dtype, job.index)
-    picks = job.picks_of(box)
+    picks, start = job.picks_of(box), job.offset(owned, [axis.size for axis in job.axes])
     assert picks is not None
     values = Array(job.chain.source, job.chain.dtype, job.offset(box, [axis.count for axis in job.axes]))
     *outer, major, minor = [*box, *([] if job.channels is None else [Span(0, job.channels)])]
     counter, run, done = Counter(minor.length, lanes, index), major.length * minor.length, Cell(integer(0))
-    nowhere = lane_numbers(lanes).astype(index) + as_vector(ring.mask + 1, index)
+    # A source that goes nowhere adds 0. If all added it to one element, each would wait for the last.
+    nowhere = minimum(
+        lane_numbers(lanes).astype(index), minimum(job.elements(owned) - 1, lanes).astype(index)
+    )
     with ExitStack() as stack:
         fixed = [stack.enter_context(steps(span.start, span.stop)).astype(index) for span in outer]
         counts = Cell(counter.opening)
@@ -72,9 +94,9 @@ def _find_places(job: Job, ring: Ring, box: Box, owned: Box, target: Target) -> 
             at, (along_minor, along_major) = done.get() + lane, counts.get()
             moving = along_major + as_vector(major.start, index), along_minor + as_vector(minor.start, index)
             place, is_valid = _place(job, [*fixed, *moving], picks.peek(at, lanes), owned)
-            place = place - as_vector(target.start, index) & as_vector(ring.mask, index)
-            store(ring.places, at, where(is_valid, place, nowhere), lanes)
-            store(ring.terms, at, values.peek(at, lanes), lanes)
+            place = place - as_vector(start, index) & as_vector(mask, index)
+            store(lists.places, at, where(is_valid, place, nowhere), lanes)
+            store(lists.terms, at, where(is_valid, values.peek(at, lanes), 0), lanes)
             counts.set(counter.following(along_minor, along_major))
         done.set(done.get() + run)
 
@@ -105,9 +127,9 @@ def _quotient(pick: Vector, divisor: Operand, limit: Operand) -> Vector:
     return (pick.astype(INT64) // divisor).astype(pick.dtype)
 
 
-def _add(ring: Ring, count: Vector) -> None:
-    places = replace(ring.places, dtype=np.dtype(f"u{ring.places.dtype.itemsize}"))
-    store(ring.places, count, as_vector(ring.mask + 1, ring.places.dtype), _ADDITIONS_AT_ONCE)
+def _add(sums: Pointer, lists: Lists, count: Vector) -> None:
+    for each in lists.places, lists.terms:
+        store(each, count, 0, _ADDITIONS_AT_ONCE)
     with steps(0, count, _ADDITIONS_AT_ONCE) as first:
         for source in range(_ADDITIONS_AT_ONCE):
-            add_to(ring.sums, load(places, first + source), load(ring.terms, first + source))
+            add_to(sums, load(lists.places, first + source), load(lists.terms, first + source))
