@@ -47,6 +47,7 @@ def declaration(
     if forward is None:
         wide = {variable.name: variable.wide_of for variable in op.dtypes if variable.wide_of}
         facts = _named(wide=wide, wrt=op.grad and op.grad.wrt, saved=op.grad and op.grad.saved)
+        facts += _named(saver=op.grad and op.grad.saver)
         head = [literal(op.name), dtypes, *facts, *_named(layouts=op.layouts)]
     else:
         head = ["_op", *[dtypes] * (dtype_variables(op) != dtype_variables(forward))]

@@ -72,7 +72,7 @@ class Registry:
         self.package = package
         self._definitions: dict[str, _Definition] = {}
         self._kernels: dict[str, tuple[Kernel, ...]] = {}
-        self._listeners: dict[str, Callable[[], None]] = {}
+        self._listeners: dict[str, list[Callable[[], None]]] = {}
         self._lock = threading.Lock()
 
     def declare(
@@ -101,7 +101,7 @@ class Registry:
         return self._definition(op).module
 
     def on_change(self, op: str, listener: Callable[[], None]) -> None:
-        self._listeners[op] = listener
+        self._listeners.setdefault(op, []).append(listener)
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -198,7 +198,7 @@ class Registry:
 
     def _replace(self, op: str, kernels: tuple[Kernel, ...]) -> None:
         self._kernels[op] = kernels
-        if listener := self._listeners.get(op):
+        for listener in self._listeners.get(op, ()):
             listener()
 
     def _definition(self, op: str) -> _Definition:

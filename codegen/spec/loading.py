@@ -14,6 +14,7 @@ from .declarations import declare, function_names
 from .declared import Spec
 from .document import Mapping, Tree, read_documents
 from .examples import read_case, read_example
+from .forwarding import with_savers
 from .instances import build_instances
 from .model import Op
 from .schema import validate
@@ -126,7 +127,8 @@ def _build(library: _Library, report: Report) -> tuple[Op, ...]:
         with report.collecting(), limits.bounded(spec.keys.op, spec.keys.op.source()):
             ops += _ops(spec, library, report)
     report.raise_if_failed()
-    return tuple(sorted(ops, key=lambda op: op.name))
+    maths = {name: spec.math for spec in library.specs for name in function_names(spec.keys)}
+    return tuple(sorted(with_savers(ops, maths), key=lambda op: op.name))
 
 
 def _ops(spec: Spec, library: _Library, report: Report) -> Iterator[Op]:

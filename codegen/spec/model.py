@@ -142,6 +142,7 @@ class Gradient:
     wrt: tuple[str, ...]
     saved: tuple[str, ...]
     source: Source
+    saver: str = ""  # an op with the same arguments and first output, whose gradient is given more
 
 
 @dataclass(frozen=True)

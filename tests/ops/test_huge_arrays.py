@@ -63,6 +63,7 @@ ALONG_AN_AXIS = {
     "relu": ops.relu,
     "assign_add": lambda x: ops.assign_add(x, x),
     "max_pool1d": lambda x: ops.max_pool1d(x, window=3, stride=1, padding=1),
+    "max_pool1d_grad": lambda x: ops.max_pool1d_grad(x[..., 31::32], x, window=32),
     "avg_pool1d_grad": lambda x: ops.avg_pool1d_grad(x[..., 7::8], x.shape, window=8),
     "avg_pool1d NWC": lambda x: ops.avg_pool1d(x.mT, window=32, layout="NWC").mT,
     "pad": lambda x: ops.pad(x.ravel(), low=-3, high=2, value=7),

@@ -75,7 +75,9 @@ class Dispatcher:
         self._wrt = self.keywords.index("wrt") if "wrt" in self.keywords else None
         self._results: dict[Any, Results] = {}
         if constants is None:
-            registry.on_change(signature.name, self._forget_plans)
+            others = [f"{signature.name}_grad", signature.saver, f"{signature.saver}_grad"]
+            for name in [signature.name, *others * bool(signature.saver)]:
+                registry.on_change(name, self._forget_plans)
 
     def derive(self, constants: Constants, kernel: Kernel | None = None) -> "Dispatcher":
         """The same op with plans of its own."""
@@ -89,6 +91,14 @@ class Dispatcher:
             function = getattr(sys.modules[self._registry.package], f"{self.signature.name}_grad")
             self._gradient = function._dispatcher
         return self._gradient
+
+    def saver(self) -> "Dispatcher | None":
+        """The op to run instead if a gradient will follow, unless that would bypass a user's own kernel."""
+        if not self.signature.saver or self.is_derived:
+            return None
+        saver: Dispatcher = getattr(sys.modules[self._registry.package], self.signature.saver)._dispatcher
+        involved = self, self.gradient(), saver, saver.gradient()
+        return None if any(op.has_custom_kernels() for op in involved) else saver
 
     def has_kernel_for(self, device: str) -> bool:
         return bool(self._registry.kernels(self.signature.name, device))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,10 @@ def with_pullback(
     signature, names = op.signature, op.arguments.input_names
     if keywords.pop("out", None) is not None:
         raise TypeError(f"{signature.name}: vjp takes no `out`, which could overwrite an input")
+    if saver := op.saver():
+        with suppress(TypeError, ValueError):  # the op itself then says what is wrong
+            results, pullback = with_pullback(saver, inputs, keywords)
+            return results[0], pullback
     kept = dict(zip(names, inputs, strict=False), **keywords)
     for name in VARIABLE_KEYWORDS:
         kept.pop(name, None)

@@ -97,6 +97,7 @@ class Signature:
     layouts: Mapping[str, str] = field(default_factory=dict)  # each alias, and the layout's first name
     wrt: tuple[str, ...] = ()  # the inputs that have gradients
     saved: tuple[str, ...] = ()  # the outputs that the gradient may be given
+    saver: str = ""  # an op that gives the same first output, and saves more for its gradient
     # Checks what the op requires of the floats that each call passes.
     require_reals: Callable[[Sizes], None] | None = None
     result: type[tuple[Any, ...]] | None = None  # the named tuple, if there are several results

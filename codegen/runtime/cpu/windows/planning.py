@@ -22,7 +22,7 @@ from .scatter import Lists, Ring, scatter_blocks
 if TYPE_CHECKING:
     from ..plan import Plan
 
-# Of taps for each source, across channels and along rows. Past that, one addition where it points is less work.
+# Of taps for each source, across channels and along rows. Past that, one addition is less work.
 _MOST_TRIES, _MOST_TRIES_ALONG, _FEWEST_TRIED_WINDOWS = 14, 8, 12
 _SPARE = 4 * target.REGISTER_BYTES  # elements after a block, for the vectors that run on
 _NARROW = (1 << 31) - _SPARE  # up to here, positions are counted in 32 bits

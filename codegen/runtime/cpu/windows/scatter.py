@@ -29,7 +29,7 @@ class Lists:
 
 @dataclass(frozen=True, eq=False)
 class Ring:
-    """Results that would be rounded at each addition are summed here, until no more sources can reach them."""
+    """Results that would be rounded at each addition are summed here, while sources can reach them."""
 
     sums: Pointer
     mask: Operand  # their number, a power of two, less 1

@@ -39,8 +39,12 @@ def check(op: "Dispatcher", arrays: Sequence[Any]) -> None:
 
 def run(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any], miss: "Miss | None") -> list[Any]:
     """An eager call's outputs. The shortcut that it leaves goes straight to the node."""
-    pullback, apply = pullback_of(op, inputs, settings), node(op.signature.name).apply
-    outputs = list(apply(*inputs, (pullback, op.compute, tuple(settings))))
+    apply, count = node(op.signature.name).apply, len(op.signature.outputs)
+    if saver := op.saver():
+        op.predict(outlined(inputs), settings)  # which says what is wrong under the op's own name
+        op = saver
+    pullback = pullback_of(op, inputs, settings)
+    outputs = list(apply(*inputs, (pullback, op.compute, tuple(settings))))[:count]
     if miss:
         steps, later, later_settings = miss.begin()
         made = steps.call(apply, *later, (pullback, op.compute, later_settings))
