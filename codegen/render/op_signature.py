@@ -8,8 +8,10 @@ from ..ir.printing import Printer
 from ..passes import Check, GradientOp
 from ..runtime.dtypes import FLOATS, INTEGERS
 from ..runtime.shapes import declaring
+from ..schedule.code import Line
 from ..spec.model import Instance, Op, Operand
 from .environment import bracketed
+from .lines import source
 from .op_facts import allows_any_order
 from .op_interface import keywords, may_be_a_shape, only_written, result_class
 from .op_programs import LoweredInstance
@@ -88,7 +90,8 @@ def _argument(op: Op, operand: Operand, role: str, show: Printer) -> str:
         fields.append(f"is_read={_function(FALSE, show)}")
     elif role == "input" and isinstance(op, GradientOp) and may_be_a_shape(op, name):
         fields.append(f"is_read={_function(op.values_needed[name], show)}")
-    return bracketed([literal(name), literal(declared.dtype), *fields], "_rt.Argument(", ")", 2)
+    call = f"_rt.Argument({', '.join([literal(name), literal(declared.dtype), *fields])})"
+    return source([Line(call)], 2).strip()
 
 
 def _function(expr: Expr, show: Printer) -> str:

@@ -11,6 +11,7 @@ from ..code import Body, Line
 
 _OPERATORS = {"and": "&", "or": "|", "not": "~", "exact_div": "//"}
 _RENAMED = {"abs": "absolute"}
+_LONGEST_TARGETS = 88  # in characters: what is left of an `=` cannot be broken
 
 
 class _Sizes(Printer):
@@ -44,10 +45,13 @@ class TileBody(Body):
         """The lines that give the tensors their dimensions. Print the rest first."""
         views = self.views.items()
         self.symbols |= {n: None for tensor, _ in views for n in walk(*tensor.dims) if isinstance(n, Symbol)}
-        alike: dict[tuple[Expr, ...], dict[str, str]] = {}
+        alike: dict[tuple[Expr, ...], list[dict[str, str]]] = {}
         for tensor, name in views:
-            alike.setdefault(tensor.dims, {})[name] = tensor.name
-        return [_shaping(dims, names) for dims, names in alike.items() if dims]
+            lines = alike.setdefault(tensor.dims, [])
+            if not lines or len(", ".join([*lines[-1], name])) > _LONGEST_TARGETS:
+                lines.append({})
+            lines[-1][name] = tensor.name
+        return [_shaping(dims, names) for dims, lines in alike.items() if dims for names in lines]
 
     def type_of(self, dtype: str, wish: str = "") -> str:
         """The name of the cast to a dtype that the schedule computes."""
