@@ -109,6 +109,6 @@ def test_other_dtypes(window, stride, dilation, layout, dtype):
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_results_that_are_written_around_the_cache(monkeypatch, layout):
-    monkeypatch.setattr("opsmith.ops._runtime.cpu.launching.stage.STREAMED_BYTES", 0)
+    monkeypatch.setattr("opsmith.ops._runtime.cpu.target.STREAMED_BYTES", 0)
     for shape in (5, 16, 32, 32), (5, 7, 31, 29):
         check(shape, (3, 3), (2, 2), (1, 1), layout, [(1, 1)] * 2)

@@ -97,9 +97,8 @@ class Plan:
 
     def block_rows(self, length: int) -> int:
         """One row, if results are streamed: a longer burst of such stores would stall the core."""
-        is_streamed = any(
-            b.written and b.size * b.dtype.itemsize >= target.STREAMED_BYTES for b in self._buffers
-        )
+        sizes = {buffer: buffer.size * buffer.dtype.itemsize for buffer in self._buffers}
+        is_streamed = any(b.written and target.is_streamed(sizes[b], sum(sizes.values())) for b in sizes)
         return 1 if is_streamed else tiling.block_rows(length * self.real.itemsize)
 
     @staticmethod

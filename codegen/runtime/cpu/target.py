@@ -52,6 +52,11 @@ def _last_cache_bytes() -> int:
 STREAMED_BYTES = min(max(_last_cache_bytes(), 8 << 20), 64 << 20) * 5 // 8
 
 
+def is_streamed(output_bytes: int, all_bytes: float = 0) -> bool:
+    """Whether to write around the cache. A smaller output is pushed out too, if it has more company."""
+    return max(output_bytes, min(all_bytes / 2, 2 * output_bytes)) >= STREAMED_BYTES
+
+
 def has_masked_access(dtype: np.dtype[Any]) -> bool:
     return has("avx512bw") or (has("avx2") and dtype.itemsize >= 4)
 

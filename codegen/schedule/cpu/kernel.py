@@ -15,6 +15,7 @@ from ..python import python
 from .vectors import VectorBody
 
 _STORE_COST = 2
+_LEAST_COST = 5  # of an element: the second cache level delivers no faster
 _LONG_CHAIN = 30  # in cost: with only two registers under way, the processor would wait on it
 _MERGE_COST = 400  # of bringing a row's lanes together and waiting for the result
 
@@ -82,6 +83,6 @@ def work_of(statements: Sequence[Statement], merges_lanes: bool) -> str:
         if reduced(statement) and merges_lanes:
             rows = tuple(sorted((index.extent for index in statement.indices), key=python))
             weights[rows] = weights.get(rows, 0) + _MERGE_COST
-    terms = total(product([Const(weight), *extents]) for extents, weight in weights.items())
+    terms = total(product([Const(max(weight, _LEAST_COST)), *extents]) for extents, weight in weights.items())
     # Sixteen lanes take about a cycle for each vector instruction.
     return f"{python(terms, Binding.PRODUCT)} / 16"

@@ -165,11 +165,25 @@ class LoopWriter:
             body.comment(self._math[statement.target.name])
             if isinstance(statement, Scatter):
                 self._scatter(statement)
+            elif len(statements) == 1 and self._is_plain_copy(statement):
+                body.move(written(statement), statement.value)
             elif len(statements) == 1 and statement.target.role is not Role.TEMPORARY:
                 results.append((statement, body(statement.value)))
             else:
                 results.append((statement, self._hold(statement, self._typed(statement.value))))
         self._store(results)
+
+    def _is_plain_copy(self, statement: Statement) -> bool:
+        source, target = statement.value, statement.target
+        return (
+            isinstance(source, Read)
+            and source.kind is target.kind
+            and source.tensor.role is Role.INPUT
+            and target.role is not Role.TEMPORARY
+            and source.subscripts == statement.indices == (self.body.along,)
+            and source.tensor.dims == target.dims
+            and implies(self._when, statement.when)
+        )
 
     def _extent(self, index: Index) -> str:
         """A count of steps through a window is worked out by the schedule, so that it is a constant."""

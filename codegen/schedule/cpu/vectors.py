@@ -117,6 +117,12 @@ class VectorBody(Body):
         offset, *rest = self._place(element) or []
         self.emit(apply(function, array, offset, value, *rest).text)
 
+    def move(self, element: Read, source: Expr) -> None:
+        """From the same place in another tensor."""
+        assert isinstance(source, Read)
+        offset, lanes = self._place(element) or []
+        self.emit(apply("simd.move", self.array(element), offset, self.array(source), offset, lanes).text)
+
     def clear(self, first: Read, count: Expr) -> None:
         text = self.in_lanes if self._holds_vectors(first) else self
         offset = simplify(self.offset(first))

@@ -16,10 +16,10 @@ from ..compiling.emit import counted_loop, primitive
 from ..compiling.records import branch
 from ..launching.stage import Argument, Fixed, Scratch
 from ..vectors.lanes import Lanes, divisible, fork, lanes, ramp
-from ..vectors.memory import Pointer, load, peek, repeat, spread, store
+from ..vectors.memory import Pointer, load, move, peek, repeat, spread, store
 from ..vectors.values import where
 from ..vectors.vector import INT64, Operand, Vector
-from .moves import destination, from_offset, is_streamed, line_width, move, stream
+from .moves import destination, from_offset, is_streamed, line_width, stream
 from .slices import Axis, chunks
 
 _CHUNK_BYTES = 8 << 10

@@ -2,35 +2,21 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ...device import Buffer
 from .. import target
 from ..compiling.emit import builder, counted_loop, primitive
-from ..vectors.lanes import Lanes, lanes
-from ..vectors.memory import Pointer, fetch_ahead, load, store
+from ..vectors.lanes import lanes
+from ..vectors.memory import Pointer, fetch_ahead, move
 from ..vectors.vector import INT64, Operand, Vector, minimum
 
 
 def is_streamed(y: Buffer) -> bool:
-    return y.size * y.dtype.itemsize >= target.STREAMED_BYTES
+    return target.is_streamed(y.size * y.dtype.itemsize)
 
 
 def line_width(y: Buffer) -> int:
     """How many elements to move at a time: whole cache lines."""
     return max(2 * target.REGISTER_BYTES, target.CACHE_LINE_BYTES) // max(y.dtype.itemsize, 2)
-
-
-def as_bits(y: Pointer, x: Pointer) -> tuple[Pointer, Pointer]:
-    """Unless the elements have to be converted."""
-    bits = np.dtype(f"uint{8 * x.dtype.itemsize}")
-    return (replace(y, dtype=bits), replace(x, dtype=bits)) if x.dtype == y.dtype else (y, x)
-
-
-@primitive
-def move(y: Pointer, at: Operand, x: Pointer, source: Operand, of: Lanes | int) -> None:
-    y, x = as_bits(y, x)
-    store(y, at, load(x, source, of), of)
 
 
 @primitive

@@ -13,10 +13,10 @@ from ..compiling.emit import counted_loop, primitive
 from ..compiling.records import branch
 from ..launching.stage import Argument, Fixed, Scratch
 from ..vectors.lanes import lanes
-from ..vectors.memory import Pointer, load, prefetch
+from ..vectors.memory import Pointer, as_bits, load, move, prefetch
 from ..vectors.turning import turn_groups, turn_packed, turned_shape
 from ..vectors.vector import INT64, Operand, Vector, minimum, where
-from .moves import as_bits, destination, from_offset, is_streamed, line_width, move, stream
+from .moves import destination, from_offset, is_streamed, line_width, stream
 from .reorders import Box
 
 # Vectors run along the output's rows, or along the input's; or those are the same; or neither is long enough.

@@ -15,7 +15,7 @@ from ...common.numbers import ceil_divide, round_up
 from ...device import Buffer, Real
 from ..compiling import backend, compiler
 from ..compiling.emit import BYTE, I64, POINTER, VOID, builder, primitive
-from ..target import CACHE_LINE_BYTES, PAGE_BYTES, STREAMED_BYTES
+from ..target import CACHE_LINE_BYTES, PAGE_BYTES, is_streamed
 from ..vectors.memory import Pointer, read
 from ..vectors.vector import FLOAT64, INT64, DType, Vector, minimum, where
 from .words import address_of
@@ -171,11 +171,12 @@ def _encode(
     real = stage.real
     match argument:
         case Buffer(slot, dtype, size, written=True):
+            all_bytes = sum(buffer.size * buffer.dtype.itemsize for buffer in stage.buffers)
             fills_lines = stage.store_lanes * dtype.itemsize >= CACHE_LINE_BYTES
             return ("output", dtype, real), [
                 slot,
                 size,
-                fills_lines and size * dtype.itemsize >= STREAMED_BYTES,
+                fills_lines and is_streamed(size * dtype.itemsize, all_bytes),
             ]
         case Temporary(slot, dtype, size):
             return ("temporary", dtype, real), [slot, size]
@@ -221,10 +222,10 @@ def _decode(
             else:
                 address = build.inttoptr(word(frame, place.ir).ir, POINTER)
                 address = build.select((size > 0).ir, address, table)
-            is_streamed = next_word() != 0 if tag == "output" else None
+            streams = next_word() != 0 if tag == "output" else None
             slack = SLACK_BYTES // fixed[0].itemsize if tag in ("temporary", "scratch") else 0
             values.append(
-                Pointer(fixed[0], fixed[1], address, size, is_streamed, slack, slack * (tag == "scratch"))
+                Pointer(fixed[0], fixed[1], address, size, streams, slack, slack * (tag == "scratch"))
             )
         elif tag == "tiles":
             axes.append((len(values), next_word(), next_word(), next_word()))
@@ -245,10 +246,10 @@ def _decode(
 
 def _streamed_if_clear(output: Pointer, pointers: Sequence[Pointer]) -> Pointer:
     """Streaming is slow over what has just been read, and stalls loads just behind it in their own page."""
-    is_streamed = output.is_streamed
+    streams = output.is_streamed
     for other in pointers:
-        if is_streamed is not None and other is not output:
+        if streams is not None and other is not output:
             here, there = (Vector(INT64, 1, builder().ptrtoint(p.address, I64)) for p in (output, other))
             trails = (other.size == output.size) & (((here - there - 1) & (PAGE_BYTES - 1)) < _ALIASING_BYTES)
-            is_streamed &= (here != there) & ~trails
-    return replace(output, is_streamed=is_streamed)
+            streams &= (here != there) & ~trails
+    return replace(output, is_streamed=streams)

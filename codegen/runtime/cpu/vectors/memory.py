@@ -166,6 +166,21 @@ def store(
     branch(full.ir, lambda: _whole_store(tensor, address, bits), lambda: _partial_store(address, bits, of))
 
 
+def as_bits(y: Pointer, x: Pointer) -> tuple[Pointer, Pointer]:
+    """Unless the elements have to be converted, or are complex."""
+    if x.dtype != y.dtype or x.dtype.kind == "c":
+        return y, x
+    bits = np.dtype(f"uint{8 * x.dtype.itemsize}")
+    return replace(y, dtype=bits), replace(x, dtype=bits)
+
+
+@primitive
+def move(y: Pointer, at: Operand, x: Pointer, source: Operand, of: Lanes | int) -> None:
+    """`store` of a `load`, which spares 16-bit floats their widening and rounding."""
+    y, x = as_bits(y, x)
+    store(y, at, load(x, source, of), of)
+
+
 @primitive
 def skew(tensor: Pointer, offset: Operand, length: Operand, width: int) -> Vector:
     """How far a row starts past a whole vector's boundary, if its stores could then go around the cache."""
