@@ -49,9 +49,8 @@ def copy_stage(statement: Statement) -> CopyStage | None:
         return None
     value = text(read) if condition is TRUE else f"fill({text(read)}, {text(fill)})"
     stage = partial(CopyStage, (statement,), (statement.target,), f"{text(written(statement))} = {value}")
-    if len(read.subscripts) == len(indices) and all(
-        axes := [*map(_axis, indices, read.subscripts, read.tensor.dims)]
-    ):
+    axes = list(map(_axis, indices, read.subscripts, read.tensor.dims))
+    if len(read.subscripts) == len(indices) and all(axes):
         return stage("slice", read.tensor.name, [*axes, f"fill={_number(fill)}"])
     is_turned = indices and read.subscripts[-1:] != indices[-1:]
     is_apart = all(len(subscript.free_indices) == 1 for subscript in read.subscripts)

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...ir.build import ZERO, product
 from ...ir.kinds import Kind
-from ...ir.nodes import Index, Role, Symbol, Tensor
+from ...ir.nodes import Expr, Index, Role, Symbol, Tensor
 from ...ir.program import Scatter, Statement
 from ..access import kept, reads_of, reduced, tensors_read, window_indices, written
 from ..fusion import Group
@@ -16,7 +16,7 @@ from .kernel import Kernel, kernel_of, lanes_call, tile_bounds, work_of
 from .loops import LoopWriter
 from .nests import Nest, lane_index, nest_of
 from .prefetching import prefetches
-from .row_blocks import row_blocks, write_blocks
+from .row_blocks import RowBlocks, row_blocks, write_blocks
 from .turned import turned_nest, write_turned
 from .turning import Turning
 from .vectors import LANES, Slice
@@ -124,14 +124,9 @@ def fused_stage(
         writer.write(nest, bounds)
 
     for statement in statements:
-        if statement.target.name in slices:
-            part = slices[statement.target.name]
-            dims = [statement.target.dims[axis] for axis in part.axes]
-            if blocks and part.origin is not ZERO:
-                dims[0] = Symbol(blocks.height, Kind.INDEX)
-            count = product(dims)
-            count = count * LANES if part.holds_vectors else count + LANES if part.is_padded else count
-            size = size_text([count], flags_text(statement.when, when_of(statements)))
+        if part := slices.get(statement.target.name):
+            flags = flags_text(statement.when, when_of(statements))
+            size = size_text([_slice_size(statement.target, part, blocks)], flags)
             scratch[statement.target.name] = (
                 f"plan.scratch({context.dtypes.stored(statement.target)}, {size})"
             )
@@ -165,6 +160,14 @@ def _slice(maker: Statement, nest: Nest) -> Slice:
     holds_vectors = any(outer.along in maker.indices for outer in common)
     is_padded = len(axes) == 1 and not holds_vectors and any(outer.along for path in paths for outer in path)
     return Slice(axes, holds_vectors, is_padded)
+
+
+def _slice_size(tensor: Tensor, part: Slice, blocks: RowBlocks | None) -> Expr:
+    dims = [tensor.dims[axis] for axis in part.axes]
+    if blocks and part.origin is not ZERO:
+        dims[0] = Symbol(blocks.height, Kind.INDEX)
+    count = product(dims)
+    return count * LANES if part.holds_vectors else count + LANES if part.is_padded else count
 
 
 def _outline(nest: Nest) -> str:

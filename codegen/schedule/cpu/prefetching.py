@@ -82,11 +82,8 @@ def prefetches(nest: Nest, turns: Expr = ONE) -> dict[str, list[Prefetch]]:
             ahead = prefetch(read, _next_turn(read, nest), nest.statements)
             fetched.setdefault(leaf.statements[0].target.name, []).append(ahead)
         for read in _named_rows(leaf, next((outer.along for outer in path if outer.along), None)):
-            ahead = Prefetch(
-                _later(read, nest),
-                ZERO,
-                demand([read], nest.statements) if read in reads_of(leaf.statements) else TRUE,
-            )
+            when = demand([read], nest.statements) if read in reads_of(leaf.statements) else TRUE
+            ahead = Prefetch(_later(read, nest), ZERO, when)
             fetched.setdefault(leaf.statements[0].target.name, []).append(ahead)
     return fetched
 
