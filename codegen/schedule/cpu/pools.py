@@ -88,7 +88,8 @@ class _Finder:
         if source is None or source.kind not in kinds.get(name, ()) or self.window.conditions:
             return None
         makers = [self._sibling(op) for op in (name, f"arg{name}")]
-        statements, stored, arguments = [], [], [f'"{name}"', source.name]
+        statements: list[Assign] = []
+        stored, arguments = [], [f'"{name}"', source.name]
         for keyword, maker in zip(("values", "positions"), makers, strict=True):
             if maker:
                 reader, factor = self._taken_reader(maker, may_scale=name == "sum")

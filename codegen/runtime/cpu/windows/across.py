@@ -95,10 +95,10 @@ class _Results:
     def _run(self) -> Operand:
         return 1 if self.of.run is None else self.of.run
 
-    def _has_usual_lines(self) -> Operand:
+    def _has_usual_lines(self) -> Vector | bool:
         return self.of.unrolls(self.row) if not self.row.is_tabled else True
 
-    def _is_readable(self, terms: Vector, results: Vector, further: Operand = 0) -> Operand:
+    def _is_readable(self, terms: Vector, results: Vector, further: Operand = 0) -> Vector | bool:
         """Whether whole vectors stay inside the arrays, which they do but at the very end."""
         of = self.of
         if not of.is_first or of.run is None:

@@ -90,6 +90,10 @@ class Planes:
         return math.prod(lengths) * (1 if self.channels is None else self.channels)
 
     @property
+    def are_apart(self) -> bool:
+        return all(window.overlap <= 1 for window in self.windows)
+
+    @property
     def is_covered(self) -> bool:
         """Whether each axis has one window, of just its size."""
         return all(

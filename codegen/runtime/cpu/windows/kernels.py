@@ -57,7 +57,7 @@ class Job:
         return offset * self.run([])
 
     def run(self, lengths: Sequence[Operand]) -> Vector:
-        return math.prod(lengths, start=integer(1 if self.channels is None else self.channels))
+        return integer(math.prod(lengths, start=integer(1 if self.channels is None else self.channels)))
 
     def elements(self, box: Box) -> Vector:
         return self.run([span.length for span in box])
@@ -118,8 +118,9 @@ def _gather(job: Job, chain: Chain, box: Box, last: Target, factors: Factors | N
             rows, pitch = job.rows(box[: number + 1], run * needed[number].length), run
         is_along = is_last and job.channels is None
         dtypes = [chain.dtype, *[job.index] * (is_along or isinstance(reduction, Search))]
-        # A loop over taps waits for each in turn, so it is given two vectors.
-        width = 1 if is_along or is_fixed(walk.axis.window) else 2
+        # Two vectors suit a loop over taps, which waits for each, and a stride of 1, which has long runs.
+        is_looped = not (is_along or is_fixed(walk.axis.window))
+        width = 2 if is_looped or (is_fixed(walk.axis.stride, 1) and not isinstance(reduction, Search)) else 1
         of = Pass(
             walk,
             box[number + 1],
@@ -210,7 +211,7 @@ def spread_blocks(job: Job) -> None:
 def _scaled(job: Job, source: Array, factors: Factors, box: Box, scratch: Pointer) -> Array:
     lanes = job.lanes(source.dtype)
     vectors = FactorVectors(factors, lanes)
-    vectors.place.set(job.rows(box[:-1], 0).first_window + box[-1].start)
+    vectors.place.set(integer(box[-1].start) + job.rows(box[:-1], 0).first_window)
     with steps(0, math.prod((span.length for span in box), start=integer(1)), lanes) as lane:
         Target((scratch,)).store(lane, vectors.applied((source.peek(lane, lanes),)))
     return Array(scratch, source.dtype)

@@ -34,7 +34,7 @@ class Pass:
             self.prefetch(offset, self.lanes)
         target.store(offset, self.reduction.finished(term) if self.is_last else term)
 
-    def unrolls(self, row: Row) -> Operand:
+    def unrolls(self, row: Row) -> Vector:
         """Whether `row.lines` serves."""
         return row.count > 0 if self.reduction.may_repeat else row.count == row.most
 

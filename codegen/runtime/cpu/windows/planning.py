@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # Of taps for each source, across channels and along rows. Past that, one addition is less work.
 _MOST_TRIES, _MOST_TRIES_ALONG, _FEWEST_TRIED_WINDOWS = 14, 8, 12
+_FEWEST_JOINED_CHANNELS = 12
 _SPARE = 4 * target.REGISTER_BYTES  # elements after a block, for the vectors that run on
 _NARROW = (1 << 31) - _SPARE  # up to here, positions are counted in 32 bits
 _TERMS_A_CYCLE = 8
@@ -67,7 +68,7 @@ class Windows:
         """Adds each window's source to all its elements, or to the one that it picks."""
         windows, scaling = replace(self, planes=self.planes.transposable()), _factors(factors, divisors)
         if picks is None:
-            windows._merged_if_covered(lambda each: each._spread(source, result, None, scaling))
+            windows._merged_if_covered(lambda each: each._share(source, result, scaling))
         else:
             windows._merged_if_covered(lambda each: each._pick(source, result, picks))
 
@@ -88,6 +89,18 @@ class Windows:
         job = self._job(tiles, block, index, self._gathering(op, source, index, block), results)
         self.plan.add(emitted(reduce_blocks, self.plan.real, replace(job, factors=factors)), work=work)
 
+    def _share(self, source: Buffer, result: Buffer, factors: Factors | None) -> None:
+        """One pass takes all the axes if each element has one line, and there are channels for the lanes."""
+        *outer, _ = self.planes.windows
+        channels, may_join = self.planes.channels, all(window.overlap <= 1 for window in outer)
+        if may_join and outer and channels is not None:
+            with self.plan.alternative(channels >= _FEWEST_JOINED_CHANNELS):
+                self._spread(source, result, None, factors)
+            with self.plan.otherwise():
+                self._spread(source, result, None, factors, is_joined=False)
+        else:
+            self._spread(source, result, None, factors, is_joined=may_join)
+
     def _pick(self, source: Buffer, result: Buffer, picks: Buffer | Found) -> None:
         """Each element tries the taps that may reach it, or else each source is added where it points."""
         (*outer, last), channels = self.planes.windows, self.planes.channels
@@ -107,11 +120,15 @@ class Windows:
             self._scatter(source, result, picks)
 
     def _spread(
-        self, source: Buffer, result: Buffer, picks: Buffer | Found | None, factors: Factors | None = None
+        self,
+        source: Buffer,
+        result: Buffer,
+        picks: Buffer | Found | None,
+        factors: Factors | None = None,
+        is_joined: bool = True,
     ) -> None:
         planes, real, index = self.planes, self.plan.real, self._index(source, picks)
         first, sizes = planes.windows[0], planes.sizes
-        is_joined = picks is not None or all(window.overlap <= 1 for window in planes.windows[:-1])
         count, windows = first.cut(planes.run(sizes[1:]) * real.itemsize // (1 + 3 * is_joined), first.halo)
         block = [count, first.block_elements(windows)]
         box = [count, first.windows(block[1]), *planes.counts[1:]]
@@ -133,18 +150,20 @@ class Windows:
         work = 3 * source.size + 2 * result.size / _TERMS_A_CYCLE + self._search_work(picks)
         tiles = tiling.tiles([planes.count, first.size], work, [block[0], planes.task_rows(block)])
         reached = 1 << (block[0] * first.elements(block[1]) * row + _SPARE).bit_length()
-        index = INT64 if tiles[0].size * tiles[1].size * row + _SPARE > _NARROW else index
+        places = INT64 if tiles[0].size * tiles[1].size * row + _SPARE > _NARROW else self._index(picks)
         job = self._job(tiles, block, index, _chain("sum", source, [real], [], 1), [result])
-        lists = Lists(*(_scratch(dtype, planes.run(box)) for dtype in (index, real)))
-        ring = None if result.dtype == real else Ring(_scratch(real, reached), word(reached - 1))
+        terms, sources = result.dtype if planes.are_apart else real, planes.run(box)
+        lists = Lists(_scratch(places, sources), _scratch(terms, sources), planes.are_apart)
+        ring = None if result.dtype == terms else Ring(_scratch(real, reached), word(reached - 1))
         self.plan.add(emitted(scatter_blocks, real, self._picking(job, picks, box), lists, ring), work=work)
 
-    def _index(self, source: Buffer, picks: Buffer | Found | None = None) -> DType:
+    def _index(self, *arrays: Buffer | Found | None) -> DType:
         """As wide as the values, so that one comparison's mask serves both."""
         windows = self.planes.windows
         is_far = max(math.prod(w.taps for w in windows), *(w.farthest for w in windows)) >= _NARROW
-        arrays = [source, picks] if isinstance(picks, Buffer) else [source]
-        is_wide = any(self._in_registers(array).itemsize > INT32.itemsize for array in arrays)
+        is_wide = any(
+            isinstance(a, Buffer) and self._in_registers(a).itemsize > INT32.itemsize for a in arrays
+        )
         return INT64 if is_far or is_wide else INT32
 
     def _in_registers(self, array: Buffer) -> DType:

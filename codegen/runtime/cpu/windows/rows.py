@@ -78,7 +78,8 @@ class Row:
         return lowest, highest
 
     def _line(self, numbers: Sequence[Operand]) -> Line:
-        offset, position = self._start, 0
+        offset = self._start
+        position: Operand = 0
         for number, (outer, at) in zip(numbers, self._at, strict=True):
             source, tap = outer.walk.next_term
             offset += (at.source + number * source) * outer.pitch

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from ..compiling.emit import builder, stack_slot
 from ..vectors.lanes import lane_numbers
-from ..vectors.memory import Pointer, add_to, clear, load, store
-from ..vectors.vector import INT64, Operand, Vector, as_vector, minimum, where
+from ..vectors.memory import Pointer, add_to, clear, load, read, store, write
+from ..vectors.vector import INT64, Operand, Vector, as_vector, llvm_type, minimum, where
 from .along import Counter, are_inside
 from .arrays import Array
 from .axes import Spreading, Walk
@@ -25,6 +28,7 @@ class Lists:
 
     places: Pointer
     terms: Pointer
+    are_apart: bool  # whether no two go to one element, so that their bits need only be moved
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +81,10 @@ def scatter_blocks(job: Job, lists: Lists, ring: Ring | None) -> None:
 
 def _list_terms(job: Job, lists: Lists, box: Box, owned: Box, mask: Operand) -> None:
     """The lanes count through the block's last two dimensions."""
-    index, lanes = job.index, job.lanes(job.chain.dtype, job.index)
+    index, lanes = lists.places.dtype, job.lanes(lists.places.dtype)
     picks, start = job.picks_of(box), job.offset(owned, [axis.size for axis in job.axes])
     assert picks is not None
+    picks = replace(picks, dtype=index)
     values = Array(job.chain.source, job.chain.dtype, job.offset(box, [axis.count for axis in job.axes]))
     *outer, major, minor = [*box, *([] if job.channels is None else [Span(0, job.channels)])]
     counter, run, done = Counter(minor.length, lanes, index), major.length * minor.length, Cell(integer(0))
@@ -93,10 +98,11 @@ def _list_terms(job: Job, lists: Lists, box: Box, owned: Box, mask: Operand) -> 
         with steps(0, run, lanes) as lane:
             at, (along_minor, along_major) = done.get() + lane, counts.get()
             moving = along_major + as_vector(major.start, index), along_minor + as_vector(minor.start, index)
-            place, is_valid = _place(job, [*fixed, *moving], picks.peek(at, lanes), owned)
+            pick, value = picks.peek(at, lanes), values.peek(at, lanes)
+            place, is_valid = _place(job, [*fixed, *moving], pick, owned)
             place = place - as_vector(start, index) & as_vector(mask, index)
-            store(lists.places, at, where(is_valid, place, nowhere), lanes)
-            store(lists.terms, at, where(is_valid, values.peek(at, lanes), 0), lanes)
+            store(lists.places, at, where(is_valid, place, -1 if lists.are_apart else nowhere), lanes)
+            store(lists.terms, at, value if lists.are_apart else where(is_valid, value, 0), lanes)
             counts.set(counter.following(along_minor, along_major))
         done.set(done.get() + run)
 
@@ -105,7 +111,7 @@ def _place(job: Job, source: Sequence[Vector], pick: Vector, owned: Box) -> tupl
     """The offset that each lane's source goes to, and whether this task owns such an element."""
 
     def narrow(value: Operand) -> Vector:
-        return as_vector(value, job.index)
+        return as_vector(value, pick.dtype)
 
     positions = job.axes[0].weight * job.axes[0].window
     offset, is_valid = source[0], are_inside(pick, 0, positions)
@@ -128,8 +134,15 @@ def _quotient(pick: Vector, divisor: Operand, limit: Operand) -> Vector:
 
 
 def _add(sums: Pointer, lists: Lists, count: Vector) -> None:
-    for each in lists.places, lists.terms:
-        store(each, count, 0, _ADDITIONS_AT_ONCE)
+    store(lists.places, count, -1 if lists.are_apart else 0, _ADDITIONS_AT_ONCE)
+    store(lists.terms, count, 0, _ADDITIONS_AT_ONCE)
+    bits = np.dtype(f"u{sums.dtype.itemsize}")
+    nowhere = stack_slot(llvm_type(bits))
     with steps(0, count, _ADDITIONS_AT_ONCE) as first:
         for source in range(_ADDITIONS_AT_ONCE):
-            add_to(sums, load(lists.places, first + source), load(lists.terms, first + source))
+            place = load(lists.places, first + source)
+            if lists.are_apart:
+                address = builder().select((place >= 0).ir, sums.at(place), nowhere)
+                write(address, read(lists.terms.at(first + source), bits))
+            else:
+                add_to(sums, place, load(lists.terms, first + source))
