@@ -256,3 +256,17 @@ def test_inductor_compiles_a_training_step():
 
     functions = compiled(ours, backend="inductor"), theirs
     assert_close(*(torch.autograd.grad(function(*leaves), leaves) for function in functions))
+
+
+def test_prepared_ops_that_look_alike_compile_apart():
+    x = torch.tensor([-1.0, 2])
+    step = torch.compile(lambda op, x: op(x) + 1, backend="aot_eager", fullgraph=True)
+    for alpha in 0.5, 2.0:
+        layer = ops.batch_norm_inference.prepare(
+            scale=torch.full((2,), alpha), offset=x * 0, mean=x * 0, variance=x * 0 + 1, epsilon=0.0, axis=0
+        )
+        assert step(layer, x).tolist() == [1 - alpha, 1 + 2 * alpha]
+    for alpha in 0.5, 2.0:
+        prepared = ops.leaky_relu.prepare(alpha=alpha)
+        assert step(prepared, x).tolist() == [1 - alpha, 3]
+        assert torch.compile(prepared, backend="aot_eager", fullgraph=True)(x).tolist() == [-alpha, 2]

@@ -97,8 +97,11 @@ class Dispatcher:
         if not self.signature.saver or self.is_derived:
             return None
         saver: Dispatcher = getattr(sys.modules[self._registry.package], self.signature.saver)._dispatcher
-        involved = self, self.gradient(), saver, saver.gradient()
-        return None if any(op.has_custom_kernels() for op in involved) else saver
+        if (is_bypassing := self.memos.get("saver")) is None:
+            changes, involved = self.changes, (self, self.gradient(), saver, saver.gradient())
+            is_bypassing = any(op.has_custom_kernels() for op in involved)
+            self.remember(self.memos, "saver", is_bypassing, changes)
+        return None if is_bypassing else saver
 
     def has_kernel_for(self, device: str) -> bool:
         return bool(self._registry.kernels(self.signature.name, device))

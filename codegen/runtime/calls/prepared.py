@@ -1,8 +1,9 @@
 """`op.prepare(...)`: the op with its attributes bound and its constant inputs copied and packed once."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from inspect import Parameter, Signature, signature
-from operator import itemgetter
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,13 @@ from .arrays import adapter_of, is_jax, is_torch, is_traced
 from .dispatch import Dispatcher
 from .plans import Constants
 from .variables import Variable
+
+_FUNCTION = """
+def prepared{parameters}:
+    _arguments = ({arguments})
+    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    return _op.call(_arguments) if _result is None else _result
+"""
 
 
 def snapshot(op: str, name: str, value: Any, keeps_graph: bool = True) -> Any:
@@ -42,55 +50,50 @@ def snapshot(op: str, name: str, value: Any, keeps_graph: bool = True) -> Any:
     return adapter.close(copy)
 
 
-class Prepared:
-    """A function of the inputs that are not in `given`, in their order. It takes the other keywords too."""
+class Prepared(partial[Any]):
+    """A function of the inputs that are not in `given`, in their order. It takes the other keywords too.
 
-    def __init__(self, op: Dispatcher, given: Mapping[str, Any], kernel: Kernel | None = None) -> None:
-        name, parameters = op.signature.name, signature(op.function).parameters
-        self._bound, views = _bound(op, given)
-        self._op, self._kernel = op.derive(Constants(views), kernel), kernel
-        self.__name__ = self.__qualname__ = name
-        self.__doc__ = op.function.__doc__
-        self.__signature__ = Signature([p for p in parameters.values() if p.name not in self._bound])
+    It is a `partial` because that is quick to enter and `torch.compile` sees through it.
+    """
 
-        self._names = [*op.arguments.input_names, *op.keywords]
-        remaining = self.__signature__.parameters.values()
-        self._positional = [p.name for p in remaining if p.kind is not Parameter.KEYWORD_ONLY]
-        defaults = {p.name: p.default for p in remaining if p.default is not Parameter.empty}
-        self._fixed = tuple(map((defaults | self._bound).get, self._names))
-        # From the given values, `out` and `_fixed` to the op's arguments, for each form of call.
-        self._pickers: dict[Hashable, Callable[[tuple[Any, ...]], tuple[Any, ...]]] = {}
-        self._shortcuts, self._takes_out = self._op.shortcuts, "out" in parameters
+    _op: Dispatcher
+    _bound: Mapping[str, Any]
+    _kernel: Kernel | None
 
-    def __call__(self, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
-        if is_compiling():
-            given = dict(zip(self._positional, arrays, strict=False)) | keywords
-            pairs = zip(self._names, self._fixed, strict=True)
-            return self._op.call((*(given.get(name, fixed) for name, fixed in pairs), out))
-        form: Hashable = len(arrays)
-        if keywords:
-            form, arrays = (form, *keywords), (*arrays, *keywords.values())
-        if (pick := self._pickers.get(form)) is None or not (out is None or self._takes_out):
-            pick = self._pickers[form] = self._picker(len(arrays) - len(keywords), [*keywords], out)
-        arguments = pick(arrays + (out,) + self._fixed)  # noqa: RUF005  unpacking is slower
-        result = self._shortcuts.take(arguments)
-        return self._op.call(arguments) if result is None else result
+    def __new__(cls, op: Dispatcher, given: Mapping[str, Any], kernel: Kernel | None = None) -> "Prepared":
+        bound, views = _bound(op, given)
+        remaining = Signature([p for p in signature(op.function).parameters.values() if p.name not in bound])
+        op = op.derive(Constants(views), kernel)
+        self, name = super().__new__(cls, _function(op, remaining, bound)), op.signature.name
+        self._op, self._bound, self._kernel, self.__doc__ = op, bound, kernel, op.function.__doc__
+        vars(self).update(__name__=name, __qualname__=name, __signature__=remaining)
+        return self
 
-    def _picker(self, count: int, keywords: list[str], out: Any) -> Callable[[tuple[Any, ...]], Any]:
-        try:
-            self.__signature__.bind(*range(count), **dict.fromkeys(keywords + ["out"] * (out is not None)))
-        except TypeError as error:
-            raise reworded(error, f"{self.__name__}, prepared: ") from None
-        given = [*self._positional[:count], *keywords]
-        places = (given.index(n) if n in given else at for at, n in enumerate(self._names, len(given) + 1))
-        return itemgetter(*places, len(given))
+    def __get__(self, *_: Any) -> "Prepared":  # type: ignore[override, unused-ignore]
+        """As a class's attribute, a `partial` would become a method from Python 3.14 on."""
+        return self
 
     def __repr__(self) -> str:
-        return f"<prepared {self.__name__}({', '.join(self.__signature__.parameters)})>"
+        return f"<prepared {self._op.signature.name}({', '.join(signature(self).parameters)})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The constants travel as they were given. Another process packs them for its own processor."""
         return _prepare_again, (self._op.function, self._bound, self._kernel)
+
+
+def _function(op: Dispatcher, remaining: Signature, bound: Mapping[str, Any]) -> Callable[..., Any]:
+    """As the generated function, with globals for what is bound. Its text holds only that one's names."""
+    parameters = remaining.parameters.values()
+    bare = Signature([Parameter(p.name, p.kind) for p in parameters])
+    arguments = [*op.arguments.input_names, *op.keywords, "out" if op.signature.outputs else "None"]
+    scope = {**bound, "__builtins__": {}, "_op": op, "_is_compiling": is_compiling}
+    text = _FUNCTION.format(parameters=bare, arguments=", ".join(arguments))
+    [code] = (each for each in compile(text, "<prepared op>", "exec").co_consts if isinstance(each, CodeType))
+    defaults = [p for p in parameters if p.default is not Parameter.empty]
+    function = FunctionType(code, scope, None, tuple(p.default for p in defaults if p.kind < p.KEYWORD_ONLY))
+    function.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind == p.KEYWORD_ONLY}
+    function.__qualname__ = f"{op.signature.name}, prepared: call"
+    return function
 
 
 def _prepare_again(function: Any, bound: Mapping[str, Any], kernel: Kernel | None) -> Prepared:
