@@ -128,6 +128,11 @@ def test_a_copy_into_another_order_is_a_reorder():
     assert stage.startswith("reorder")
 
 
+def test_a_window_s_mean_is_divided_as_it_is_stored():
+    found = stages(tensors(x="N, I"), tensors(y="N, O"), "y[n, o] = mean(x[n, o * stride + r - 1])", POOL)
+    assert found[-1] == "window: a pass for each of r, a block at a time (y)"
+
+
 def test_a_window_s_terms_are_worked_out_once_for_each_element():
     math = "y[h, w] = max(exp(x[h + r, w + s]))"
     found = stages(

@@ -61,7 +61,9 @@ def carve_pools(program: Program, units: Sequence[Statement | Stage]) -> list[St
     for statement, window in sorted(windows, key=lambda pair: not pair[1].is_transposed):
         free = [unit for unit in carved if isinstance(unit, Assign)]
         if statement in free and (stage := _Finder(program, free, statement, window).stage()):
-            carved[carved.index(statement)] = stage
+            # A sum may have to wait for its factors. Of an extremum's two results, one may be needed sooner.
+            place = stage.statements[-1] if _is_sum(statement) else statement
+            carved[carved.index(place)] = stage
             carved = [unit for unit in carved if unit not in stage.statements]
     return carved
 
@@ -122,9 +124,7 @@ class _Finder:
         if reader.value is result:
             return reader, []
         if may_scale and (scaled := self.window.scaled(reader.value)) and scaled[0] is result:
-            later = self.program.statements[self.program.statements.index(maker) :]
-            if all(statement.target is not scaled[1] for statement in later):
-                return reader, [_factor_argument(reader.value, scaled[1])]
+            return reader, [_factor_argument(reader.value, scaled[1])]
         return None, []
 
     def _spread(self) -> PoolStage | None:
@@ -172,6 +172,10 @@ class _Finder:
                 statements.insert(0, maker)
                 return f'plan.found("{search.op}", {source.name})'
         return stored.name
+
+
+def _is_sum(statement: Assign) -> bool:
+    return isinstance(statement.value, Reduce) and statement.value.op == "sum"
 
 
 def _factor_argument(scaling: Expr, table: Tensor) -> str:

@@ -96,8 +96,8 @@ def _longest(group: Group, usual: Index, tiles: int) -> str:
     if any(reads(s) and usual in s.free_indices for access in accesses for s in access.subscripts[-1:]):
         return str(_GATHER_LENGTH)
     if taps := max(map(window_indices, group.statements), key=len):
-        count = python(product(tap.extent for tap in taps), Binding.PRODUCT)
-        return f"{_TAP_LENGTH} * {count}" if usual not in taps else str(_MOST_LENGTH)
+        each = python(product(tap.extent for tap in taps), Binding.PRODUCT)
+        return f"{_TAP_LENGTH} * {each}" if usual not in taps else str(_MOST_LENGTH)
     always = when_of(group.statements)
     merges = [statement for statement in group.statements if reduced(statement) == (usual,)]
     count = max(sum(implies(always, statement.when) for statement in merges), 1)

@@ -56,3 +56,18 @@ math: |
 grad: {wrt: [x]}
 cases:
   - shapes: {x: [3, 9, 21]}
+---
+op: box_mean
+dtypes: {T: [float32]}
+devices: [cpu]
+inputs: {x: "T[H, W]"}
+shapes: |
+  R = 3
+  S = 2
+outputs: {y: "T[H, W]"}
+math: |
+  y[h, w] = mean(x[h + r - R // 2, w + s])
+grad: {wrt: [x]}
+cases:
+  - shapes: {x: [9, 37]}
+  - shapes: {x: [1, 1]}
