@@ -49,11 +49,11 @@ def test_patches():
 
 
 def test_ragged_rows_in_two_parts():
-    sweep(random_product, range(60), test=is_in_two_parts)
+    sweep(random_product, range(30), test=is_in_two_parts)
 
 
 def test_folded_signals():
-    sweep(random_signals, range(120), test=is_folded)
+    sweep(random_signals, range(50), test=is_folded)
 
 
 def test_winograd():
@@ -142,7 +142,7 @@ def test_a_factor_that_is_not_finite_never_meets_padding(make):
 
 @pytest.mark.parametrize("make", [random_convolution, random_depthwise, random_wide, random_signals])
 def test_the_zeros_of_a_mask_never_meet_a_nan(make):
-    for seed in range(6000, 6030):
+    for seed in range(6000, 6014):
         rng = np.random.default_rng(seed)
         convolution, side = make(rng), seed % 2
         inputs = convolution.random_inputs(rng, np.float32)

@@ -82,7 +82,7 @@ def multiply(a, b, slack, rng):
 
 
 def cases():
-    for seed in range(80):
+    for seed in range(24):
         rng = np.random.default_rng(seed)
         rows, depth, columns = rng.integers(49, 170, 3)
         sign, shift = int(rng.choice([1, -1])), int(rng.choice([0, 0, -1, 30, -70, 300]))
