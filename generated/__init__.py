@@ -26,77 +26,42 @@ if TYPE_CHECKING:
     from ._ops.assign import assign
     from ._ops.assign_add import assign_add
     from ._ops.assign_sub import assign_sub
-    from ._ops.avg_pool1d import avg_pool1d
-    from ._ops.avg_pool1d_grad import avg_pool1d_grad
-    from ._ops.avg_pool2d import avg_pool2d
-    from ._ops.avg_pool2d_grad import avg_pool2d_grad
-    from ._ops.avg_pool3d import avg_pool3d
-    from ._ops.avg_pool3d_grad import avg_pool3d_grad
-    from ._ops.batch_norm_inference import batch_norm_inference
-    from ._ops.batch_norm_inference_grad import batch_norm_inference_grad
-    from ._ops.batch_norm_training import batch_norm_training
-    from ._ops.batch_norm_training_grad import batch_norm_training_grad
-    from ._ops.conv1d import conv1d
-    from ._ops.conv1d_grad import conv1d_grad
-    from ._ops.conv2d import conv2d
-    from ._ops.conv2d_grad import conv2d_grad
-    from ._ops.conv3d import conv3d
-    from ._ops.conv3d_grad import conv3d_grad
-    from ._ops.conv_transpose1d import conv_transpose1d
-    from ._ops.conv_transpose1d_grad import conv_transpose1d_grad
-    from ._ops.conv_transpose2d import conv_transpose2d
-    from ._ops.conv_transpose2d_grad import conv_transpose2d_grad
-    from ._ops.conv_transpose3d import conv_transpose3d
-    from ._ops.conv_transpose3d_grad import conv_transpose3d_grad
-    from ._ops.elu import elu
-    from ._ops.elu_grad import elu_grad
+    from ._ops.avg_pool1d import avg_pool1d, avg_pool1d_grad
+    from ._ops.avg_pool2d import avg_pool2d, avg_pool2d_grad
+    from ._ops.avg_pool3d import avg_pool3d, avg_pool3d_grad
+    from ._ops.batch_norm_inference import batch_norm_inference, batch_norm_inference_grad
+    from ._ops.batch_norm_training import batch_norm_training, batch_norm_training_grad
+    from ._ops.conv1d import conv1d, conv1d_grad
+    from ._ops.conv2d import conv2d, conv2d_grad
+    from ._ops.conv3d import conv3d, conv3d_grad
+    from ._ops.conv_transpose1d import conv_transpose1d, conv_transpose1d_grad
+    from ._ops.conv_transpose2d import conv_transpose2d, conv_transpose2d_grad
+    from ._ops.conv_transpose3d import conv_transpose3d, conv_transpose3d_grad
+    from ._ops.elu import elu, elu_grad
     from ._ops.from_blocked import from_blocked
-    from ._ops.fused_batch_norm import fused_batch_norm
-    from ._ops.fused_batch_norm_grad import fused_batch_norm_grad
-    from ._ops.fused_conv2d import fused_conv2d
-    from ._ops.fused_conv2d_grad import fused_conv2d_grad
-    from ._ops.gelu import gelu
-    from ._ops.gelu_grad import gelu_grad
-    from ._ops.hardswish import hardswish
-    from ._ops.hardswish_grad import hardswish_grad
-    from ._ops.layer_norm import layer_norm
-    from ._ops.layer_norm_grad import layer_norm_grad
-    from ._ops.leaky_relu import leaky_relu
-    from ._ops.leaky_relu_grad import leaky_relu_grad
-    from ._ops.linear import linear
-    from ._ops.linear_grad import linear_grad
-    from ._ops.max_pool1d import max_pool1d
-    from ._ops.max_pool1d_grad import max_pool1d_grad
-    from ._ops.max_pool1d_with_argmax import max_pool1d_with_argmax
-    from ._ops.max_pool1d_with_argmax_grad import max_pool1d_with_argmax_grad
-    from ._ops.max_pool2d import max_pool2d
-    from ._ops.max_pool2d_grad import max_pool2d_grad
-    from ._ops.max_pool2d_with_argmax import max_pool2d_with_argmax
-    from ._ops.max_pool2d_with_argmax_grad import max_pool2d_with_argmax_grad
-    from ._ops.max_pool3d import max_pool3d
-    from ._ops.max_pool3d_grad import max_pool3d_grad
-    from ._ops.max_pool3d_with_argmax import max_pool3d_with_argmax
-    from ._ops.max_pool3d_with_argmax_grad import max_pool3d_with_argmax_grad
-    from ._ops.mish import mish
-    from ._ops.mish_grad import mish_grad
-    from ._ops.pad import pad
-    from ._ops.pad_grad import pad_grad
-    from ._ops.relu import relu
-    from ._ops.relu6 import relu6
-    from ._ops.relu6_grad import relu6_grad
-    from ._ops.relu_grad import relu_grad
-    from ._ops.selu import selu
-    from ._ops.selu_grad import selu_grad
-    from ._ops.sigmoid import sigmoid
-    from ._ops.sigmoid_grad import sigmoid_grad
-    from ._ops.silu import silu
-    from ._ops.silu_grad import silu_grad
-    from ._ops.softmax import softmax
-    from ._ops.softmax_grad import softmax_grad
-    from ._ops.softplus import softplus
-    from ._ops.softplus_grad import softplus_grad
-    from ._ops.tanh import tanh
-    from ._ops.tanh_grad import tanh_grad
+    from ._ops.fused_batch_norm import fused_batch_norm, fused_batch_norm_grad
+    from ._ops.fused_conv2d import fused_conv2d, fused_conv2d_grad
+    from ._ops.gelu import gelu, gelu_grad
+    from ._ops.hardswish import hardswish, hardswish_grad
+    from ._ops.layer_norm import layer_norm, layer_norm_grad
+    from ._ops.leaky_relu import leaky_relu, leaky_relu_grad
+    from ._ops.linear import linear, linear_grad
+    from ._ops.max_pool1d import max_pool1d, max_pool1d_grad
+    from ._ops.max_pool1d_with_argmax import max_pool1d_with_argmax, max_pool1d_with_argmax_grad
+    from ._ops.max_pool2d import max_pool2d, max_pool2d_grad
+    from ._ops.max_pool2d_with_argmax import max_pool2d_with_argmax, max_pool2d_with_argmax_grad
+    from ._ops.max_pool3d import max_pool3d, max_pool3d_grad
+    from ._ops.max_pool3d_with_argmax import max_pool3d_with_argmax, max_pool3d_with_argmax_grad
+    from ._ops.mish import mish, mish_grad
+    from ._ops.pad import pad, pad_grad
+    from ._ops.relu import relu, relu_grad
+    from ._ops.relu6 import relu6, relu6_grad
+    from ._ops.selu import selu, selu_grad
+    from ._ops.sigmoid import sigmoid, sigmoid_grad
+    from ._ops.silu import silu, silu_grad
+    from ._ops.softmax import softmax, softmax_grad
+    from ._ops.softplus import softplus, softplus_grad
+    from ._ops.tanh import tanh, tanh_grad
     from ._ops.to_blocked import to_blocked
     from ._ops.to_channels_first import to_channels_first
     from ._ops.to_channels_last import to_channels_last

@@ -20,166 +20,118 @@ registry.declare(
     "avg_pool1d", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "avg_pool1d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("avg_pool1d")
 registry.declare(
     "avg_pool2d", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "avg_pool2d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("avg_pool2d")
 registry.declare(
     "avg_pool3d", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "avg_pool3d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("avg_pool3d")
 registry.declare("batch_norm_inference", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("batch_norm_inference_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("batch_norm_inference")
 registry.declare("batch_norm_training", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("batch_norm_training_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("batch_norm_training")
 registry.declare(
     "conv1d", {"T": FLOATS}, {"cpu": {}, "cuda": {}}, (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "conv1d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("conv1d")
 registry.declare(
     "conv2d", {"T": FLOATS}, {"cpu": {}, "cuda": {}}, (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "conv2d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("conv2d")
 registry.declare(
     "conv3d", {"T": FLOATS}, {"cpu": {}, "cuda": {}}, (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "conv3d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("conv3d")
 registry.declare(
     "conv_transpose1d", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "conv_transpose1d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("conv_transpose1d")
 registry.declare(
     "conv_transpose2d", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "conv_transpose2d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("conv_transpose2d")
 registry.declare(
     "conv_transpose3d", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "conv_transpose3d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("conv_transpose3d")
 registry.declare("elu", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("elu_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("elu")
 registry.declare("from_blocked", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
 registry.declare(
     "fused_batch_norm", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "fused_batch_norm_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("fused_batch_norm")
 registry.declare("fused_conv2d", {"T": FLOATS}, {"cpu": {}, "cuda": {}}, (("NCHW",), ("NHWC",)))
-registry.declare("fused_conv2d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}}, (("NCHW",), ("NHWC",)))
+registry.declare_gradient("fused_conv2d")
 registry.declare("gelu", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("gelu_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("gelu")
 registry.declare("hardswish", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("hardswish_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("hardswish")
 registry.declare("layer_norm", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("layer_norm_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("layer_norm")
 registry.declare("leaky_relu", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("leaky_relu_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("leaky_relu")
 registry.declare("linear", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("linear_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("linear")
 registry.declare(
     "max_pool1d", {"T": (*FLOATS, "int8", "uint8")}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "max_pool1d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("max_pool1d", {"T": FLOATS})
 registry.declare(
     "max_pool1d_with_argmax", {"T": (*FLOATS, "int8", "uint8")}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "max_pool1d_with_argmax_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("max_pool1d_with_argmax", {"T": FLOATS})
 registry.declare(
     "max_pool2d", {"T": (*FLOATS, "int8", "uint8")}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "max_pool2d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("max_pool2d", {"T": FLOATS})
 registry.declare(
     "max_pool2d_with_argmax", {"T": (*FLOATS, "int8", "uint8")}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "max_pool2d_with_argmax_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("max_pool2d_with_argmax", {"T": FLOATS})
 registry.declare(
     "max_pool3d", {"T": (*FLOATS, "int8", "uint8")}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "max_pool3d_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("max_pool3d", {"T": FLOATS})
 registry.declare(
     "max_pool3d_with_argmax", {"T": (*FLOATS, "int8", "uint8")}, {"cpu": {}, "cuda": {}},
     (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
 )
-registry.declare(
-    "max_pool3d_with_argmax_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}},
-    (("NCHW", "NCW", "NCDHW"), ("NHWC", "NWC", "NDHWC")),
-)
+registry.declare_gradient("max_pool3d_with_argmax", {"T": FLOATS})
 registry.declare("mish", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("mish_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("mish")
 registry.declare("pad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("pad_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("pad")
 registry.declare("relu", {"T": (*FLOATS, *INTEGERS)}, {"cpu": {}, "cuda": {}})
-registry.declare("relu_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("relu", {"T": FLOATS})
 registry.declare("relu6", {"T": (*FLOATS, *INTEGERS)}, {"cpu": {}, "cuda": {}})
-registry.declare("relu6_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("relu6", {"T": FLOATS})
 registry.declare("selu", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("selu_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("selu")
 registry.declare("sigmoid", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("sigmoid_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("sigmoid")
 registry.declare("silu", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("silu_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("silu")
 registry.declare("softmax", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("softmax_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("softmax")
 registry.declare("softplus", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("softplus_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("softplus")
 registry.declare("tanh", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
-registry.declare("tanh_grad", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
+registry.declare_gradient("tanh")
 registry.declare("to_blocked", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
 registry.declare("to_channels_first", {"T": FLOATS}, {"cpu": {}, "cuda": {}})
 registry.declare("to_channels_last", {"T": FLOATS}, {"cpu": {}, "cuda": {}})

@@ -4,6 +4,7 @@
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 """Each op's CPU kernels, and the schedules that launch them.
 
-A schedule runs once for each new set of sizes. Numba compiles a kernel on its first use, with its flags,
-dtypes and capitalised constants bound.
+A schedule runs once for each new set of sizes. A launch binds each parameter of its kernel to the schedule's
+variable of the same name, unless it has a keyword for it. Numba compiles a kernel on its first use, with what
+follows the `*` as constants: flags, dtypes, the width of vectors, and windows and strides if they are small.
 """

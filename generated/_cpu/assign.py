@@ -7,29 +7,23 @@
 from .._runtime.cpu import simd
 
 
-def assign_new_ref(s_start, s_stop, value, new_ref, LANES):
+def assign_new_ref(s_start, s_stop, new_ref, value, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        simd.fetch_ahead(value, s + 512, LANES)
         # new_ref[s] = value[s]
-        value_s = simd.load(value, s, lanes)
-        simd.store(new_ref, s, value_s, lanes)
+        simd.move(new_ref, s, value, s, lanes)
 
 
 def schedule_float(plan, *, S, new_ref, value, **_):
     LANES = plan.lanes(plan.real)
-    _work = 3 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(assign_new_ref, *_tiles, value, new_ref, plan.fixed(LANES), work=_work)
+    plan.run_tiles(assign_new_ref, locals(), [S], [LANES], work=5 * S / 16)
     plan.allow_in_place(new_ref, value)
 
 
 def schedule_int(plan, *, S, new_ref, value, **_):
     LANES = plan.lanes(value.dtype, new_ref.dtype)
-    _work = 3 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(assign_new_ref, *_tiles, value, new_ref, plan.fixed(LANES), work=_work)
+    plan.run_tiles(assign_new_ref, locals(), [S], [LANES], work=5 * S / 16)
     plan.allow_in_place(new_ref, value)
 
 
@@ -39,4 +33,4 @@ schedule_complex = schedule_int
 schedule_bool = schedule_int
 
 
-__edition__ = "assign", "85847bae30b0"
+__edition__ = "c36b48e53891"

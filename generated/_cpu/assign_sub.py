@@ -7,12 +7,10 @@
 from .._runtime.cpu import simd
 
 
-def assign_sub_new_ref(s_start, s_stop, ref, value, new_ref, LANES):
+def assign_sub_new_ref(s_start, s_stop, ref, value, new_ref, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
-        simd.fetch_ahead(ref, s + 512, LANES)
-        simd.fetch_ahead(value, s + 512, LANES)
         # new_ref[s] = ref[s] - value[s]
         ref_s = simd.load(ref, s, lanes)
         value_s = simd.load(value, s, lanes)
@@ -21,21 +19,17 @@ def assign_sub_new_ref(s_start, s_stop, ref, value, new_ref, LANES):
 
 def schedule_float(plan, *, S, new_ref, ref, value, **_):
     LANES = plan.lanes(plan.real)
-    _work = 5 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(assign_sub_new_ref, *_tiles, ref, value, new_ref, plan.fixed(LANES), work=_work)
+    plan.run_tiles(assign_sub_new_ref, locals(), [S], [LANES], work=5 * S / 16)
     plan.allow_in_place(new_ref, ref, value)
 
 
 def schedule_int(plan, *, S, new_ref, ref, value, **_):
     LANES = plan.lanes(ref.dtype, value.dtype, new_ref.dtype)
-    _work = 5 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(assign_sub_new_ref, *_tiles, ref, value, new_ref, plan.fixed(LANES), work=_work)
+    plan.run_tiles(assign_sub_new_ref, locals(), [S], [LANES], work=5 * S / 16)
     plan.allow_in_place(new_ref, ref, value)
 
 
 schedule_complex = schedule_int
 
 
-__edition__ = "assign_sub", "d5ece7b2f54e"
+__edition__ = "b0bd552f154c"

@@ -2,45 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `avg_pool1d`, and the schedules that launch them."""
+"""The CPU kernels of `avg_pool1d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def avg_pool1d_count_one_window(
-    o0_start, o0_stop, count, R0, dilation0, low0, start0, stop0, stride0, TERM, LANES,
-):
-    for o0 in range(o0_start, o0_stop, LANES):
-        whole = simd.fork(o0 + LANES <= o0_stop)
-        lanes = simd.lanes(LANES, o0_stop - o0, whole)
-        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 *
-        #     dilation0 - low0 < stop0)
-        count_so_far = simd.reduction("sum", TERM, LANES, R0)
-        for r0 in range(R0):
-            difference = simd.ramp(o0, lanes) * stride0 + r0 * dilation0 - low0
-            count_so_far = simd.accumulate(count_so_far, 1.0, (start0 <= difference) & (difference < stop0))
-        count_new = simd.per_lane(count_so_far)
-        simd.store(count, o0, count_new, lanes)
-
-
-def avg_pool1d_y_nchw_one_window(nc_start, nc_stop, o0_start, o0_stop, x, count, y, I0, O0, TERM, LANES):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            # y_sum[n, c, o0] = sum(x[n, c, r0])
-            y_sum_so_far = simd.reduction("sum", TERM, LANES, I0)
-            for r0 in range(0, I0, LANES):
-                whole = simd.fork(r0 + LANES <= I0)
-                lanes = simd.lanes(LANES, I0 - r0, whole)
-                simd.fetch_ahead(x, nc * I0 + r0 + simd.where(0 <= 16384, simd.maximum(0, 512), 0), LANES)
-                x_ncr0 = simd.load(x, nc * I0 + r0, lanes)
-                y_sum_so_far = simd.accumulate(y_sum_so_far, x_ncr0, simd.in_use(lanes))
-            y_sum = simd.across_lanes(y_sum_so_far)
-            # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
-            count_o0 = simd.load(count, o0)
-            simd.store(y, nc * O0 + o0, y_sum / count_o0)
-
-
-def avg_pool1d_count(o0_start, o0_stop, count, R0, dilation0, low0, start0, stop0, stride0, TERM, LANES):
+def avg_pool1d_count(o0_start, o0_stop, count, R0, low0, start0, stop0, *, dilation0, stride0, TERM, LANES):
     for o0 in range(o0_start, o0_stop, LANES):
         whole = simd.fork(o0 + LANES <= o0_stop)
         lanes = simd.lanes(LANES, o0_stop - o0, whole)
@@ -54,202 +21,76 @@ def avg_pool1d_count(o0_start, o0_stop, count, R0, dilation0, low0, start0, stop
         simd.store(count, o0, count_new, lanes)
 
 
-def avg_pool1d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, O0, R0, dilation0, low0, stride0, turn_x_in, TERM,
-    turn_y_out, LANES,
+def avg_pool1d_grad_dx_factor(
+    o0_start, o0_stop, dx_factor, R0, low0, start0, stop0, *, dilation0, stride0, TERM, LANES,
 ):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0, I0, I0, lanes)
-        for o0 in range(O0):
-            # y_sum[n, c, o0] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            y_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
-            for r0 in range(R0):
-                i0 = o0 * stride0 + r0 * dilation0 - low0
-                if simd.inside(i0, I0):
-                    x_value = simd.load(x_tile, i0 * LANES, LANES)
-                    y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
-            y_sum = simd.per_lane(y_sum_so_far)
-            # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
-            count_o0 = simd.load(count, o0)
-            simd.store(y_tile, o0 * LANES, y_sum / count_o0, LANES)
-        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0, O0, O0, lanes)
-
-
-def avg_pool1d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, x, count, y, I0, O0, R0, dilation0, low0, stride0, TERM, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            # y_sum[n, c, o0] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            y_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
-            for r0 in range(0, R0, LANES):
-                i0_inside = simd.spans(o0 * stride0 + r0 * dilation0 - low0, I0, (LANES - 1) * dilation0)
-                whole = simd.fork((r0 + LANES <= R0) & i0_inside)
-                lanes = simd.lanes(LANES, R0 - r0, whole)
-                i0 = o0 * stride0 + r0 * dilation0 - low0
-                x_value = simd.peek(x, nc * I0 + i0, lanes, dilation0)
-                y_sum_so_far = simd.accumulate(
-                    y_sum_so_far, x_value,
-                    (whole | simd.inside(i0, I0, lanes, dilation0)) & simd.in_use(lanes),
-                )
-            y_sum = simd.across_lanes(y_sum_so_far)
-            # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
-            count_o0 = simd.load(count, o0)
-            simd.store(y, nc * O0 + o0, y_sum / count_o0)
-
-
-def avg_pool1d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, x, count, y, I0, O0, R0, dilation0, low0, stride0, TERM, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop, LANES):
-            i0_inside = simd.spans(o0 * stride0 - low0, I0, (LANES - 1) * stride0, (R0 - 1) * dilation0)
-            whole = simd.fork((o0 + LANES <= o0_stop) & i0_inside)
-            lanes = simd.lanes(LANES, o0_stop - o0, whole)
-            # y_sum[n, c, o0] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            y_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
-            for r0 in range(R0):
-                i0 = o0 * stride0 + r0 * dilation0 - low0
-                x_value = simd.peek(x, nc * I0 + i0, lanes, stride0)
-                y_sum_so_far = simd.accumulate(
-                    y_sum_so_far, x_value, (whole | simd.inside(i0, I0, lanes, stride0)),
-                )
-            y_sum = simd.per_lane(y_sum_so_far)
-            # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
-            count_o0 = simd.load(count, o0, lanes)
-            simd.store(y, nc * O0 + o0, y_sum / count_o0, lanes)
-
-
-def avg_pool1d_y_nhwc_one_window(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, count, y, C, I0, O0, TERM, LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0 in range(o0_start, o0_stop):
-            count_o0 = simd.load(count, o0)
-            for c in range(c_start, c_stop, LANES):
-                whole = simd.fork(c + LANES <= c_stop)
-                lanes = simd.lanes(LANES, c_stop - c, whole)
-                # y_sum[n, o0, c] = sum(x[n, r0, c])
-                y_sum_so_far = simd.reduction("sum", TERM, LANES, I0)
-                for r0 in range(I0):
-                    simd.fetch_ahead(x, (n * I0 + r0) * C + c + 4 * LANES, LANES)
-                    x_nr0c = simd.load(x, (n * I0 + r0) * C + c, lanes)
-                    y_sum_so_far = simd.accumulate(y_sum_so_far, x_nr0c)
-                y_sum = simd.per_lane(y_sum_so_far)
-                # y[n, o0, c] = y_sum[n, o0, c] / count[o0]
-                simd.store(y, (n * O0 + o0) * C + c, y_sum / count_o0, lanes)
-
-
-def avg_pool1d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, count, y, C, I0, O0, R0, dilation0, low0, stride0,
-    TERM, LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0 in range(o0_start, o0_stop):
-            count_o0 = simd.load(count, o0)
-            for c in range(c_start, c_stop, LANES):
-                i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                whole = simd.fork((c + LANES <= c_stop) & i0_inside)
-                lanes = simd.lanes(LANES, c_stop - c, whole)
-                # y_sum[n, o0, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
-                y_sum_so_far = simd.reduction("sum", TERM, LANES, R0)
-                for r0 in range(R0):
-                    i0 = o0 * stride0 + r0 * dilation0 - low0
-                    if whole or simd.inside(i0, I0):
-                        x_value = simd.load(x, (n * I0 + i0) * C + c, lanes)
-                        y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
-                y_sum = simd.per_lane(y_sum_so_far)
-                # y[n, o0, c] = y_sum[n, o0, c] / count[o0]
-                simd.store(y, (n * O0 + o0) * C + c, y_sum / count_o0, lanes)
+    for o0 in range(o0_start, o0_stop, LANES):
+        whole = simd.fork(o0 + LANES <= o0_stop)
+        lanes = simd.lanes(LANES, o0_stop - o0, whole)
+        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 *
+        #     dilation0 - low0 < stop0)
+        count_so_far = simd.reduction("sum", TERM, LANES, R0)
+        for r0 in range(R0):
+            difference = simd.ramp(o0, lanes) * stride0 + r0 * dilation0 - low0
+            count_so_far = simd.accumulate(count_so_far, 1.0, (start0 <= difference) & (difference < stop0))
+        count = simd.per_lane(count_so_far)
+        # dx_factor[o0] = 1 / count[o0]
+        dx_factor_new = 1 / count
+        simd.store(dx_factor, o0, dx_factor_new, lanes)
 
 
 def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, stride0, x, y, **_):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0)
-    with plan.alternative(
-        R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
-        is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
-    ):
-        _work = 12 * O0 * R0 / 16
-        _tiles = plan.tiles([O0], _work, [LANES])
-        plan.run(
-            avg_pool1d_count_one_window, *_tiles, count, R0, plan.small(dilation0), low0, start0, stop0,
-            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (4 * I0 * (N * C) * O0 + 412 * (N * C) * O0) / 16
-        _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-        plan.run(
-            avg_pool1d_y_nchw_one_window, *_tiles, x, count, y, I0, O0, plan.real, plan.fixed(LANES),
-            work=_work,
-        )
-    with plan.otherwise():
-        _work = 12 * O0 * R0 / 16
-        _tiles = plan.tiles([O0], _work, [LANES])
-        plan.run(
-            avg_pool1d_count, *_tiles, count, R0, plan.small(dilation0), low0, start0, stop0,
-            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[count],
-        )
-        with plan.alternative(plan.suits_turning(N * C, I0, O0 + I0, longest=0.3 * R0)):
-            y_tile = plan.tile(y, O0, LANES)
-            x_tile = plan.tile(x, I0, LANES)
-            _work = (11 * (N * C) * O0 * R0 + 12 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C], _work, [LANES])
-            plan.run(
-                avg_pool1d_y_nchw_turned, *_tiles, x, x_tile, count, y_tile, y, I0, O0, plan.small(R0),
-                plan.small(dilation0), low0, plan.small(stride0), plan.turn_in(x, LANES), plan.real,
-                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-                _work = (11 * (N * C) * O0 * R0 + 412 * (N * C) * O0) / 16
-                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-                plan.run(
-                    avg_pool1d_y_nchw_wide, *_tiles, x, count, y, I0, O0, plan.small(R0),
-                    plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.fixed(LANES),
-                    work=_work,
-                )
-            with plan.otherwise():
-                _work = (11 * (N * C) * O0 * R0 + 12 * (N * C) * O0) / 16
-                _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
-                plan.run(
-                    avg_pool1d_y_nchw, *_tiles, x, count, y, I0, O0, plan.small(R0), plan.small(dilation0),
-                    low0, plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
-                )
+    plan.run_tiles(avg_pool1d_count, locals(), [O0], [LANES], work=12 * O0 * R0 / 16, derives=[count])
+    # y_sum[n, c, o0] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+    # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
+    _windows = plan.windows(N * C, [plan.window(I0, O0, R0, stride0, dilation0, low0)])
+    _windows.reduce("sum", x, values=y, divisors=count)
 
 
 def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, stride0, x, y, **_):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0)
-    with plan.alternative(
-        R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
-        is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
-    ):
-        _work = 12 * O0 * R0 / 16
-        _tiles = plan.tiles([O0], _work, [LANES])
-        plan.run(
-            avg_pool1d_count_one_window, *_tiles, count, R0, plan.small(dilation0), low0, start0, stop0,
-            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (4 * C * I0 * N * O0 + 12 * C * N * O0) / 16
-        _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-        plan.run(
-            avg_pool1d_y_nhwc_one_window, *_tiles, x, count, y, C, I0, O0, plan.real, plan.fixed(LANES),
-            work=_work,
-        )
-    with plan.otherwise():
-        _work = 12 * O0 * R0 / 16
-        _tiles = plan.tiles([O0], _work, [LANES])
-        plan.run(
-            avg_pool1d_count, *_tiles, count, R0, plan.small(dilation0), low0, start0, stop0,
-            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (11 * C * N * O0 * R0 + 12 * C * N * O0) / 16
-        _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-        plan.run(
-            avg_pool1d_y_nhwc, *_tiles, x, count, y, C, I0, O0, plan.small(R0), plan.small(dilation0), low0,
-            plan.small(stride0), plan.real, plan.fixed(LANES), work=_work,
-        )
+    plan.run_tiles(avg_pool1d_count, locals(), [O0], [LANES], work=12 * O0 * R0 / 16, derives=[count])
+    # y_sum[n, o0, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
+    # y[n, o0, c] = y_sum[n, o0, c] / count[o0]
+    _windows = plan.windows(N, [plan.window(I0, O0, R0, stride0, dilation0, low0)], C)
+    _windows.reduce("sum", x, values=y, divisors=count)
 
 
-__edition__ = "avg_pool1d", "0b86010762a0"
+def grad_schedule_nchw(
+    plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, start0, stop0, stride0, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0)
+    plan.run_tiles(
+        avg_pool1d_grad_dx_factor, locals(), [O0], [LANES], work=(12 * O0 * R0 + 11 * O0) / 16,
+        derives=[dx_factor],
+    )
+    # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0] * dx_factor[(i0 - r0 * dilation0
+    #     + low0) / stride0])
+    _windows = plan.windows(N * C, [plan.window(I0, O0, R0, stride0, dilation0, low0)])
+    _windows.spread(dy, dx, factors=dx_factor)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, start0, stop0, stride0, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0)
+    plan.run_tiles(
+        avg_pool1d_grad_dx_factor, locals(), [O0], [LANES], work=(12 * O0 * R0 + 11 * O0) / 16,
+        derives=[dx_factor],
+    )
+    # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c] * dx_factor[(i0 - r0 * dilation0
+    #     + low0) / stride0])
+    _windows = plan.windows(N, [plan.window(I0, O0, R0, stride0, dilation0, low0)], C)
+    _windows.spread(dy, dx, factors=dx_factor)
+
+
+__edition__ = "b7bc21ea7a1a"

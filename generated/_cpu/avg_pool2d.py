@@ -2,58 +2,14 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `avg_pool2d`, and the schedules that launch them."""
+"""The CPU kernels of `avg_pool2d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def avg_pool2d_count_one_window(
-    o0_start, o0_stop, o1_start, o1_stop, count, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1,
-    stop0, stop1, stride0, stride1, TERM, LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        for o1 in range(o1_start, o1_stop, LANES):
-            whole = simd.fork(o1 + LANES <= o1_stop)
-            lanes = simd.lanes(LANES, o1_stop - o1, whole)
-            # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 +
-            #     r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 *
-            #     stride1 + r1 * dilation1 - low1 < stop1)
-            count_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
-            for r0 in range(R0):
-                if start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0:
-                    for r1 in range(R1):
-                        difference = simd.ramp(o1, lanes) * stride1 + r1 * dilation1 - low1
-                        count_so_far = simd.accumulate(
-                            count_so_far, 1.0, (start1 <= difference) & (difference < stop1),
-                        )
-            count_new = simd.per_lane(count_so_far)
-            simd.store(count, o0 * O1 + o1, count_new, lanes)
-
-
-def avg_pool2d_y_nchw_one_window(
-    nc_start, nc_stop, o0o1_start, o0o1_stop, x, count, y, I0, I1, O0, O1, TERM, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0o1 in range(o0o1_start, o0o1_stop):
-            # y_sum[n, c, o0, o1] = sum(x[n, c, r0, r1])
-            y_sum_so_far = simd.reduction("sum", TERM, LANES, I0 * I1)
-            for r0r1 in range(0, I0 * I1, LANES):
-                whole = simd.fork(r0r1 + LANES <= I0 * I1)
-                lanes = simd.lanes(LANES, I0 * I1 - r0r1, whole)
-                simd.fetch_ahead(
-                    x, nc * (I0 * I1) + r0r1 + simd.where(0 <= 16384, simd.maximum(0, 512), 0), LANES,
-                )
-                x_value = simd.load(x, nc * (I0 * I1) + r0r1, lanes)
-                y_sum_so_far = simd.accumulate(y_sum_so_far, x_value, simd.in_use(lanes))
-            y_sum = simd.across_lanes(y_sum_so_far)
-            # y[n, c, o0, o1] = y_sum[n, c, o0, o1] / count[o0, o1]
-            count_o0o1 = simd.load(count, o0o1)
-            simd.store(y, nc * (O0 * O1) + o0o1, y_sum / count_o0o1)
-
-
 def avg_pool2d_count(
-    o0_start, o0_stop, o1_start, o1_stop, count, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1,
-    stop0, stop1, stride0, stride1, TERM, LANES,
+    o0_start, o0_stop, o1_start, o1_stop, count, O1, R0, R1, low0, low1, start0, start1, stop0, stop1, *,
+    dilation0, dilation1, stride0, stride1, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop, LANES):
@@ -73,159 +29,32 @@ def avg_pool2d_count(
             simd.store(count, o0 * O1 + o1, count_new, lanes)
 
 
-def avg_pool2d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, I1, O0, O1, R0, R1, dilation0, dilation1, low0, low1,
-    stride0, stride1, turn_x_in, TERM, turn_y_out, LANES,
+def avg_pool2d_grad_dx_factor(
+    o0_start, o0_stop, o1_start, o1_stop, dx_factor, O1, R0, R1, low0, low1, start0, start1, stop0, stop1, *,
+    dilation0, dilation1, stride0, stride1, TERM, LANES,
 ):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
-        for o0 in range(O0):
-            for o1 in range(O1):
-                # y_sum[n, c, o0, o1] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
-                #     dilation1 - low1])
-                y_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
-                for r0 in range(R0):
-                    i0 = o0 * stride0 + r0 * dilation0 - low0
-                    if simd.inside(i0, I0):
-                        for r1 in range(R1):
-                            i1 = o1 * stride1 + r1 * dilation1 - low1
-                            if simd.inside(i1, I1):
-                                x_value = simd.load(x_tile, (i0 * I1 + i1) * LANES, LANES)
-                                y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
-                y_sum = simd.per_lane(y_sum_so_far)
-                # y[n, c, o0, o1] = y_sum[n, c, o0, o1] / count[o0, o1]
-                count_o0o1 = simd.load(count, o0 * O1 + o1)
-                simd.store(y_tile, (o0 * O1 + o1) * LANES, y_sum / count_o0o1, LANES)
-        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
-
-
-def avg_pool2d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, x, y_sum_rows, count, y, I0, I1, O0, O1, R0, R1, dilation0,
-    dilation1, low0, low1, stride0, stride1, TERM, LANES,
-):
-    chosen = simd.where(stride0 * I1 <= 16384, simd.maximum(stride0 * I1, 512), 0)
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            for i1 in range(0, I1, LANES):
-                i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                whole = simd.fork((i1 + LANES <= I1) & i0_inside)
-                lanes = simd.lanes(LANES, I1 - i1, whole)
-                # y_sum_rows[n, c, o0, i1] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, i1])
-                y_sum_rows_so_far = simd.reduction("sum", TERM, LANES, R0)
-                for r0 in range(R0):
-                    i0 = o0 * stride0 + r0 * dilation0 - low0
-                    if whole or simd.inside(i0, I0):
-                        simd.fetch_ahead(x, (nc * I0 + i0) * I1 + i1 + chosen, LANES)
-                        x_value = simd.load(x, (nc * I0 + i0) * I1 + i1, lanes)
-                        y_sum_rows_so_far = simd.accumulate(y_sum_rows_so_far, x_value)
-                y_sum_rows_new = simd.per_lane(y_sum_rows_so_far)
-                simd.store(y_sum_rows, i1, y_sum_rows_new, LANES)
-            for o1 in range(O1):
-                # y_sum[n, c, o0, o1] = sum(y_sum_rows[n, c, o0, o1 * stride1 + r1 * dilation1 - low1])
-                y_sum_so_far = simd.reduction("sum", TERM, LANES, R1)
-                for r1 in range(0, R1, LANES):
-                    i1_inside = simd.spans(o1 * stride1 + r1 * dilation1 - low1, I1, (LANES - 1) * dilation1)
-                    whole = simd.fork((r1 + LANES <= R1) & i1_inside)
-                    lanes = simd.lanes(LANES, R1 - r1, whole)
-                    i1_2 = o1 * stride1 + r1 * dilation1 - low1
-                    y_sum_rows_value = simd.peek(y_sum_rows, i1_2, lanes, dilation1)
-                    y_sum_so_far = simd.accumulate(
-                        y_sum_so_far, y_sum_rows_value,
-                        (whole | simd.inside(i1_2, I1, lanes, dilation1)) & simd.in_use(lanes),
-                    )
-                y_sum = simd.across_lanes(y_sum_so_far)
-                # y[n, c, o0, o1] = y_sum[n, c, o0, o1] / count[o0, o1]
-                count_o0o1 = simd.load(count, o0 * O1 + o1)
-                simd.store(y, (nc * O0 + o0) * O1 + o1, y_sum / count_o0o1)
-
-
-def avg_pool2d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, x, y_sum_rows, count, y, I0, I1, O0, O1, R0, R1, dilation0,
-    dilation1, low0, low1, stride0, stride1, TERM, LANES,
-):
-    chosen = simd.where(stride0 * I1 <= 16384, simd.maximum(stride0 * I1, 512), 0)
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            for i1 in range(0, I1, LANES):
-                i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                whole = simd.fork((i1 + LANES <= I1) & i0_inside)
-                lanes = simd.lanes(LANES, I1 - i1, whole)
-                # y_sum_rows[n, c, o0, i1] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, i1])
-                y_sum_rows_so_far = simd.reduction("sum", TERM, LANES, R0)
-                for r0 in range(R0):
-                    i0 = o0 * stride0 + r0 * dilation0 - low0
-                    if whole or simd.inside(i0, I0):
-                        simd.fetch_ahead(x, (nc * I0 + i0) * I1 + i1 + chosen, LANES)
-                        x_value = simd.load(x, (nc * I0 + i0) * I1 + i1, lanes)
-                        y_sum_rows_so_far = simd.accumulate(y_sum_rows_so_far, x_value)
-                y_sum_rows_new = simd.per_lane(y_sum_rows_so_far)
-                simd.store(y_sum_rows, i1, y_sum_rows_new, LANES)
-            for o1 in range(0, O1, LANES):
-                i1_inside = simd.spans(o1 * stride1 - low1, I1, (LANES - 1) * stride1, (R1 - 1) * dilation1)
-                whole = simd.fork((o1 + LANES <= O1) & i1_inside)
-                lanes = simd.lanes(LANES, O1 - o1, whole)
-                # y_sum[n, c, o0, o1] = sum(y_sum_rows[n, c, o0, o1 * stride1 + r1 * dilation1 - low1])
-                y_sum_so_far = simd.reduction("sum", TERM, LANES, R1)
-                for r1 in range(R1):
-                    i1_2 = o1 * stride1 + r1 * dilation1 - low1
-                    y_sum_rows_value = simd.peek(y_sum_rows, i1_2, lanes, stride1)
-                    y_sum_so_far = simd.accumulate(
-                        y_sum_so_far, y_sum_rows_value, (whole | simd.inside(i1_2, I1, lanes, stride1)),
-                    )
-                y_sum = simd.per_lane(y_sum_so_far)
-                # y[n, c, o0, o1] = y_sum[n, c, o0, o1] / count[o0, o1]
-                count_o0o1 = simd.load(count, o0 * O1 + o1, lanes)
-                simd.store(y, (nc * O0 + o0) * O1 + o1, y_sum / count_o0o1, lanes)
-
-
-def avg_pool2d_y_nhwc_one_window(
-    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, count, y, C, I0, I1, O0, O1, TERM, LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0o1 in range(o0o1_start, o0o1_stop):
-            count_o0o1 = simd.load(count, o0o1)
-            for c in range(c_start, c_stop, LANES):
-                whole = simd.fork(c + LANES <= c_stop)
-                lanes = simd.lanes(LANES, c_stop - c, whole)
-                # y_sum[n, o0, o1, c] = sum(x[n, r0, r1, c])
-                y_sum_so_far = simd.reduction("sum", TERM, LANES, I0 * I1)
-                for r0r1 in range(I0 * I1):
-                    simd.fetch_ahead(x, (n * (I0 * I1) + r0r1) * C + c + 4 * LANES, LANES)
-                    x_value = simd.load(x, (n * (I0 * I1) + r0r1) * C + c, lanes)
-                    y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
-                y_sum = simd.per_lane(y_sum_so_far)
-                # y[n, o0, o1, c] = y_sum[n, o0, o1, c] / count[o0, o1]
-                simd.store(y, (n * (O0 * O1) + o0o1) * C + c, y_sum / count_o0o1, lanes)
-
-
-def avg_pool2d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, count, y, C, I0, I1, O0, O1,
-    R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, TERM, LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0 in range(o0_start, o0_stop):
-            for o1 in range(o1_start, o1_stop):
-                count_o0o1 = simd.load(count, o0 * O1 + o1)
-                for c in range(c_start, c_stop, LANES):
-                    i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                    i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                    whole = simd.fork((c + LANES <= c_stop) & i0_inside & i1_inside)
-                    lanes = simd.lanes(LANES, c_stop - c, whole)
-                    # y_sum[n, o0, o1, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
-                    #     dilation1 - low1, c])
-                    y_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if whole or simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if whole or simd.inside(i1, I1):
-                                    x_value = simd.load(x, ((n * I0 + i0) * I1 + i1) * C + c, lanes)
-                                    y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
-                    y_sum = simd.per_lane(y_sum_so_far)
-                    # y[n, o0, o1, c] = y_sum[n, o0, o1, c] / count[o0, o1]
-                    simd.store(y, ((n * O0 + o0) * O1 + o1) * C + c, y_sum / count_o0o1, lanes)
+    for o0 in range(o0_start, o0_stop):
+        for o1 in range(o1_start, o1_stop, LANES):
+            whole = simd.fork(o1 + LANES <= o1_stop)
+            lanes = simd.lanes(LANES, o1_stop - o1, whole)
+            # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 +
+            #     r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 *
+            #     stride1 + r1 * dilation1 - low1 < stop1)
+            count_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
+            for r0 in range(R0):
+                if (
+                    start0 <= o0 * stride0 + r0 * dilation0 - low0
+                    and o0 * stride0 + r0 * dilation0 - low0 < stop0
+                ):
+                    for r1 in range(R1):
+                        difference = simd.ramp(o1, lanes) * stride1 + r1 * dilation1 - low1
+                        count_so_far = simd.accumulate(
+                            count_so_far, 1.0, (start1 <= difference) & (difference < stop1),
+                        )
+            count = simd.per_lane(count_so_far)
+            # dx_factor[o0, o1] = 1 / count[o0, o1]
+            dx_factor_new = 1 / count
+            simd.store(dx_factor, o0 * O1 + o1, dx_factor_new, lanes)
 
 
 def schedule_nchw(
@@ -234,61 +63,20 @@ def schedule_nchw(
 ):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0 * O1)
-    with plan.alternative(
-        R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
-        is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
-    ):
-        _work = 22 * O0 * O1 * R0 * R1 / 16
-        _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-        plan.run(
-            avg_pool2d_count_one_window, *_tiles, count, O1, R0, R1, plan.small(dilation0),
-            plan.small(dilation1), low0, low1, start0, start1, stop0, stop1, plan.small(stride0),
-            plan.small(stride1), plan.real, plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (4 * (I0 * I1) * (N * C) * (O0 * O1) + 412 * (N * C) * (O0 * O1)) / 16
-        _tiles = plan.tiles([N * C, O0 * O1], _work, [1, 1])
-        plan.run(
-            avg_pool2d_y_nchw_one_window, *_tiles, x, count, y, I0, I1, O0, O1, plan.real, plan.fixed(LANES),
-            work=_work,
-        )
-    with plan.otherwise():
-        _work = 22 * O0 * O1 * R0 * R1 / 16
-        _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-        plan.run(
-            avg_pool2d_count, *_tiles, count, O1, R0, R1, plan.small(dilation0), plan.small(dilation1), low0,
-            low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real,
-            plan.fixed(LANES), work=_work, derives=[count],
-        )
-        with plan.alternative(plan.suits_turning(N * C, I1, O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
-            y_tile = plan.tile(y, O0 * O1, LANES)
-            x_tile = plan.tile(x, I0 * I1, LANES)
-            _work = (19 * (N * C) * O0 * O1 * R0 * R1 + 12 * (N * C) * O0 * O1) / 16
-            _tiles = plan.tiles([N * C], _work, [LANES])
-            plan.run(
-                avg_pool2d_y_nchw_turned, *_tiles, x, x_tile, count, y_tile, y, I0, I1, O0, O1,
-                plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                plan.small(stride0), plan.small(stride1), plan.turn_in(x, LANES), plan.real,
-                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            with plan.alternative(R1 >= 5 and (R1 > O1 or stride1 >= 5), is_possible=R1 >= 5):
-                y_sum_rows = plan.scratch(plan.real, I1 + LANES)
-                _work = (11 * I1 * (N * C) * O0 * R0 + 400 * I1 * (N * C) * O0 + 11 * (N * C) * O0 * O1 * R1 + 412 * (N * C) * O0 * O1) / 16
-                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-                plan.run(
-                    avg_pool2d_y_nchw_wide, *_tiles, x, y_sum_rows, count, y, I0, I1, O0, O1, plan.small(R0),
-                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                    plan.small(stride0), plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                y_sum_rows = plan.scratch(plan.real, I1 + LANES)
-                _work = (11 * I1 * (N * C) * O0 * R0 + 400 * I1 * (N * C) * O0 + 11 * (N * C) * O0 * O1 * R1 + 412 * (N * C) * O0 * O1) / 16
-                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-                plan.run(
-                    avg_pool2d_y_nchw, *_tiles, x, y_sum_rows, count, y, I0, I1, O0, O1, plan.small(R0),
-                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                    plan.small(stride0), plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
-                )
+    plan.run_tiles(
+        avg_pool2d_count, locals(), [O0, O1], [1, LANES], work=22 * O0 * O1 * R0 * R1 / 16, derives=[count],
+    )
+    # y_sum[n, c, o0, o1] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 -
+    #     low1])
+    # y[n, c, o0, o1] = y_sum[n, c, o0, o1] / count[o0, o1]
+    _windows = plan.windows(
+        N * C,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+        ],
+    )
+    _windows.reduce("sum", x, values=y, divisors=count)
 
 
 def schedule_nhwc(
@@ -297,38 +85,72 @@ def schedule_nhwc(
 ):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0 * O1)
-    with plan.alternative(
-        R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
-        is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
-    ):
-        _work = 22 * O0 * O1 * R0 * R1 / 16
-        _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-        plan.run(
-            avg_pool2d_count_one_window, *_tiles, count, O1, R0, R1, plan.small(dilation0),
-            plan.small(dilation1), low0, low1, start0, start1, stop0, stop1, plan.small(stride0),
-            plan.small(stride1), plan.real, plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (4 * C * (I0 * I1) * N * (O0 * O1) + 12 * C * N * (O0 * O1)) / 16
-        _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
-        plan.run(
-            avg_pool2d_y_nhwc_one_window, *_tiles, x, count, y, C, I0, I1, O0, O1, plan.real,
-            plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = 22 * O0 * O1 * R0 * R1 / 16
-        _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-        plan.run(
-            avg_pool2d_count, *_tiles, count, O1, R0, R1, plan.small(dilation0), plan.small(dilation1), low0,
-            low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real,
-            plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (19 * C * N * O0 * O1 * R0 * R1 + 12 * C * N * O0 * O1) / 16
-        _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
-        plan.run(
-            avg_pool2d_y_nhwc, *_tiles, x, count, y, C, I0, I1, O0, O1, plan.small(R0), plan.small(R1),
-            plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
-            plan.small(stride1), plan.real, plan.fixed(LANES), work=_work,
-        )
+    plan.run_tiles(
+        avg_pool2d_count, locals(), [O0, O1], [1, LANES], work=22 * O0 * O1 * R0 * R1 / 16, derives=[count],
+    )
+    # y_sum[n, o0, o1, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 -
+    #     low1, c])
+    # y[n, o0, o1, c] = y_sum[n, o0, o1, c] / count[o0, o1]
+    _windows = plan.windows(
+        N,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+        ],
+        C,
+    )
+    _windows.reduce("sum", x, values=y, divisors=count)
 
 
-__edition__ = "avg_pool2d", "fe470225fe53"
+def grad_schedule_nchw(
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, start0, start1, stop0,
+    stop1, stride0, stride1, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0 * O1)
+    plan.run_tiles(
+        avg_pool2d_grad_dx_factor, locals(), [O0, O1], [1, LANES],
+        work=(22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16, derives=[dx_factor],
+    )
+    # dx_sum[n, c, i0, i1] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1)
+    #     / stride1] * dx_factor[(i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) /
+    #     stride1])
+    _windows = plan.windows(
+        N * C,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+        ],
+    )
+    _windows.spread(dy, dx, factors=dx_factor)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, start0, start1, stop0,
+    stop1, stride0, stride1, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0 * O1)
+    plan.run_tiles(
+        avg_pool2d_grad_dx_factor, locals(), [O0, O1], [1, LANES],
+        work=(22 * O0 * O1 * R0 * R1 + 11 * O0 * O1) / 16, derives=[dx_factor],
+    )
+    # dx_sum[n, i0, i1, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) /
+    #     stride1, c] * dx_factor[(i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) /
+    #     stride1])
+    _windows = plan.windows(
+        N,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+        ],
+        C,
+    )
+    _windows.spread(dy, dx, factors=dx_factor)
+
+
+__edition__ = "be1c188844d6"

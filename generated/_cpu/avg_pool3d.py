@@ -2,64 +2,15 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `avg_pool3d`, and the schedules that launch them."""
+"""The CPU kernels of `avg_pool3d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def avg_pool3d_count_one_window(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, count, O1, O2, R0, R1, R2, dilation0, dilation1,
-    dilation2, low0, low1, low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, TERM,
-    LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        for o1 in range(o1_start, o1_stop):
-            for o2 in range(o2_start, o2_stop, LANES):
-                whole = simd.fork(o2 + LANES <= o2_stop)
-                lanes = simd.lanes(LANES, o2_stop - o2, whole)
-                # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 *
-                #     stride0 + r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 -
-                #     low1 and o1 * stride1 + r1 * dilation1 - low1 < stop1 and start2 <= o2 * stride2 + r2 *
-                #     dilation2 - low2 and o2 * stride2 + r2 * dilation2 - low2 < stop2)
-                count_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
-                for r0 in range(R0):
-                    if start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 * dilation0 - low0 < stop0:
-                        for r1 in range(R1):
-                            if start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 * stride1 + r1 * dilation1 - low1 < stop1:
-                                for r2 in range(R2):
-                                    difference = simd.ramp(o2, lanes) * stride2 + r2 * dilation2 - low2
-                                    count_so_far = simd.accumulate(
-                                        count_so_far, 1.0, (start2 <= difference) & (difference < stop2),
-                                    )
-                count_new = simd.per_lane(count_so_far)
-                simd.store(count, (o0 * O1 + o1) * O2 + o2, count_new, lanes)
-
-
-def avg_pool3d_y_nchw_one_window(
-    nc_start, nc_stop, o0o1o2_start, o0o1o2_stop, x, count, y, I0, I1, I2, O0, O1, O2, TERM, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0o1o2 in range(o0o1o2_start, o0o1o2_stop):
-            # y_sum[n, c, o0, o1, o2] = sum(x[n, c, r0, r1, r2])
-            y_sum_so_far = simd.reduction("sum", TERM, LANES, I0 * I1 * I2)
-            for r0r1r2 in range(0, I0 * I1 * I2, LANES):
-                whole = simd.fork(r0r1r2 + LANES <= I0 * I1 * I2)
-                lanes = simd.lanes(LANES, I0 * I1 * I2 - r0r1r2, whole)
-                simd.fetch_ahead(
-                    x, nc * (I0 * I1 * I2) + r0r1r2 + simd.where(0 <= 16384, simd.maximum(0, 512), 0), LANES,
-                )
-                x_value = simd.load(x, nc * (I0 * I1 * I2) + r0r1r2, lanes)
-                y_sum_so_far = simd.accumulate(y_sum_so_far, x_value, simd.in_use(lanes))
-            y_sum = simd.across_lanes(y_sum_so_far)
-            # y[n, c, o0, o1, o2] = y_sum[n, c, o0, o1, o2] / count[o0, o1, o2]
-            count_value = simd.load(count, o0o1o2)
-            simd.store(y, nc * (O0 * O1 * O2) + o0o1o2, y_sum / count_value)
-
-
 def avg_pool3d_count(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, count, O1, O2, R0, R1, R2, dilation0, dilation1,
-    dilation2, low0, low1, low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, TERM,
-    LANES,
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, count, O1, O2, R0, R1, R2, low0, low1, low2,
+    start0, start1, start2, stop0, stop1, stop2, *, dilation0, dilation1, dilation2, stride0, stride1,
+    stride2, TERM, LANES,
 ):
     for o0 in range(o0_start, o0_stop):
         for o1 in range(o1_start, o1_stop):
@@ -86,194 +37,40 @@ def avg_pool3d_count(
                 simd.store(count, (o0 * O1 + o1) * O2 + o2, count_new, lanes)
 
 
-def avg_pool3d_y_nchw_turned(
-    nc_start, nc_stop, x, x_tile, count, y_tile, y, I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1,
-    dilation2, low0, low1, low2, stride0, stride1, stride2, turn_x_in, TERM, turn_y_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1 * I2, I0 * I1 * I2, I0 * I1 * I2, lanes)
-        for o0 in range(O0):
-            for o1 in range(O1):
-                for o2 in range(O2):
-                    # y_sum[n, c, o0, o1, o2] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1
-                    #     + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
-                    y_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if simd.inside(i1, I1):
-                                    for r2 in range(R2):
-                                        i2 = o2 * stride2 + r2 * dilation2 - low2
-                                        if simd.inside(i2, I2):
-                                            x_value = simd.load(
-                                                x_tile, ((i0 * I1 + i1) * I2 + i2) * LANES, LANES,
-                                            )
-                                            y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
-                    y_sum = simd.per_lane(y_sum_so_far)
-                    # y[n, c, o0, o1, o2] = y_sum[n, c, o0, o1, o2] / count[o0, o1, o2]
-                    count_value = simd.load(count, (o0 * O1 + o1) * O2 + o2)
-                    simd.store(y_tile, ((o0 * O1 + o1) * O2 + o2) * LANES, y_sum / count_value, LANES)
-        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes)
-
-
-def avg_pool3d_y_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_sum_rows, count, y, I0, I1, I2, O0, O1, O2,
-    R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM, LANES,
-):
-    chosen = simd.where(stride1 * I2 <= 16384, simd.maximum(stride1 * I2, 512), 0)
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            for o1 in range(o1_start, o1_stop):
-                for i2 in range(0, I2, LANES):
-                    i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                    i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                    whole = simd.fork((i2 + LANES <= I2) & i0_inside & i1_inside)
-                    lanes = simd.lanes(LANES, I2 - i2, whole)
-                    # y_sum_rows[n, c, o0, o1, i2] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 *
-                    #     stride1 + r1 * dilation1 - low1, i2])
-                    y_sum_rows_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if whole or simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if whole or simd.inside(i1, I1):
-                                    simd.fetch_ahead(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2 + chosen, LANES)
-                                    x_value = simd.load(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes)
-                                    y_sum_rows_so_far = simd.accumulate(y_sum_rows_so_far, x_value)
-                    y_sum_rows_new = simd.per_lane(y_sum_rows_so_far)
-                    simd.store(y_sum_rows, i2, y_sum_rows_new, LANES)
-                for o2 in range(O2):
-                    # y_sum[n, c, o0, o1, o2] = sum(y_sum_rows[n, c, o0, o1, o2 * stride2 + r2 * dilation2 -
-                    #     low2])
-                    y_sum_so_far = simd.reduction("sum", TERM, LANES, R2)
-                    for r2 in range(0, R2, LANES):
-                        i2_inside = simd.spans(
-                            o2 * stride2 + r2 * dilation2 - low2, I2, (LANES - 1) * dilation2,
-                        )
-                        whole = simd.fork((r2 + LANES <= R2) & i2_inside)
-                        lanes = simd.lanes(LANES, R2 - r2, whole)
-                        i2_2 = o2 * stride2 + r2 * dilation2 - low2
-                        y_sum_rows_value = simd.peek(y_sum_rows, i2_2, lanes, dilation2)
-                        y_sum_so_far = simd.accumulate(
-                            y_sum_so_far, y_sum_rows_value,
-                            (whole | simd.inside(i2_2, I2, lanes, dilation2)) & simd.in_use(lanes),
-                        )
-                    y_sum = simd.across_lanes(y_sum_so_far)
-                    # y[n, c, o0, o1, o2] = y_sum[n, c, o0, o1, o2] / count[o0, o1, o2]
-                    count_value = simd.load(count, (o0 * O1 + o1) * O2 + o2)
-                    simd.store(y, ((nc * O0 + o0) * O1 + o1) * O2 + o2, y_sum / count_value)
-
-
-def avg_pool3d_y_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y_sum_rows, count, y, I0, I1, I2, O0, O1, O2,
-    R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1, stride2, TERM, LANES,
-):
-    chosen = simd.where(stride1 * I2 <= 16384, simd.maximum(stride1 * I2, 512), 0)
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            for o1 in range(o1_start, o1_stop):
-                for i2 in range(0, I2, LANES):
-                    i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                    i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                    whole = simd.fork((i2 + LANES <= I2) & i0_inside & i1_inside)
-                    lanes = simd.lanes(LANES, I2 - i2, whole)
-                    # y_sum_rows[n, c, o0, o1, i2] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 *
-                    #     stride1 + r1 * dilation1 - low1, i2])
-                    y_sum_rows_so_far = simd.reduction("sum", TERM, LANES, R0, R1)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if whole or simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if whole or simd.inside(i1, I1):
-                                    simd.fetch_ahead(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2 + chosen, LANES)
-                                    x_value = simd.load(x, ((nc * I0 + i0) * I1 + i1) * I2 + i2, lanes)
-                                    y_sum_rows_so_far = simd.accumulate(y_sum_rows_so_far, x_value)
-                    y_sum_rows_new = simd.per_lane(y_sum_rows_so_far)
-                    simd.store(y_sum_rows, i2, y_sum_rows_new, LANES)
-                for o2 in range(0, O2, LANES):
-                    i2_inside = simd.spans(
-                        o2 * stride2 - low2, I2, (LANES - 1) * stride2, (R2 - 1) * dilation2,
-                    )
-                    whole = simd.fork((o2 + LANES <= O2) & i2_inside)
-                    lanes = simd.lanes(LANES, O2 - o2, whole)
-                    # y_sum[n, c, o0, o1, o2] = sum(y_sum_rows[n, c, o0, o1, o2 * stride2 + r2 * dilation2 -
-                    #     low2])
-                    y_sum_so_far = simd.reduction("sum", TERM, LANES, R2)
-                    for r2 in range(R2):
-                        i2_2 = o2 * stride2 + r2 * dilation2 - low2
-                        y_sum_rows_value = simd.peek(y_sum_rows, i2_2, lanes, stride2)
-                        y_sum_so_far = simd.accumulate(
-                            y_sum_so_far, y_sum_rows_value, (whole | simd.inside(i2_2, I2, lanes, stride2)),
-                        )
-                    y_sum = simd.per_lane(y_sum_so_far)
-                    # y[n, c, o0, o1, o2] = y_sum[n, c, o0, o1, o2] / count[o0, o1, o2]
-                    count_value = simd.load(count, (o0 * O1 + o1) * O2 + o2, lanes)
-                    simd.store(y, ((nc * O0 + o0) * O1 + o1) * O2 + o2, y_sum / count_value, lanes)
-
-
-def avg_pool3d_y_nhwc_one_window(
-    n_start, n_stop, o0o1o2_start, o0o1o2_stop, c_start, c_stop, x, count, y, C, I0, I1, I2, O0, O1, O2, TERM,
-    LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0o1o2 in range(o0o1o2_start, o0o1o2_stop):
-            count_value = simd.load(count, o0o1o2)
-            for c in range(c_start, c_stop, LANES):
-                whole = simd.fork(c + LANES <= c_stop)
-                lanes = simd.lanes(LANES, c_stop - c, whole)
-                # y_sum[n, o0, o1, o2, c] = sum(x[n, r0, r1, r2, c])
-                y_sum_so_far = simd.reduction("sum", TERM, LANES, I0 * I1 * I2)
-                for r0r1r2 in range(I0 * I1 * I2):
-                    simd.fetch_ahead(x, (n * (I0 * I1 * I2) + r0r1r2) * C + c + 4 * LANES, LANES)
-                    x_value = simd.load(x, (n * (I0 * I1 * I2) + r0r1r2) * C + c, lanes)
-                    y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
-                y_sum = simd.per_lane(y_sum_so_far)
-                # y[n, o0, o1, o2, c] = y_sum[n, o0, o1, o2, c] / count[o0, o1, o2]
-                simd.store(y, (n * (O0 * O1 * O2) + o0o1o2) * C + c, y_sum / count_value, lanes)
-
-
-def avg_pool3d_y_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, c_start, c_stop, x, count, y, C,
-    I0, I1, I2, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, low0, low1, low2, stride0, stride1,
+def avg_pool3d_grad_dx_factor(
+    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, dx_factor, O1, O2, R0, R1, R2, low0, low1, low2,
+    start0, start1, start2, stop0, stop1, stop2, *, dilation0, dilation1, dilation2, stride0, stride1,
     stride2, TERM, LANES,
 ):
-    for n in range(n_start, n_stop):
-        for o0 in range(o0_start, o0_stop):
-            for o1 in range(o1_start, o1_stop):
-                for o2 in range(o2_start, o2_stop):
-                    count_value = simd.load(count, (o0 * O1 + o1) * O2 + o2)
-                    for c in range(c_start, c_stop, LANES):
-                        i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                        i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                        i2_inside = simd.spans(o2 * stride2 - low2, I2, (R2 - 1) * dilation2)
-                        whole = simd.fork((c + LANES <= c_stop) & i0_inside & i1_inside & i2_inside)
-                        lanes = simd.lanes(LANES, c_stop - c, whole)
-                        # y_sum[n, o0, o1, o2, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 *
-                        #     stride1 + r1 * dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2, c])
-                        y_sum_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
-                        for r0 in range(R0):
-                            i0 = o0 * stride0 + r0 * dilation0 - low0
-                            if whole or simd.inside(i0, I0):
-                                for r1 in range(R1):
-                                    i1 = o1 * stride1 + r1 * dilation1 - low1
-                                    if whole or simd.inside(i1, I1):
-                                        for r2 in range(R2):
-                                            i2 = o2 * stride2 + r2 * dilation2 - low2
-                                            if whole or simd.inside(i2, I2):
-                                                x_value = simd.load(
-                                                    x, (((n * I0 + i0) * I1 + i1) * I2 + i2) * C + c, lanes,
-                                                )
-                                                y_sum_so_far = simd.accumulate(y_sum_so_far, x_value)
-                        y_sum = simd.per_lane(y_sum_so_far)
-                        # y[n, o0, o1, o2, c] = y_sum[n, o0, o1, o2, c] / count[o0, o1, o2]
-                        simd.store(
-                            y, (((n * O0 + o0) * O1 + o1) * O2 + o2) * C + c, y_sum / count_value, lanes,
-                        )
+    for o0 in range(o0_start, o0_stop):
+        for o1 in range(o1_start, o1_stop):
+            for o2 in range(o2_start, o2_stop, LANES):
+                whole = simd.fork(o2 + LANES <= o2_stop)
+                lanes = simd.lanes(LANES, o2_stop - o2, whole)
+                # count[o0, o1, o2] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 *
+                #     stride0 + r0 * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 -
+                #     low1 and o1 * stride1 + r1 * dilation1 - low1 < stop1 and start2 <= o2 * stride2 + r2 *
+                #     dilation2 - low2 and o2 * stride2 + r2 * dilation2 - low2 < stop2)
+                count_so_far = simd.reduction("sum", TERM, LANES, R0, R1, R2)
+                for r0 in range(R0):
+                    if (
+                        start0 <= o0 * stride0 + r0 * dilation0 - low0
+                        and o0 * stride0 + r0 * dilation0 - low0 < stop0
+                    ):
+                        for r1 in range(R1):
+                            if (
+                                start1 <= o1 * stride1 + r1 * dilation1 - low1
+                                and o1 * stride1 + r1 * dilation1 - low1 < stop1
+                            ):
+                                for r2 in range(R2):
+                                    difference = simd.ramp(o2, lanes) * stride2 + r2 * dilation2 - low2
+                                    count_so_far = simd.accumulate(
+                                        count_so_far, 1.0, (start2 <= difference) & (difference < stop2),
+                                    )
+                count = simd.per_lane(count_so_far)
+                # dx_factor[o0, o1, o2] = 1 / count[o0, o1, o2]
+                dx_factor_new = 1 / count
+                simd.store(dx_factor, (o0 * O1 + o1) * O2 + o2, dx_factor_new, lanes)
 
 
 def schedule_nchw(
@@ -282,66 +79,22 @@ def schedule_nchw(
 ):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0 * O1 * O2)
-    with plan.alternative(
-        R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
-        is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
-    ):
-        _work = 32 * O0 * O1 * O2 * R0 * R1 * R2 / 16
-        _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-        plan.run(
-            avg_pool3d_count_one_window, *_tiles, count, O1, O2, R0, R1, R2, plan.small(dilation0),
-            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
-            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
-            plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (4 * (I0 * I1 * I2) * (N * C) * (O0 * O1 * O2) + 412 * (N * C) * (O0 * O1 * O2)) / 16
-        _tiles = plan.tiles([N * C, O0 * O1 * O2], _work, [1, 1])
-        plan.run(
-            avg_pool3d_y_nchw_one_window, *_tiles, x, count, y, I0, I1, I2, O0, O1, O2, plan.real,
-            plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = 32 * O0 * O1 * O2 * R0 * R1 * R2 / 16
-        _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-        plan.run(
-            avg_pool3d_count, *_tiles, count, O1, O2, R0, R1, R2, plan.small(dilation0),
-            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
-            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
-            plan.fixed(LANES), work=_work, derives=[count],
-        )
-        with plan.alternative(plan.suits_turning(N * C, I2, O0 * O1 * O2 + I0 * I1 * I2, longest=0.3 * R0 * R1 * R2)):
-            y_tile = plan.tile(y, O0 * O1 * O2, LANES)
-            x_tile = plan.tile(x, I0 * I1 * I2, LANES)
-            _work = (27 * (N * C) * O0 * O1 * O2 * R0 * R1 * R2 + 12 * (N * C) * O0 * O1 * O2) / 16
-            _tiles = plan.tiles([N * C], _work, [LANES])
-            plan.run(
-                avg_pool3d_y_nchw_turned, *_tiles, x, x_tile, count, y_tile, y, I0, I1, I2, O0, O1, O2,
-                plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
-                plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
-                plan.small(stride2), plan.turn_in(x, LANES), plan.real, plan.turn_out(y, LANES),
-                plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            with plan.alternative(R2 >= 5 and (R2 > O2 or stride2 >= 5), is_possible=R2 >= 5):
-                y_sum_rows = plan.scratch(plan.real, I2 + LANES)
-                _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 412 * (N * C) * O0 * O1 * O2) / 16
-                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
-                plan.run(
-                    avg_pool3d_y_nchw_wide, *_tiles, x, y_sum_rows, count, y, I0, I1, I2, O0, O1, O2,
-                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
-                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
-                    plan.small(stride1), plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                y_sum_rows = plan.scratch(plan.real, I2 + LANES)
-                _work = (19 * I2 * (N * C) * O0 * O1 * R0 * R1 + 400 * I2 * (N * C) * O0 * O1 + 11 * (N * C) * O0 * O1 * O2 * R2 + 412 * (N * C) * O0 * O1 * O2) / 16
-                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
-                plan.run(
-                    avg_pool3d_y_nchw, *_tiles, x, y_sum_rows, count, y, I0, I1, I2, O0, O1, O2,
-                    plan.small(R0), plan.small(R1), plan.small(R2), plan.small(dilation0),
-                    plan.small(dilation1), plan.small(dilation2), low0, low1, low2, plan.small(stride0),
-                    plan.small(stride1), plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
-                )
+    plan.run_tiles(
+        avg_pool3d_count, locals(), [O0, O1, O2], [1, 1, LANES], work=32 * O0 * O1 * O2 * R0 * R1 * R2 / 16,
+        derives=[count],
+    )
+    # y_sum[n, c, o0, o1, o2] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+    #     dilation1 - low1, o2 * stride2 + r2 * dilation2 - low2])
+    # y[n, c, o0, o1, o2] = y_sum[n, c, o0, o1, o2] / count[o0, o1, o2]
+    _windows = plan.windows(
+        N * C,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+            plan.window(I2, O2, R2, stride2, dilation2, low2),
+        ],
+    )
+    _windows.reduce("sum", x, values=y, divisors=count)
 
 
 def schedule_nhwc(
@@ -350,41 +103,76 @@ def schedule_nhwc(
 ):
     LANES = plan.lanes(plan.real)
     count = plan.temporary(plan.real, O0 * O1 * O2)
-    with plan.alternative(
-        R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1 and R2 == I2 and low2 == 0 and O2 == 1,
-        is_possible=R2 >= 5 and dilation0 == 1 and dilation1 == 1 and dilation2 == 1 and stride0 != 0 and stride1 != 0 and stride2 != 0,
-    ):
-        _work = 32 * O0 * O1 * O2 * R0 * R1 * R2 / 16
-        _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-        plan.run(
-            avg_pool3d_count_one_window, *_tiles, count, O1, O2, R0, R1, R2, plan.small(dilation0),
-            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
-            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
-            plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (4 * C * (I0 * I1 * I2) * N * (O0 * O1 * O2) + 12 * C * N * (O0 * O1 * O2)) / 16
-        _tiles = plan.tiles([N, O0 * O1 * O2, C], _work, [1, 1, LANES])
-        plan.run(
-            avg_pool3d_y_nhwc_one_window, *_tiles, x, count, y, C, I0, I1, I2, O0, O1, O2, plan.real,
-            plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = 32 * O0 * O1 * O2 * R0 * R1 * R2 / 16
-        _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-        plan.run(
-            avg_pool3d_count, *_tiles, count, O1, O2, R0, R1, R2, plan.small(dilation0),
-            plan.small(dilation1), plan.small(dilation2), low0, low1, low2, start0, start1, start2, stop0,
-            stop1, stop2, plan.small(stride0), plan.small(stride1), plan.small(stride2), plan.real,
-            plan.fixed(LANES), work=_work, derives=[count],
-        )
-        _work = (27 * C * N * O0 * O1 * O2 * R0 * R1 * R2 + 12 * C * N * O0 * O1 * O2) / 16
-        _tiles = plan.tiles([N, O0, O1, O2, C], _work, [1, 1, 1, 1, LANES])
-        plan.run(
-            avg_pool3d_y_nhwc, *_tiles, x, count, y, C, I0, I1, I2, O0, O1, O2, plan.small(R0),
-            plan.small(R1), plan.small(R2), plan.small(dilation0), plan.small(dilation1),
-            plan.small(dilation2), low0, low1, low2, plan.small(stride0), plan.small(stride1),
-            plan.small(stride2), plan.real, plan.fixed(LANES), work=_work,
-        )
+    plan.run_tiles(
+        avg_pool3d_count, locals(), [O0, O1, O2], [1, 1, LANES], work=32 * O0 * O1 * O2 * R0 * R1 * R2 / 16,
+        derives=[count],
+    )
+    # y_sum[n, o0, o1, o2, c] = sum(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 -
+    #     low1, o2 * stride2 + r2 * dilation2 - low2, c])
+    # y[n, o0, o1, o2, c] = y_sum[n, o0, o1, o2, c] / count[o0, o1, o2]
+    _windows = plan.windows(
+        N,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+            plan.window(I2, O2, R2, stride2, dilation2, low2),
+        ],
+        C,
+    )
+    _windows.reduce("sum", x, values=y, divisors=count)
 
 
-__edition__ = "avg_pool3d", "dc0ee959225c"
+def grad_schedule_nchw(
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, dx, dy, low0, low1,
+    low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0 * O1 * O2)
+    plan.run_tiles(
+        avg_pool3d_grad_dx_factor, locals(), [O0, O1, O2], [1, 1, LANES],
+        work=(32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16, derives=[dx_factor],
+    )
+    # dx_sum[n, c, i0, i1, i2] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
+    #     low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2] * dx_factor[(i0 - r0 * dilation0 + low0) /
+    #     stride0, (i1 - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2])
+    _windows = plan.windows(
+        N * C,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+            plan.window(I2, O2, R2, stride2, dilation2, low2),
+        ],
+    )
+    _windows.spread(dy, dx, factors=dx_factor)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, I0, I1, I2, N, O0, O1, O2, R0, R1, R2, dilation0, dilation1, dilation2, dx, dy, low0, low1,
+    low2, start0, start1, start2, stop0, stop1, stop2, stride0, stride1, stride2, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    dx_factor = plan.temporary(plan.real, O0 * O1 * O2)
+    plan.run_tiles(
+        avg_pool3d_grad_dx_factor, locals(), [O0, O1, O2], [1, 1, LANES],
+        work=(32 * O0 * O1 * O2 * R0 * R1 * R2 + 11 * O0 * O1 * O2) / 16, derives=[dx_factor],
+    )
+    # dx_sum[n, i0, i1, i2, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
+    #     low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2, c] * dx_factor[(i0 - r0 * dilation0 + low0)
+    #     / stride0, (i1 - r1 * dilation1 + low1) / stride1, (i2 - r2 * dilation2 + low2) / stride2])
+    _windows = plan.windows(
+        N,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+            plan.window(I2, O2, R2, stride2, dilation2, low2),
+        ],
+        C,
+    )
+    _windows.spread(dy, dx, factors=dx_factor)
+
+
+__edition__ = "b1049d702bed"

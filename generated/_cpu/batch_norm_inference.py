@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `batch_norm_inference`, and the schedules that launch them."""
+"""The CPU kernels of `batch_norm_inference` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def batch_norm_inference_y_factor(c_start, c_stop, variance, scale, y_factor, epsilon, LANES):
+def batch_norm_inference_y_factor(c_start, c_stop, variance, scale, y_factor, epsilon, *, LANES):
     for c in range(c_start, c_stop, LANES):
         whole = simd.fork(c + LANES <= c_stop)
         lanes = simd.lanes(LANES, c_stop - c, whole)
@@ -20,42 +20,29 @@ def batch_norm_inference_y_factor(c_start, c_stop, variance, scale, y_factor, ep
         simd.store(y_factor, c, y_factor_new, lanes)
 
 
-def batch_norm_inference_y_no_b_turned(
-    a_start, a_stop, c_start, c_stop, x, x_tile, mean, y_factor, offset, y_tile, y, C, turn_x_in, turn_y_out,
-    LANES,
-):
-    for c_block in range(c_start, c_stop, 128):
-        columns = min(128, c_stop - c_block)
-        for a in range(a_start, a_stop, LANES):
-            lanes = simd.lanes(LANES, a_stop - a)
-            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C + c_block, C, columns, lanes)
-            for c in range(c_block, c_block + columns):
-                # y[a, c] = (x[a, c] - mean[c]) * y_factor[c] + offset[c]
-                x_ac = simd.load(x_tile, (c - c_block) * LANES, LANES)
-                mean_c = simd.load(mean, c)
-                y_factor_c = simd.load(y_factor, c)
-                offset_c = simd.load(offset, c)
-                simd.store(y_tile, (c - c_block) * LANES, (x_ac - mean_c) * y_factor_c + offset_c, LANES)
-            simd.turn_rows(turn_y_out, y_tile, 0, y, a * C + c_block, C, columns, lanes)
-
-
-def batch_norm_inference_y_no_b(a_start, a_stop, c_start, c_stop, x, mean, y_factor, offset, y, C, LANES):
-    for a in range(a_start, a_stop):
-        for c in range(c_start, c_stop, LANES):
-            whole = simd.fork(c + LANES <= c_stop)
-            lanes = simd.lanes(LANES, c_stop - c, whole)
-            simd.fetch_ahead(x, a * C + c + 512, LANES)
-            # y[a, c] = (x[a, c] - mean[c]) * y_factor[c] + offset[c]
-            x_ac = simd.load(x, a * C + c, lanes)
-            mean_c = simd.load(mean, c, lanes)
-            y_factor_c = simd.load(y_factor, c, lanes)
-            offset_c = simd.load(offset, c, lanes)
-            simd.store(y, a * C + c, (x_ac - mean_c) * y_factor_c + offset_c, lanes)
+def batch_norm_inference_y_no_b(ac_start, ac_stop, mean, y_factor, offset, x, y, C, *, LANES):
+    mean_cycle = simd.cycle(mean, 0, C, LANES)
+    y_factor_cycle = simd.cycle(y_factor, 0, C, LANES)
+    offset_cycle = simd.cycle(offset, 0, C, LANES)
+    c = ac_start % C
+    step = LANES % C
+    for ac in range(ac_start, ac_stop, LANES):
+        stays_inside = simd.spans(c, C, LANES - 1)
+        whole = simd.fork((ac + LANES <= ac_stop) & stays_inside)
+        lanes = simd.lanes(LANES, ac_stop - ac, whole)
+        mean_c = simd.cyclic(mean_cycle, c, whole)
+        y_factor_c = simd.cyclic(y_factor_cycle, c, whole)
+        offset_c = simd.cyclic(offset_cycle, c, whole)
+        c = simd.advance(c, step, C)
+        simd.fetch_ahead(x, ac + 512, LANES)
+        # y[a, c] = (x[a, c] - mean[c]) * y_factor[c] + offset[c]
+        x_ac = simd.load(x, ac, lanes)
+        simd.store(y, ac, (x_ac - mean_c) * y_factor_c + offset_c, lanes)
 
 
 def batch_norm_inference_y_turned(
-    a_start, a_stop, c_start, c_stop, b_start, b_stop, x, x_tile, mean, y_factor, offset, y_tile, y, B, C,
-    turn_x_in, turn_y_out, LANES,
+    a_start, a_stop, c_start, c_stop, b_start, b_stop, x, x_tile, turn_x_in, mean, y_factor, offset, y_tile,
+    y, turn_y_out, B, C, *, LANES,
 ):
     for a in range(a_start, a_stop):
         for b_block in range(b_start, b_stop, 128):
@@ -74,14 +61,16 @@ def batch_norm_inference_y_turned(
 
 
 def batch_norm_inference_y(
-    a_start, a_stop, c_start, c_stop, b_start, b_stop, x, mean, y_factor, offset, y, B, C, LANES,
+    a_start, a_stop, c_start, c_stop, b_start, b_stop, y, x, mean, y_factor, offset, B, C, *, LANES,
 ):
     for a in range(a_start, a_stop):
         for c in range(c_start, c_stop):
+            skew = simd.skew(y, a * C * B + c * B + b_start, b_stop - b_start, LANES)
             mean_c = simd.load(mean, c)
             y_factor_c = simd.load(y_factor, c)
             offset_c = simd.load(offset, c)
-            for b in range(b_start, b_stop, LANES):
+            for aligned_b in range(b_start - skew, b_stop, LANES):
+                b = max(aligned_b, b_start)
                 whole = simd.fork(b + LANES <= b_stop)
                 lanes = simd.lanes(LANES, b_stop - b, whole)
                 simd.fetch_ahead(x, (a * C + c) * B + b + 512, LANES)
@@ -90,58 +79,268 @@ def batch_norm_inference_y(
                 simd.store(y, (a * C + c) * B + b, (x_acb - mean_c) * y_factor_c + offset_c, lanes)
 
 
+def batch_norm_inference_grad_dx_factor_no_b(
+    c_start, c_stop, variance, scale, dx_rsqrt, dx_factor, epsilon, *, wants_dx, LANES,
+):
+    for c in range(c_start, c_stop, LANES):
+        whole = simd.fork(c + LANES <= c_stop)
+        lanes = simd.lanes(LANES, c_stop - c, whole)
+        simd.fetch_ahead(variance, c + 512, LANES)
+        if wants_dx:
+            simd.fetch_ahead(scale, c + 512, LANES)
+        # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
+        variance_c = simd.load(variance, c, lanes)
+        dx_rsqrt_new = simd.rsqrt(variance_c + epsilon)
+        # dx_factor[c] = dx_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c, lanes)
+        dx_factor_new = dx_rsqrt_new * scale_c
+        simd.store(dx_rsqrt, c, dx_rsqrt_new, lanes)
+        if wants_dx:
+            simd.store(dx_factor, c, dx_factor_new, lanes)
+
+
+def batch_norm_inference_grad_doffset_no_b_part(
+    a_start, a_stop, c_start, c_stop, _dy_x_sum_parts, _doffset_sum_parts, dy, x, mean, part_rows, block_rows,
+    ahead, ahead_by_row, ahead_by_column, part_size, C, *, wants_doffset, wants_dscale, TERM, LANES,
+):
+    part = a_start // part_rows
+    for block in range(a_start, a_stop, block_rows):
+        block_stop = min(block + block_rows, a_stop)
+        for c in range(c_start, c_stop, LANES):
+            whole = simd.fork(c + LANES <= c_stop)
+            lanes = simd.lanes(LANES, c_stop - c, whole)
+            # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - mean[c]))
+            dy_x_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # doffset_sum[c] = sum(dy[a, c])
+            doffset_sum_so_far = simd.one_block("sum", TERM, LANES)
+            mean_c = simd.load(mean, c, lanes)
+            for a in range(block, block_stop):
+                simd.fetch_ahead(
+                    dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                if wants_dscale:
+                    simd.fetch_ahead(
+                        x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                x_ac = simd.load(x, a * C + c, lanes)
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_ac * (x_ac - mean_c))
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ac)
+            slot = part * part_size + c
+            if wants_dscale:
+                if block > part * part_rows:
+                    dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
+                simd.suspend(_dy_x_sum_parts, slot, dy_x_sum_so_far)
+            if wants_doffset:
+                if block > part * part_rows:
+                    doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
+                simd.suspend(_doffset_sum_parts, slot, doffset_sum_so_far)
+
+
+def batch_norm_inference_grad_doffset_no_b_merge(
+    c_start, c_stop, _dy_x_sum_parts, _doffset_sum_parts, dx_rsqrt, dscale, doffset, part_count, part_size, A,
+    *, wants_doffset, wants_dscale, TERM, LANES,
+):
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - mean[c]))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES)
+        # doffset_sum[c] = sum(dy[a, c])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + c
+            dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
+            doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
+        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        # dscale[c] = where(A > 0 and 1 > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+        dx_rsqrt_c = simd.load(dx_rsqrt, c, lanes)
+        dscale_new = simd.where((A > 0) & (1 > 0), dy_x_sum * dx_rsqrt_c, 0.0)
+        # doffset[c] = doffset_sum[c]
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
+
+
+def batch_norm_inference_grad_dx_no_b(ac_start, ac_stop, dx_factor, dy, dx, C, *, LANES):
+    dx_factor_cycle = simd.cycle(dx_factor, 0, C, LANES)
+    c = ac_start % C
+    step = LANES % C
+    for ac in range(ac_start, ac_stop, LANES):
+        stays_inside = simd.spans(c, C, LANES - 1)
+        whole = simd.fork((ac + LANES <= ac_stop) & stays_inside)
+        lanes = simd.lanes(LANES, ac_stop - ac, whole)
+        dx_factor_c = simd.cyclic(dx_factor_cycle, c, whole)
+        c = simd.advance(c, step, C)
+        simd.fetch_ahead(dy, ac + 512, LANES)
+        # dx[a, c] = dy[a, c] * dx_factor[c]
+        dy_ac = simd.load(dy, ac, lanes)
+        simd.store(dx, ac, dy_ac * dx_factor_c, lanes)
+
+
+def batch_norm_inference_grad_dx_turned(
+    c_start, c_stop, dy, dy_tile, turn_dy_in, x, x_tile, turn_x_in, variance, scale, mean, dx_tile, dscale,
+    doffset, dx, turn_dx_out, A, B, C, epsilon, *, wants_doffset, wants_dscale, wants_dx, TERM, LANES,
+):
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        for a in range(A):
+            simd.turn_rows(turn_dy_in, dy_tile, a * B * LANES, dy, a * C * B + c * B, B, B, lanes)
+        if wants_dscale:
+            for a in range(A):
+                simd.turn_rows(turn_x_in, x_tile, a * B * LANES, x, a * C * B + c * B, B, B, lanes)
+        # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
+        variance_c = simd.load(variance, c, lanes)
+        dx_rsqrt = simd.rsqrt(variance_c + epsilon)
+        # dx_factor[c] = dx_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c, lanes)
+        dx_factor = dx_rsqrt * scale_c
+        # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - mean[c]))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # doffset_sum[c] = sum(dy[a, c, b])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        mean_c = simd.load(mean, c, lanes)
+        for a in range(A):
+            for b in range(B):
+                dy_acb = simd.load(dy_tile, (a * B + b) * LANES, LANES)
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_acb * (x_acb - mean_c))
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_acb)
+                # dx[a, c, b] = dy[a, c, b] * dx_factor[c]
+                dx_new = dy_acb * dx_factor
+                if wants_dx:
+                    simd.store(dx_tile, (a * B + b) * LANES, dx_new, LANES)
+        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+        dscale_new = simd.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+        # doffset[c] = doffset_sum[c]
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
+        if wants_dx:
+            for a in range(A):
+                simd.turn_rows(turn_dx_out, dx_tile, a * B * LANES, dx, a * C * B + c * B, B, B, lanes)
+
+
+def batch_norm_inference_grad_dx(
+    c_start, c_stop, variance, scale, dy, x, mean, dx, dscale, doffset, A, B, C, epsilon, *, wants_doffset,
+    wants_dscale, wants_dx, TERM, LANES,
+):
+    for c in range(c_start, c_stop):
+        # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
+        variance_c = simd.load(variance, c)
+        dx_rsqrt = simd.rsqrt(variance_c + epsilon)
+        # dx_factor[c] = dx_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c)
+        dx_factor = dx_rsqrt * scale_c
+        # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - mean[c]))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # doffset_sum[c] = sum(dy[a, c, b])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        mean_c = simd.load(mean, c)
+        for a in range(A):
+            for b in range(0, B, LANES):
+                whole = simd.fork(b + LANES <= B)
+                lanes = simd.lanes(LANES, B - b, whole)
+                simd.fetch_ahead(
+                    dy, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                )
+                if wants_dscale:
+                    simd.fetch_ahead(
+                        x, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                    )
+                dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
+                x_acb = simd.load(x, (a * C + c) * B + b, lanes)
+                dy_x_sum_so_far = simd.accumulate(
+                    dy_x_sum_so_far, dy_acb * (x_acb - mean_c), simd.in_use(lanes),
+                )
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_acb, simd.in_use(lanes))
+                # dx[a, c, b] = dy[a, c, b] * dx_factor[c]
+                dx_new = dy_acb * dx_factor
+                if wants_dx:
+                    simd.store(dx, (a * C + c) * B + b, dx_new, lanes)
+        dy_x_sum = simd.across_lanes(dy_x_sum_so_far)
+        doffset_sum = simd.across_lanes(doffset_sum_so_far)
+        # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+        dscale_new = simd.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+        # doffset[c] = doffset_sum[c]
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum)
+
+
 def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
         y_factor = plan.temporary(plan.real, C)
-        _work = 22 * C / 16
-        _tiles = plan.tiles([C], _work, [LANES])
-        plan.run(
-            batch_norm_inference_y_factor, *_tiles, variance, scale, y_factor, epsilon, plan.fixed(LANES),
-            work=_work, derives=[y_factor],
+        plan.run_tiles(
+            batch_norm_inference_y_factor, locals(), [C], [LANES], work=22 * C / 16, derives=[y_factor],
         )
-        with plan.alternative(plan.suits_turning(A, C, 1, longest=0.5)):
-            y_tile = plan.tile(y, 128, LANES)
-            x_tile = plan.tile(x, 128, LANES)
-            _work = 9 * A * C / 16
-            _tiles = plan.tiles([A, C], _work, [LANES, LANES])
-            plan.run(
-                batch_norm_inference_y_no_b_turned, *_tiles, x, x_tile, mean, y_factor, offset, y_tile, y, C,
-                plan.turn_in(x, LANES), plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            _work = 9 * A * C / 16
-            _tiles = plan.tiles([A, C], _work, [1, LANES])
-            plan.run(
-                batch_norm_inference_y_no_b, *_tiles, x, mean, y_factor, offset, y, C, plan.fixed(LANES),
-                work=_work,
-            )
+        plan.run_tiles(batch_norm_inference_y_no_b, locals(), [A * C], [LANES], work=9 * (A * C) / 16)
     with plan.otherwise():
         if plan.has_axes(B):
             y_factor = plan.temporary(plan.real, C)
-            _work = 22 * C / 16
-            _tiles = plan.tiles([C], _work, [LANES])
-            plan.run(
-                batch_norm_inference_y_factor, *_tiles, variance, scale, y_factor, epsilon, plan.fixed(LANES),
-                work=_work, derives=[y_factor],
+            plan.run_tiles(
+                batch_norm_inference_y_factor, locals(), [C], [LANES], work=22 * C / 16, derives=[y_factor],
             )
             with plan.alternative(plan.suits_turning(C, B, 1, longest=0.5)):
-                y_tile = plan.tile(y, 128, LANES)
-                x_tile = plan.tile(x, 128, LANES)
-                _work = 9 * A * B * C / 16
-                _tiles = plan.tiles([A, C, B], _work, [1, LANES, LANES])
-                plan.run(
-                    batch_norm_inference_y_turned, *_tiles, x, x_tile, mean, y_factor, offset, y_tile, y, B,
-                    C, plan.turn_in(x, LANES), plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+                y_tile, turn_y_out = plan.tile_out(y, 128, LANES)
+                x_tile, turn_x_in = plan.tile_in(x, 128, LANES)
+                plan.run_tiles(
+                    batch_norm_inference_y_turned, locals(), [A, C, B], [1, LANES, LANES],
+                    work=9 * A * B * C / 16,
                 )
             with plan.otherwise():
-                _work = 9 * A * B * C / 16
-                _tiles = plan.tiles([A, C, B], _work, [1, 1, LANES])
-                plan.run(
-                    batch_norm_inference_y, *_tiles, x, mean, y_factor, offset, y, B, C, plan.fixed(LANES),
-                    work=_work,
+                plan.run_tiles(
+                    batch_norm_inference_y, locals(), [A, C, B], [1, 1, LANES], work=9 * A * B * C / 16,
                 )
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_inference", "02dfb5afe87a"
+def grad_schedule(
+    plan, *, A, B, C, doffset, dscale, dx, dy, epsilon, mean, scale, variance, wants_doffset, wants_dscale,
+    wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if not plan.has_axes(B):
+        dx_rsqrt = plan.temporary(plan.real, C if wants_dscale or wants_dx else 0)
+        dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
+        if wants_dscale or wants_dx:
+            plan.run_tiles(
+                batch_norm_inference_grad_dx_factor_no_b, locals(), [C], [LANES], work=25 * C / 16,
+                derives=[dx_rsqrt, dx_factor],
+            )
+        if wants_dscale or wants_doffset:
+            _parts = plan.parts(A, 1, [C], LANES, work=12 * A * C / 16)
+            _dy_x_sum_parts = plan.states("sum", _parts)
+            _doffset_sum_parts = plan.states("sum", _parts)
+            plan.run_parts(batch_norm_inference_grad_doffset_no_b_part, locals(), _parts)
+            plan.merge_parts(batch_norm_inference_grad_doffset_no_b_merge, locals(), _parts)
+        if wants_dx:
+            plan.run_tiles(
+                batch_norm_inference_grad_dx_no_b, locals(), [A * C], [LANES], work=5 * (A * C) / 16,
+            )
+    else:
+        if wants_dscale or wants_dx or wants_doffset:
+            with plan.alternative(plan.suits_turning(C, B, 3 * A * B, longest=0.5)):
+                dx_tile, turn_dx_out = plan.tile_out(dx, A * B, LANES)
+                dy_tile, turn_dy_in = plan.tile_in(dy, A * B, LANES)
+                x_tile, turn_x_in = plan.tile_in(x, A * B, LANES)
+                plan.run_tiles(
+                    batch_norm_inference_grad_dx_turned, locals(), [C], [LANES],
+                    work=(34 * C + 17 * A * B * C) / 16,
+                )
+            with plan.otherwise():
+                plan.run_tiles(
+                    batch_norm_inference_grad_dx, locals(), [C], [1], work=(834 * C + 17 * A * B * C) / 16,
+                )
+    plan.allow_in_place(dx, dy, x)
+    plan.allow_in_place(dscale, mean, variance, scale)
+    plan.allow_in_place(doffset, mean, variance, scale)
+
+
+__edition__ = "bdef46725a85"

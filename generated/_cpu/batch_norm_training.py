@@ -2,14 +2,14 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `batch_norm_training`, and the schedules that launch them."""
+"""The CPU kernels of `batch_norm_training` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
 def batch_norm_training_variance_no_b_part(
-    a_start, a_stop, c_start, c_stop, _mean_sum_parts, _variance_sum_parts, x, C, ahead, ahead_by_column,
-    ahead_by_row, part_rows, block_rows, TERM, REAL, part_size, LANES,
+    a_start, a_stop, c_start, c_stop, _mean_sum_parts, _variance_sum_parts, x, part_rows, block_rows, ahead,
+    ahead_by_row, ahead_by_column, part_size, C, *, TERM, REAL, LANES,
 ):
     part = a_start // part_rows
     for block in range(a_start, a_stop, block_rows):
@@ -35,17 +35,17 @@ def batch_norm_training_variance_no_b_part(
                 x_ac = simd.load(x, a * C + c, lanes)
                 variance_sum_so_far = simd.accumulate(variance_sum_so_far, x_ac)
             slot = part * part_size + c
-            if block > a_start:
+            if block > part * part_rows:
                 mean_sum_so_far = simd.merge(mean_sum_so_far, _mean_sum_parts, slot)
             simd.suspend(_mean_sum_parts, slot, mean_sum_so_far)
-            if block > a_start:
+            if block > part * part_rows:
                 variance_sum_so_far = simd.merge(variance_sum_so_far, _variance_sum_parts, slot)
             simd.suspend(_variance_sum_parts, slot, variance_sum_so_far)
 
 
 def batch_norm_training_variance_no_b_merge(
-    c_start, c_stop, _mean_sum_parts, _variance_sum_parts, mean_value, mean, x, scale, y_factor, variance, A,
-    C, epsilon, TERM, part_count, part_size, REAL, LANES,
+    c_start, c_stop, _mean_sum_parts, _variance_sum_parts, mean_value, mean, x, scale, y_factor, variance,
+    part_count, part_size, A, C, epsilon, *, TERM, REAL, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
         lanes = simd.lanes(LANES, c_stop - c)
@@ -82,46 +82,29 @@ def batch_norm_training_variance_no_b_merge(
         simd.store(variance, c, ratio, lanes)
 
 
-def batch_norm_training_y_no_b_turned(
-    a_start, a_stop, c_start, c_stop, x, x_tile, mean_value, y_factor, offset, y_tile, y, C, turn_x_in,
-    turn_y_out, LANES,
-):
-    for c_block in range(c_start, c_stop, 128):
-        columns = min(128, c_stop - c_block)
-        for a in range(a_start, a_stop, LANES):
-            lanes = simd.lanes(LANES, a_stop - a)
-            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C + c_block, C, columns, lanes)
-            for c in range(c_block, c_block + columns):
-                # y[a, c] = (x[a, c] - mean_value[c]) * y_factor[c] + offset[c]
-                x_ac = simd.load(x_tile, (c - c_block) * LANES, LANES)
-                mean_value_c = simd.load(mean_value, c)
-                y_factor_c = simd.load(y_factor, c)
-                offset_c = simd.load(offset, c)
-                simd.store(
-                    y_tile, (c - c_block) * LANES, (x_ac - mean_value_c) * y_factor_c + offset_c, LANES,
-                )
-            simd.turn_rows(turn_y_out, y_tile, 0, y, a * C + c_block, C, columns, lanes)
-
-
-def batch_norm_training_y_no_b(
-    a_start, a_stop, c_start, c_stop, x, mean_value, y_factor, offset, y, C, LANES,
-):
-    for a in range(a_start, a_stop):
-        for c in range(c_start, c_stop, LANES):
-            whole = simd.fork(c + LANES <= c_stop)
-            lanes = simd.lanes(LANES, c_stop - c, whole)
-            simd.fetch_ahead(x, a * C + c + 512, LANES)
-            # y[a, c] = (x[a, c] - mean_value[c]) * y_factor[c] + offset[c]
-            x_ac = simd.load(x, a * C + c, lanes)
-            mean_value_c = simd.load(mean_value, c, lanes)
-            y_factor_c = simd.load(y_factor, c, lanes)
-            offset_c = simd.load(offset, c, lanes)
-            simd.store(y, a * C + c, (x_ac - mean_value_c) * y_factor_c + offset_c, lanes)
+def batch_norm_training_y_no_b(ac_start, ac_stop, mean_value, y_factor, offset, x, y, C, *, LANES):
+    mean_value_cycle = simd.cycle(mean_value, 0, C, LANES)
+    y_factor_cycle = simd.cycle(y_factor, 0, C, LANES)
+    offset_cycle = simd.cycle(offset, 0, C, LANES)
+    c = ac_start % C
+    step = LANES % C
+    for ac in range(ac_start, ac_stop, LANES):
+        stays_inside = simd.spans(c, C, LANES - 1)
+        whole = simd.fork((ac + LANES <= ac_stop) & stays_inside)
+        lanes = simd.lanes(LANES, ac_stop - ac, whole)
+        mean_value_c = simd.cyclic(mean_value_cycle, c, whole)
+        y_factor_c = simd.cyclic(y_factor_cycle, c, whole)
+        offset_c = simd.cyclic(offset_cycle, c, whole)
+        c = simd.advance(c, step, C)
+        simd.fetch_ahead(x, ac + 512, LANES)
+        # y[a, c] = (x[a, c] - mean_value[c]) * y_factor[c] + offset[c]
+        x_ac = simd.load(x, ac, lanes)
+        simd.store(y, ac, (x_ac - mean_value_c) * y_factor_c + offset_c, lanes)
 
 
 def batch_norm_training_y_turned(
-    c_start, c_stop, x, x_tile, mean, scale, variance, offset, y_tile, y, A, B, C, epsilon, turn_x_in, TERM,
-    REAL, turn_y_out, LANES,
+    c_start, c_stop, x, x_tile, turn_x_in, mean, scale, variance, offset, y_tile, y, turn_y_out, A, B, C,
+    epsilon, *, TERM, REAL, LANES,
 ):
     for c in range(c_start, c_stop, LANES):
         lanes = simd.lanes(LANES, c_stop - c)
@@ -163,7 +146,7 @@ def batch_norm_training_y_turned(
 
 
 def batch_norm_training_y(
-    c_start, c_stop, x, mean, scale, variance, offset, y, A, B, C, epsilon, TERM, REAL, LANES,
+    c_start, c_stop, x, mean, scale, variance, y, offset, A, B, C, epsilon, *, TERM, REAL, LANES,
 ):
     for c in range(c_start, c_stop):
         # mean_sum[c] = sum(x[a, c, b])
@@ -199,7 +182,9 @@ def batch_norm_training_y(
         simd.store(variance, c, ratio)
         offset_c = simd.load(offset, c)
         for a in range(A):
-            for b in range(0, B, LANES):
+            skew = simd.skew(y, a * C * B + c * B, B, LANES)
+            for aligned_b in range(-skew, B, LANES):
+                b = max(aligned_b, 0)
                 whole = simd.fork(b + LANES <= B)
                 lanes = simd.lanes(LANES, B - b, whole)
                 simd.fetch_ahead(
@@ -210,62 +195,405 @@ def batch_norm_training_y(
                 simd.store(y, (a * C + c) * B + b, (x_acb - mean_value) * y_factor + offset_c, lanes)
 
 
+def batch_norm_training_grad_doffset_no_b_part(
+    a_start, a_stop, c_start, c_stop, _mean_sum_parts, _dy_x_sum_parts, _variance_sum_parts,
+    _doffset_sum_parts, x, mean, dy, part_rows, block_rows, ahead, ahead_by_row, ahead_by_column, part_size,
+    C, *, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx, TERM, REAL, LANES,
+):
+    part = a_start // part_rows
+    for block in range(a_start, a_stop, block_rows):
+        block_stop = min(block + block_rows, a_stop)
+        for c in range(c_start, c_stop, LANES):
+            whole = simd.fork(c + LANES <= c_stop)
+            lanes = simd.lanes(LANES, c_stop - c, whole)
+            # mean_sum[c] = sum(x[a, c])
+            mean_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])))
+            dy_x_sum_so_far = simd.one_block("offsets", TERM, LANES)
+            # variance_sum[c] = sum((x[a, c] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c] -
+            #     where(has_mean, mean[c], mean_value_computed[c])))
+            variance_sum_so_far = simd.one_block("squares", TERM, LANES)
+            # doffset_sum[c] = sum(dy[a, c])
+            doffset_sum_so_far = simd.one_block("sum", TERM, LANES)
+            for a in range(block, block_stop):
+                x_ac = simd.load(x, a * C + c, lanes)
+                mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac)
+            # The block is still in cache: measure it from its own mean.
+            share = 1 / simd.cast((block_stop - block), REAL)
+            mean_c = simd.load(mean, c, lanes)
+            origin = simd.where(
+                not has_mean, simd.per_lane(mean_sum_so_far) * share, simd.where(has_mean, mean_c, 0.0),
+            )
+            dy_x_sum_so_far = simd.centred(dy_x_sum_so_far, origin)
+            variance_sum_so_far = simd.centred(variance_sum_so_far, origin)
+            for a in range(block, block_stop):
+                if wants_dscale | wants_dx:
+                    simd.fetch_ahead(
+                        x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                simd.fetch_ahead(
+                    dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ac)
+                x_ac = simd.load(x, a * C + c, lanes)
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, (dy_ac, x_ac))
+                variance_sum_so_far = simd.accumulate(variance_sum_so_far, x_ac)
+            slot = part * part_size + c
+            if (not has_mean) & (wants_dx | wants_dscale):
+                if block > part * part_rows:
+                    mean_sum_so_far = simd.merge(mean_sum_so_far, _mean_sum_parts, slot)
+                simd.suspend(_mean_sum_parts, slot, mean_sum_so_far)
+            if wants_dscale | wants_dx:
+                if block > part * part_rows:
+                    dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
+                simd.suspend(_dy_x_sum_parts, slot, dy_x_sum_so_far)
+            if (not has_variance) & (wants_dscale | wants_dx):
+                if block > part * part_rows:
+                    variance_sum_so_far = simd.merge(variance_sum_so_far, _variance_sum_parts, slot)
+                simd.suspend(_variance_sum_parts, slot, variance_sum_so_far)
+            if wants_doffset | wants_dx:
+                if block > part * part_rows:
+                    doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
+                simd.suspend(_doffset_sum_parts, slot, doffset_sum_so_far)
+
+
+def batch_norm_training_grad_doffset_no_b_merge(
+    c_start, c_stop, _mean_sum_parts, _dy_x_sum_parts, _variance_sum_parts, _doffset_sum_parts,
+    mean_value_computed, mean, dy, x, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3, doffset,
+    part_count, part_size, A, C, epsilon, *, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx,
+    TERM, REAL, LANES,
+):
+    number = simd.cast(A, REAL)
+    ratio_2 = -1 / number
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        # mean_sum[c] = sum(x[a, c])
+        mean_sum_so_far = simd.reduction("sum", TERM, LANES)
+        # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])))
+        dy_x_sum_so_far = simd.reduction("offsets", TERM, LANES)
+        # variance_sum[c] = sum((x[a, c] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c] -
+        #     where(has_mean, mean[c], mean_value_computed[c])))
+        variance_sum_so_far = simd.reduction("squares", TERM, LANES)
+        # doffset_sum[c] = sum(dy[a, c])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + c
+            mean_sum_so_far = simd.merge(mean_sum_so_far, _mean_sum_parts, slot)
+            dy_x_sum_so_far = simd.merge(dy_x_sum_so_far, _dy_x_sum_parts, slot)
+            variance_sum_so_far = simd.merge(variance_sum_so_far, _variance_sum_parts, slot)
+            doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
+        mean_sum = simd.per_lane(mean_sum_so_far)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        # mean_value_computed[c] = mean_sum[c] / A
+        mean_value_computed_new = mean_sum / simd.cast(A, REAL)
+        if (not has_mean) & (wants_dx | wants_dscale):
+            simd.store(mean_value_computed, c, mean_value_computed_new, lanes)
+        mean_c = simd.load(mean, c, lanes)
+        moved = simd.about(dy_x_sum_so_far, simd.where(has_mean, mean_c, mean_value_computed_new))
+        if wants_dscale | wants_dx and simd.any_not_finite(moved, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # dy_x_sum[c] = sum(dy[a, c] * (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])))
+            dy_x_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            chosen = simd.where(has_mean, mean_c, mean_value_computed_new)
+            for a in range(A):
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                x_ac = simd.load(x, a * C + c, lanes)
+                dy_x_sum_so_far_2 = simd.accumulate(dy_x_sum_so_far_2, dy_ac * (x_ac - chosen))
+            moved = simd.finite_or(moved, simd.per_lane(dy_x_sum_so_far_2))
+        moved_2 = simd.about(variance_sum_so_far, simd.where(has_mean, mean_c, mean_value_computed_new))
+        if (not has_variance) & (wants_dscale | wants_dx) and simd.any_not_finite(moved_2, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # variance_sum[c] = sum((x[a, c] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c] -
+            #     where(has_mean, mean[c], mean_value_computed[c])))
+            variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            chosen = simd.where(has_mean, mean_c, mean_value_computed_new)
+            for a in range(A):
+                x_ac = simd.load(x, a * C + c, lanes)
+                difference = x_ac - chosen
+                variance_sum_so_far_2 = simd.accumulate(variance_sum_so_far_2, difference * difference)
+            moved_2 = simd.finite_or(moved_2, simd.per_lane(variance_sum_so_far_2))
+        # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / A) + epsilon)
+        variance_c = simd.load(variance, c, lanes)
+        rsqrt_value = simd.rsqrt(simd.where(has_variance, variance_c, moved_2 / number) + epsilon)
+        # dx_factor[c] = dx_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c, lanes)
+        dx_factor_new = rsqrt_value * scale_c
+        # dx_factor2[c] = dy_x_sum[c] * scale[c] * dx_rsqrt[c] * dx_rsqrt[c] * dx_rsqrt[c] / A
+        ratio = moved * scale_c * rsqrt_value * rsqrt_value * rsqrt_value / number
+        # dscale[c] = where(A > 0 and 1 > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+        dscale_new = simd.where((A > 0) & (1 > 0), moved * rsqrt_value, 0.0)
+        # dx_factor3[c] = doffset_sum[c] * dx_rsqrt[c] * scale[c] * (-1 / A)
+        dx_factor3_new = doffset_sum * rsqrt_value * scale_c * ratio_2
+        # doffset[c] = doffset_sum[c]
+        if wants_dx:
+            simd.store(dx_factor, c, dx_factor_new, lanes)
+            simd.store(dx_factor2, c, ratio, lanes)
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        if wants_dx:
+            simd.store(dx_factor3, c, dx_factor3_new, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
+
+
+def batch_norm_training_grad_dx_no_b(
+    ac_start, ac_stop, dx_factor, mean, mean_value_computed, dx_factor2, dx_factor3, dy, x, dx, C, *,
+    has_mean, LANES,
+):
+    dx_factor_cycle = simd.cycle(dx_factor, 0, C, LANES)
+    mean_cycle = simd.cycle(mean, 0, C, LANES)
+    mean_value_computed_cycle = simd.cycle(mean_value_computed, 0, C, LANES)
+    dx_factor2_cycle = simd.cycle(dx_factor2, 0, C, LANES)
+    dx_factor3_cycle = simd.cycle(dx_factor3, 0, C, LANES)
+    c = ac_start % C
+    step = LANES % C
+    for ac in range(ac_start, ac_stop, LANES):
+        stays_inside = simd.spans(c, C, LANES - 1)
+        whole = simd.fork((ac + LANES <= ac_stop) & stays_inside)
+        lanes = simd.lanes(LANES, ac_stop - ac, whole)
+        dx_factor_c = simd.cyclic(dx_factor_cycle, c, whole)
+        mean_c = simd.cyclic(mean_cycle, c, whole)
+        mean_value_computed_c = simd.cyclic(mean_value_computed_cycle, c, whole)
+        dx_factor2_c = simd.cyclic(dx_factor2_cycle, c, whole)
+        dx_factor3_c = simd.cyclic(dx_factor3_cycle, c, whole)
+        c = simd.advance(c, step, C)
+        simd.fetch_ahead(dy, ac + 512, LANES)
+        simd.fetch_ahead(x, ac + 512, LANES)
+        # dx[a, c] = dy[a, c] * dx_factor[c] - (x[a, c] - where(has_mean, mean[c], mean_value_computed[c])) *
+        #     dx_factor2[c] + dx_factor3[c]
+        dy_ac = simd.load(dy, ac, lanes)
+        x_ac = simd.load(x, ac, lanes)
+        product = (x_ac - simd.where(has_mean, mean_c, mean_value_computed_c)) * dx_factor2_c
+        simd.store(dx, ac, dy_ac * dx_factor_c - product + dx_factor3_c, lanes)
+
+
+def batch_norm_training_grad_dx_turned(
+    c_start, c_stop, x, x_tile, turn_x_in, dy, dy_tile, turn_dy_in, mean, variance, scale, dscale, doffset,
+    dx_tile, dx, turn_dx_out, A, B, C, epsilon, *, has_mean, has_variance, wants_doffset, wants_dscale,
+    wants_dx, TERM, REAL, LANES,
+):
+    number = simd.cast(A * B, REAL)
+    ratio = -1 / number
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        if wants_dscale | wants_dx:
+            for a in range(A):
+                simd.turn_rows(turn_x_in, x_tile, a * B * LANES, x, a * C * B + c * B, B, B, lanes)
+        for a in range(A):
+            simd.turn_rows(turn_dy_in, dy_tile, a * B * LANES, dy, a * C * B + c * B, B, B, lanes)
+        # mean_sum[c] = sum(x[a, c, b])
+        mean_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        for a in range(A):
+            for b in range(B):
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_acb)
+        mean_sum = simd.per_lane(mean_sum_so_far)
+        # mean_value_computed[c] = mean_sum[c] / (A * B)
+        mean_value_computed = mean_sum / simd.cast(A * B, REAL)
+        # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b]
+        #     - where(has_mean, mean[c], mean_value_computed[c])))
+        variance_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # doffset_sum[c] = sum(dy[a, c, b])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        mean_c = simd.load(mean, c, lanes)
+        chosen = simd.where(has_mean, mean_c, mean_value_computed)
+        for a in range(A):
+            for b in range(B):
+                dy_acb = simd.load(dy_tile, (a * B + b) * LANES, LANES)
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                difference = x_acb - chosen
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_acb * difference)
+                variance_sum_so_far = simd.accumulate(variance_sum_so_far, difference * difference)
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_acb)
+        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
+        variance_sum = simd.per_lane(variance_sum_so_far)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / (A * B)) + epsilon)
+        variance_c = simd.load(variance, c, lanes)
+        total = simd.where(has_variance, variance_c, variance_sum / number) + epsilon
+        dx_rsqrt = simd.rsqrt(total)
+        # dx_factor[c] = dx_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c, lanes)
+        dx_factor = dx_rsqrt * scale_c
+        # dx_factor2[c] = dy_x_sum[c] * scale[c] * dx_rsqrt[c] * dx_rsqrt[c] * dx_rsqrt[c] / (A * B)
+        dx_factor2 = dy_x_sum * scale_c * dx_rsqrt * dx_rsqrt * dx_rsqrt / number
+        # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+        dscale_new = simd.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+        # dx_factor3[c] = doffset_sum[c] * dx_rsqrt[c] * scale[c] * (-1 / (A * B))
+        dx_factor3 = doffset_sum * dx_rsqrt * scale_c * ratio
+        # doffset[c] = doffset_sum[c]
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
+        for a in range(A):
+            for b in range(B):
+                # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c],
+                #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
+                dy_acb = simd.load(dy_tile, (a * B + b) * LANES, LANES)
+                x_acb = simd.load(x_tile, (a * B + b) * LANES, LANES)
+                if wants_dx:
+                    simd.store(
+                        dx_tile, (a * B + b) * LANES,
+                        dy_acb * dx_factor - (x_acb - chosen) * dx_factor2 + dx_factor3, LANES,
+                    )
+        if wants_dx:
+            for a in range(A):
+                simd.turn_rows(turn_dx_out, dx_tile, a * B * LANES, dx, a * C * B + c * B, B, B, lanes)
+
+
+def batch_norm_training_grad_dx(
+    c_start, c_stop, x, dy, mean, variance, scale, dscale, doffset, dx, A, B, C, epsilon, *, has_mean,
+    has_variance, wants_doffset, wants_dscale, wants_dx, TERM, REAL, LANES,
+):
+    number = simd.cast(A * B, REAL)
+    ratio = -1 / number
+    for c in range(c_start, c_stop):
+        # mean_sum[c] = sum(x[a, c, b])
+        mean_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        for a in range(A):
+            for b in range(0, B, LANES):
+                whole = simd.fork(b + LANES <= B)
+                lanes = simd.lanes(LANES, B - b, whole)
+                x_acb = simd.load(x, (a * C + c) * B + b, lanes)
+                mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_acb, simd.in_use(lanes))
+        mean_sum = simd.across_lanes(mean_sum_so_far)
+        # mean_value_computed[c] = mean_sum[c] / (A * B)
+        mean_value_computed = mean_sum / simd.cast(A * B, REAL)
+        # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b]
+        #     - where(has_mean, mean[c], mean_value_computed[c])))
+        variance_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        # doffset_sum[c] = sum(dy[a, c, b])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, A, B)
+        mean_c = simd.load(mean, c)
+        chosen = simd.where(has_mean, mean_c, mean_value_computed)
+        for a in range(A):
+            for b in range(0, B, LANES):
+                whole = simd.fork(b + LANES <= B)
+                lanes = simd.lanes(LANES, B - b, whole)
+                if wants_dscale | wants_dx:
+                    simd.fetch_ahead(
+                        x, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                    )
+                dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
+                x_acb = simd.load(x, (a * C + c) * B + b, lanes)
+                difference = x_acb - chosen
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_acb * difference, simd.in_use(lanes))
+                variance_sum_so_far = simd.accumulate(
+                    variance_sum_so_far, difference * difference, simd.in_use(lanes),
+                )
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_acb, simd.in_use(lanes))
+        dy_x_sum = simd.across_lanes(dy_x_sum_so_far)
+        variance_sum = simd.across_lanes(variance_sum_so_far)
+        doffset_sum = simd.across_lanes(doffset_sum_so_far)
+        # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / (A * B)) + epsilon)
+        variance_c = simd.load(variance, c)
+        total = simd.where(has_variance, variance_c, variance_sum / number) + epsilon
+        dx_rsqrt = simd.rsqrt(total)
+        # dx_factor[c] = dx_rsqrt[c] * scale[c]
+        scale_c = simd.load(scale, c)
+        dx_factor = dx_rsqrt * scale_c
+        # dx_factor2[c] = dy_x_sum[c] * scale[c] * dx_rsqrt[c] * dx_rsqrt[c] * dx_rsqrt[c] / (A * B)
+        dx_factor2 = dy_x_sum * scale_c * dx_rsqrt * dx_rsqrt * dx_rsqrt / number
+        # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+        dscale_new = simd.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+        # dx_factor3[c] = doffset_sum[c] * dx_rsqrt[c] * scale[c] * (-1 / (A * B))
+        dx_factor3 = doffset_sum * dx_rsqrt * scale_c * ratio
+        # doffset[c] = doffset_sum[c]
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum)
+        for a in range(A):
+            skew = simd.skew(dx, a * C * B + c * B, B, LANES)
+            for aligned_b in range(-skew, B, LANES):
+                b = max(aligned_b, 0)
+                whole = simd.fork(b + LANES <= B)
+                lanes = simd.lanes(LANES, B - b, whole)
+                simd.fetch_ahead(
+                    dy, (a * C + c) * B + b + simd.where(B <= 16384, simd.maximum(B, 512), 0), LANES,
+                )
+                # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c],
+                #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
+                dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
+                x_acb = simd.load(x, (a * C + c) * B + b, lanes)
+                if wants_dx:
+                    simd.store(
+                        dx, (a * C + c) * B + b,
+                        dy_acb * dx_factor - (x_acb - chosen) * dx_factor2 + dx_factor3, lanes,
+                    )
+
+
 def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     LANES = plan.lanes(plan.real)
     if not plan.has_axes(B):
         mean_value = plan.temporary(plan.real, C)
         y_factor = plan.temporary(plan.real, C)
-        _work = 11 * A * C / 16
-        _parts = plan.parts(A, 1, [C], LANES, _work)
+        _parts = plan.parts(A, 1, [C], LANES, work=11 * A * C / 16)
         _mean_sum_parts = plan.states("sum", _parts)
         _variance_sum_parts = plan.states("squares", _parts)
-        plan.run(
-            batch_norm_training_variance_no_b_part, _parts.rows, *_parts.columns, _mean_sum_parts,
-            _variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_column, _parts.ahead_by_row,
-            _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
-            work=_work,
-        )
-        plan.run(
-            batch_norm_training_variance_no_b_merge, *_parts.merged_columns, _mean_sum_parts,
-            _variance_sum_parts, mean_value, mean, x, scale, y_factor, variance, A, C, epsilon, plan.real,
-            _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
-        )
-        with plan.alternative(plan.suits_turning(A, C, 1, longest=0.5)):
-            y_tile = plan.tile(y, 128, LANES)
-            x_tile = plan.tile(x, 128, LANES)
-            _work = 9 * A * C / 16
-            _tiles = plan.tiles([A, C], _work, [LANES, LANES])
-            plan.run(
-                batch_norm_training_y_no_b_turned, *_tiles, x, x_tile, mean_value, y_factor, offset, y_tile,
-                y, C, plan.turn_in(x, LANES), plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            _work = 9 * A * C / 16
-            _tiles = plan.tiles([A, C], _work, [1, LANES])
-            plan.run(
-                batch_norm_training_y_no_b, *_tiles, x, mean_value, y_factor, offset, y, C, plan.fixed(LANES),
-                work=_work,
-            )
+        plan.run_parts(batch_norm_training_variance_no_b_part, locals(), _parts)
+        plan.merge_parts(batch_norm_training_variance_no_b_merge, locals(), _parts)
+        plan.run_tiles(batch_norm_training_y_no_b, locals(), [A * C], [LANES], work=9 * (A * C) / 16)
     else:
-        with plan.alternative(plan.suits_turning(C, B, A * B + A * B, longest=0.5)):
-            y_tile = plan.tile(y, A * B, LANES)
-            x_tile = plan.tile(x, A * B, LANES)
-            _work = (20 * A * B * C + 55 * C) / 16
-            _tiles = plan.tiles([C], _work, [LANES])
-            plan.run(
-                batch_norm_training_y_turned, *_tiles, x, x_tile, mean, scale, variance, offset, y_tile, y, A,
-                B, C, epsilon, plan.turn_in(x, LANES), plan.real, plan.real, plan.turn_out(y, LANES),
-                plan.fixed(LANES), work=_work,
+        with plan.alternative(plan.suits_turning(C, B, 2 * A * B, longest=0.5)):
+            y_tile, turn_y_out = plan.tile_out(y, A * B, LANES)
+            x_tile, turn_x_in = plan.tile_in(x, A * B, LANES)
+            plan.run_tiles(
+                batch_norm_training_y_turned, locals(), [C], [LANES], work=(20 * A * B * C + 55 * C) / 16,
             )
         with plan.otherwise():
-            _work = (20 * A * B * C + 855 * C) / 16
-            _tiles = plan.tiles([C], _work, [1])
-            plan.run(
-                batch_norm_training_y, *_tiles, x, mean, scale, variance, offset, y, A, B, C, epsilon,
-                plan.real, plan.real, plan.fixed(LANES), work=_work,
-            )
+            plan.run_tiles(batch_norm_training_y, locals(), [C], [1], work=(20 * A * B * C + 855 * C) / 16)
     plan.allow_in_place(variance, scale)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "579fc43cfcad"
+def grad_schedule(
+    plan, *, A, B, C, doffset, dscale, dx, dy, epsilon, has_mean, has_variance, mean, scale, variance,
+    wants_doffset, wants_dscale, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if not plan.has_axes(B):
+        mean_value_computed = plan.temporary(
+            plan.real, C if not has_mean and (wants_dx or wants_dscale) else 0,
+        )
+        dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
+        dx_factor2 = plan.temporary(plan.real, C if wants_dx else 0)
+        dx_factor3 = plan.temporary(plan.real, C if wants_dx else 0)
+        if wants_dscale or wants_dx or wants_doffset:
+            _parts = plan.parts(A, 1, [C], LANES, work=23 * A * C / 16)
+            _mean_sum_parts = plan.states("sum", _parts)
+            _dy_x_sum_parts = plan.states("offsets", _parts)
+            _variance_sum_parts = plan.states("squares", _parts)
+            _doffset_sum_parts = plan.states("sum", _parts)
+            plan.run_parts(batch_norm_training_grad_doffset_no_b_part, locals(), _parts)
+            plan.merge_parts(batch_norm_training_grad_doffset_no_b_merge, locals(), _parts)
+        if wants_dx:
+            plan.run_tiles(
+                batch_norm_training_grad_dx_no_b, locals(), [A * C], [LANES], work=13 * (A * C) / 16,
+            )
+    else:
+        if wants_dscale or wants_dx or wants_doffset:
+            with plan.alternative(plan.suits_turning(C, B, 3 * A * B, longest=0.5)):
+                dx_tile, turn_dx_out = plan.tile_out(dx, A * B, LANES)
+                x_tile, turn_x_in = plan.tile_in(x, A * B, LANES)
+                dy_tile, turn_dy_in = plan.tile_in(dy, A * B, LANES)
+                plan.run_tiles(
+                    batch_norm_training_grad_dx_turned, locals(), [C], [LANES],
+                    work=(36 * A * B * C + 78 * C) / 16,
+                )
+            with plan.otherwise():
+                plan.run_tiles(
+                    batch_norm_training_grad_dx, locals(), [C], [1], work=(36 * A * B * C + 1678 * C) / 16,
+                )
+    plan.allow_in_place(dx, x, dy)
+    plan.allow_in_place(dscale, variance, scale)
+    plan.allow_in_place(doffset, variance, scale)
+
+
+__edition__ = "025f676fa007"

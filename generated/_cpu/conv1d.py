@@ -2,9 +2,86 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv1d`, and the schedules that launch them."""
+"""The CPU kernels of `conv1d` and its gradient, and the schedules that launch them."""
 
-from .._runtime.cpu import contraction
+from .._runtime.cpu import contraction, simd
+
+
+def conv1d_grad_dbias_nchw_turned(
+    gk_start, gk_stop, dy, dy_tile, turn_dy_in, dbias, G, K, N, O0, *, TERM, LANES,
+):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        for n in range(N):
+            simd.turn_rows(turn_dy_in, dy_tile, n * O0 * LANES, dy, n * G * K * O0 + gk * O0, O0, O0, lanes)
+        # dy_sum[g, k] = sum(dy[n, g, k, o0])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0)
+        for n in range(N):
+            for o0 in range(O0):
+                dy_value = simd.load(dy_tile, (n * O0 + o0) * LANES, LANES)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+        dy_sum = simd.per_lane(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum, lanes)
+
+
+def conv1d_grad_dbias_nchw(gk_start, gk_stop, dy, dbias, G, K, N, O0, *, TERM, LANES):
+    for gk in range(gk_start, gk_stop):
+        # dy_sum[g, k] = sum(dy[n, g, k, o0])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0)
+        for n in range(N):
+            for o0 in range(0, O0, LANES):
+                whole = simd.fork(o0 + LANES <= O0)
+                lanes = simd.lanes(LANES, O0 - o0, whole)
+                simd.fetch_ahead(
+                    dy, (n * (G * K) + gk) * O0 + o0 + simd.where(O0 <= 16384, simd.maximum(O0, 512), 0),
+                    LANES,
+                )
+                dy_value = simd.load(dy, (n * (G * K) + gk) * O0 + o0, lanes)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value, simd.in_use(lanes))
+        dy_sum = simd.across_lanes(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum)
+
+
+def conv1d_grad_dbias_nhwc_part(
+    no0_start, no0_stop, gk_start, gk_stop, _dy_sum_parts, dy, part_rows, block_rows, ahead, ahead_by_row,
+    ahead_by_column, part_size, G, K, *, TERM, LANES,
+):
+    part = no0_start // part_rows
+    for block in range(no0_start, no0_stop, block_rows):
+        block_stop = min(block + block_rows, no0_stop)
+        for gk in range(gk_start, gk_stop, LANES):
+            whole = simd.fork(gk + LANES <= gk_stop)
+            lanes = simd.lanes(LANES, gk_stop - gk, whole)
+            # dy_sum[g, k] = sum(dy[n, o0, g, k])
+            dy_sum_so_far = simd.one_block("sum", TERM, LANES)
+            for no0 in range(block, block_stop):
+                simd.fetch_ahead(
+                    dy, no0 * (G * K) + gk + ahead + (no0 - block) * ahead_by_row + gk * ahead_by_column,
+                    LANES,
+                )
+                dy_value = simd.load(dy, no0 * (G * K) + gk, lanes)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+            slot = part * part_size + gk
+            if block > part * part_rows:
+                dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+            simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
+
+
+def conv1d_grad_dbias_nhwc_merge(
+    gk_start, gk_stop, _dy_sum_parts, dbias, part_count, part_size, *, TERM, LANES,
+):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        # dy_sum[g, k] = sum(dy[n, o0, g, k])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + gk
+            dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+        dy_sum = simd.per_lane(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum, lanes)
 
 
 def schedule_nchw(
@@ -35,4 +112,81 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv1d", "1a68463ad293"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, input_dilation0, low0, stride0, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if wants_dbias:
+        with plan.alternative(plan.suits_turning(G * K, O0, N * O0, longest=0.5)):
+            dy_tile, turn_dy_in = plan.tile_in(dy, N * O0, LANES)
+            plan.run_tiles(
+                conv1d_grad_dbias_nchw_turned, locals(), [G * K], [LANES],
+                work=(5 * (G * K) * N * O0 + 5 * (G * K)) / 16,
+            )
+        with plan.otherwise():
+            plan.run_tiles(
+                conv1d_grad_dbias_nchw, locals(), [G * K], [1],
+                work=(5 * (G * K) * N * O0 + 403 * (G * K)) / 16,
+            )
+    if wants_dx:
+        # dx_sum[n, g, c, i0] = sum(dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0] *
+        #     w[g, k, c, r0])
+        n, g, c, i0, k, r0 = contraction.indices(N, G, C, I0, K, R0)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0)[n, g, c, i0], "sum",
+            contraction.Array(dy, N, G, K, O0)[
+                n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+            ],
+            contraction.Array(w, G, K, C, R0)[g, k, c, r0], over=[k, r0],
+        )
+    if wants_dw:
+        # dw_sum[g, k, c, r0] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0] *
+        #     dy[n, g, k, o0])
+        g, k, c, r0, n, o0 = contraction.indices(G, K, C, R0, N, O0)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0)[g, k, c, r0], "sum",
+            contraction.Array(x, N, G, C, I0)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+            ],
+            contraction.Array(dy, N, G, K, O0)[n, g, k, o0], over=[n, o0],
+        )
+    plan.allow_in_place(dw, w)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, input_dilation0, low0, stride0, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if wants_dbias:
+        _parts = plan.parts(N * O0, 1, [G * K], LANES, work=5 * (G * K) * (N * O0) / 16)
+        _dy_sum_parts = plan.states("sum", _parts)
+        plan.run_parts(conv1d_grad_dbias_nhwc_part, locals(), _parts)
+        plan.merge_parts(conv1d_grad_dbias_nhwc_merge, locals(), _parts)
+    if wants_dx:
+        # dx_sum[n, i0, g, c] = sum(dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, g, k] *
+        #     w[r0, c, g, k])
+        n, i0, g, c, k, r0 = contraction.indices(N, I0, G, C, K, R0)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, G, C)[n, i0, g, c], "sum",
+            contraction.Array(dy, N, O0, G, K)[
+                n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, g, k,
+            ],
+            contraction.Array(w, R0, C, G, K)[r0, c, g, k], over=[k, r0],
+        )
+    if wants_dw:
+        # dw_sum[r0, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c] *
+        #     dy[n, o0, g, k])
+        r0, c, g, k, n, o0 = contraction.indices(R0, C, G, K, N, O0)
+        contraction.run(
+            plan, contraction.Array(dw, R0, C, G, K)[r0, c, g, k], "sum",
+            contraction.Array(x, N, I0, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, g, c,
+            ],
+            contraction.Array(dy, N, O0, G, K)[n, o0, g, k], over=[n, o0],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "0345812fadc8"

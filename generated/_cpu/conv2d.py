@@ -2,9 +2,91 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv2d`, and the schedules that launch them."""
+"""The CPU kernels of `conv2d` and its gradient, and the schedules that launch them."""
 
-from .._runtime.cpu import contraction
+from .._runtime.cpu import contraction, simd
+
+
+def conv2d_grad_dbias_nchw_turned(
+    gk_start, gk_stop, dy, dy_tile, turn_dy_in, dbias, G, K, N, O0, O1, *, TERM, LANES,
+):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        for n in range(N):
+            simd.turn_rows(
+                turn_dy_in, dy_tile, n * O0 * O1 * LANES, dy, n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1,
+                O0 * O1, lanes,
+            )
+        # dy_sum[g, k] = sum(dy[n, g, k, o0, o1])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1)
+        for n in range(N):
+            for o0o1 in range(O0 * O1):
+                dy_value = simd.load(dy_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+        dy_sum = simd.per_lane(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum, lanes)
+
+
+def conv2d_grad_dbias_nchw(gk_start, gk_stop, dy, dbias, G, K, N, O0, O1, *, TERM, LANES):
+    for gk in range(gk_start, gk_stop):
+        # dy_sum[g, k] = sum(dy[n, g, k, o0, o1])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1)
+        for n in range(N):
+            for o0o1 in range(0, O0 * O1, LANES):
+                whole = simd.fork(o0o1 + LANES <= O0 * O1)
+                lanes = simd.lanes(LANES, O0 * O1 - o0o1, whole)
+                simd.fetch_ahead(
+                    dy,
+                    (n * (G * K) + gk) * (O0 * O1) + o0o1
+                    + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0),
+                    LANES,
+                )
+                dy_value = simd.load(dy, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value, simd.in_use(lanes))
+        dy_sum = simd.across_lanes(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum)
+
+
+def conv2d_grad_dbias_nhwc_part(
+    no0o1_start, no0o1_stop, gk_start, gk_stop, _dy_sum_parts, dy, part_rows, block_rows, ahead, ahead_by_row,
+    ahead_by_column, part_size, G, K, *, TERM, LANES,
+):
+    part = no0o1_start // part_rows
+    for block in range(no0o1_start, no0o1_stop, block_rows):
+        block_stop = min(block + block_rows, no0o1_stop)
+        for gk in range(gk_start, gk_stop, LANES):
+            whole = simd.fork(gk + LANES <= gk_stop)
+            lanes = simd.lanes(LANES, gk_stop - gk, whole)
+            # dy_sum[g, k] = sum(dy[n, o0, o1, g, k])
+            dy_sum_so_far = simd.one_block("sum", TERM, LANES)
+            for no0o1 in range(block, block_stop):
+                simd.fetch_ahead(
+                    dy, no0o1 * (G * K) + gk + ahead + (no0o1 - block) * ahead_by_row + gk * ahead_by_column,
+                    LANES,
+                )
+                dy_value = simd.load(dy, no0o1 * (G * K) + gk, lanes)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+            slot = part * part_size + gk
+            if block > part * part_rows:
+                dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+            simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
+
+
+def conv2d_grad_dbias_nhwc_merge(
+    gk_start, gk_stop, _dy_sum_parts, dbias, part_count, part_size, *, TERM, LANES,
+):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        # dy_sum[g, k] = sum(dy[n, o0, o1, g, k])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + gk
+            dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+        dy_sum = simd.per_lane(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum, lanes)
 
 
 def schedule_nchw(
@@ -43,4 +125,85 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv2d", "ea7554721bf0"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, dbias, dilation0, dilation1, dw, dx, dy, input_dilation0,
+    input_dilation1, low0, low1, stride0, stride1, w, wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if wants_dbias:
+        with plan.alternative(plan.suits_turning(G * K, O0 * O1, N * O0 * O1, longest=0.5)):
+            dy_tile, turn_dy_in = plan.tile_in(dy, N * (O0 * O1), LANES)
+            plan.run_tiles(
+                conv2d_grad_dbias_nchw_turned, locals(), [G * K], [LANES],
+                work=(5 * (G * K) * N * (O0 * O1) + 5 * (G * K)) / 16,
+            )
+        with plan.otherwise():
+            plan.run_tiles(
+                conv2d_grad_dbias_nchw, locals(), [G * K], [1],
+                work=(5 * (G * K) * N * (O0 * O1) + 403 * (G * K)) / 16,
+            )
+    if wants_dx:
+        # dx_sum[n, g, c, i0, i1] = sum(dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+        #     (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1] * w[g, k, c, r0, r1])
+        n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1], "sum",
+            contraction.Array(dy, N, G, K, O0, O1)[
+                n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1,
+            ],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[k, r0, r1],
+        )
+    if wants_dw:
+        # dw_sum[g, k, c, r0, r1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * dy[n, g, k, o0, o1])
+        g, k, c, r0, r1, n, o0, o1 = contraction.indices(G, K, C, R0, R1, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0, R1)[g, k, c, r0, r1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(dy, N, G, K, O0, O1)[n, g, k, o0, o1], over=[n, o0, o1],
+        )
+    plan.allow_in_place(dw, w)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, dbias, dilation0, dilation1, dw, dx, dy, input_dilation0,
+    input_dilation1, low0, low1, stride0, stride1, w, wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if wants_dbias:
+        _parts = plan.parts(N * O0 * O1, 1, [G * K], LANES, work=5 * (G * K) * (N * O0 * O1) / 16)
+        _dy_sum_parts = plan.states("sum", _parts)
+        plan.run_parts(conv2d_grad_dbias_nhwc_part, locals(), _parts)
+        plan.merge_parts(conv2d_grad_dbias_nhwc_merge, locals(), _parts)
+    if wants_dx:
+        # dx_sum[n, i0, i1, g, c] = sum(dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1, g, k] * w[r0, r1, c, g, k])
+        n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c], "sum",
+            contraction.Array(dy, N, O0, O1, G, K)[
+                n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k,
+            ],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[k, r0, r1],
+        )
+    if wants_dw:
+        # dw_sum[r0, r1, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * dy[n, o0, o1, g, k])
+        r0, r1, c, g, k, n, o0, o1 = contraction.indices(R0, R1, C, G, K, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, C, G, K)[r0, r1, c, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(dy, N, O0, O1, G, K)[n, o0, o1, g, k], over=[n, o0, o1],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "da91b3c7c5b8"

@@ -2,9 +2,84 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv_transpose1d`, and the schedules that launch them."""
+"""The CPU kernels of `conv_transpose1d` and its gradient, and the schedules that launch them."""
 
-from .._runtime.cpu import contraction
+from .._runtime.cpu import contraction, simd
+
+
+def conv_transpose1d_grad_dbias_nchw_turned(
+    gk_start, gk_stop, dy, dy_tile, turn_dy_in, dbias, G, K, N, O0, *, TERM, LANES,
+):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        for n in range(N):
+            simd.turn_rows(turn_dy_in, dy_tile, n * O0 * LANES, dy, n * G * K * O0 + gk * O0, O0, O0, lanes)
+        # dy_sum[g, k] = sum(dy[n, g, k, o0])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0)
+        for n in range(N):
+            for o0 in range(O0):
+                dy_value = simd.load(dy_tile, (n * O0 + o0) * LANES, LANES)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+        dy_sum = simd.per_lane(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum, lanes)
+
+
+def conv_transpose1d_grad_dbias_nchw(gk_start, gk_stop, dy, dbias, G, K, N, O0, *, TERM, LANES):
+    for gk in range(gk_start, gk_stop):
+        # dy_sum[g, k] = sum(dy[n, g, k, o0])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0)
+        for n in range(N):
+            for o0 in range(0, O0, LANES):
+                whole = simd.fork(o0 + LANES <= O0)
+                lanes = simd.lanes(LANES, O0 - o0, whole)
+                simd.fetch_ahead(
+                    dy, (n * (G * K) + gk) * O0 + o0 + simd.where(O0 <= 16384, simd.maximum(O0, 512), 0),
+                    LANES,
+                )
+                dy_value = simd.load(dy, (n * (G * K) + gk) * O0 + o0, lanes)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value, simd.in_use(lanes))
+        dy_sum = simd.across_lanes(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum)
+
+
+def conv_transpose1d_grad_dy_sum_nhwc_part(
+    no0_start, no0_stop, g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy, part_rows, block_rows, ahead,
+    pitch, part_size, G, K, *, TERM, LANES,
+):
+    part = no0_start // part_rows
+    for block in range(no0_start, no0_stop, block_rows):
+        block_stop = min(block + block_rows, no0_stop)
+        for g in range(g_start, g_stop):
+            for k in range(k_start, k_stop, LANES):
+                whole = simd.fork(k + LANES <= k_stop)
+                lanes = simd.lanes(LANES, k_stop - k, whole)
+                # dy_sum[k, g] = sum(dy[n, o0, g, k])
+                dy_sum_so_far = simd.one_block("sum", TERM, LANES)
+                for no0 in range(block, block_stop):
+                    simd.fetch_ahead(dy, (no0 * G + g) * K + k + ahead, LANES)
+                    dy_value = simd.load(dy, (no0 * G + g) * K + k, lanes)
+                    dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+                slot = part * part_size + g * pitch + k
+                if block > part * part_rows:
+                    dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+                simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
+
+
+def conv_transpose1d_grad_dy_sum_nhwc_merge(
+    g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy_sum, part_count, pitch, part_size, G, *, TERM, LANES,
+):
+    for g in range(g_start, g_stop):
+        for k in range(k_start, k_stop, LANES):
+            lanes = simd.lanes(LANES, k_stop - k)
+            # dy_sum[k, g] = sum(dy[n, o0, g, k])
+            dy_sum_so_far = simd.reduction("sum", TERM, LANES)
+            for part in range(part_count):
+                slot = part * part_size + g * pitch + k
+                dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+            dy_sum_new = simd.per_lane(dy_sum_so_far)
+            simd.store(dy_sum, k * G + g, dy_sum_new, lanes, G)
 
 
 def schedule_nchw(plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, low0, stride0, w, x, y, **_):
@@ -29,4 +104,72 @@ def schedule_nhwc(plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, lo
     )
 
 
-__edition__ = "conv_transpose1d", "d810a2c00a14"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, low0, stride0, w, wants_dbias, wants_dw,
+    wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if wants_dbias:
+        with plan.alternative(plan.suits_turning(G * K, O0, N * O0, longest=0.5)):
+            dy_tile, turn_dy_in = plan.tile_in(dy, N * O0, LANES)
+            plan.run_tiles(
+                conv_transpose1d_grad_dbias_nchw_turned, locals(), [G * K], [LANES],
+                work=(5 * (G * K) * N * O0 + 5 * (G * K)) / 16,
+            )
+        with plan.otherwise():
+            plan.run_tiles(
+                conv_transpose1d_grad_dbias_nchw, locals(), [G * K], [1],
+                work=(5 * (G * K) * N * O0 + 403 * (G * K)) / 16,
+            )
+    if wants_dx:
+        # dx_sum[n, g, c, i0] = sum(dy[n, g, k, i0 * stride0 - low0 + r0 * dilation0] * w[g, c, k, r0])
+        n, g, c, i0, k, r0 = contraction.indices(N, G, C, I0, K, R0)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0)[n, g, c, i0], "sum",
+            contraction.Array(dy, N, G, K, O0)[n, g, k, i0 * stride0 + r0 * dilation0 - low0],
+            contraction.Array(w, G, C, K, R0)[g, c, k, r0], over=[k, r0],
+        )
+    if wants_dw:
+        # dw_sum[g, c, k, r0] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0] * dy[n, g, k, o0])
+        g, c, k, r0, n, o0 = contraction.indices(G, C, K, R0, N, O0)
+        contraction.run(
+            plan, contraction.Array(dw, G, C, K, R0)[g, c, k, r0], "sum",
+            contraction.Array(x, N, G, C, I0)[n, g, c, (o0 - r0 * dilation0 + low0) / stride0],
+            contraction.Array(dy, N, G, K, O0)[n, g, k, o0], over=[n, o0],
+        )
+    plan.allow_in_place(dw, w)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, low0, stride0, w, wants_dbias, wants_dw,
+    wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    dy_sum = plan.temporary(plan.real, K * G if wants_dbias else 0)
+    if wants_dbias:
+        _parts = plan.parts(N * O0, 1, [G, K], LANES, work=5 * G * K * (N * O0) / 16)
+        _dy_sum_parts = plan.states("sum", _parts)
+        plan.run_parts(conv_transpose1d_grad_dy_sum_nhwc_part, locals(), _parts)
+        plan.merge_parts(conv_transpose1d_grad_dy_sum_nhwc_merge, locals(), _parts)
+        # dbias[g, k] = dy_sum[k, g]
+        plan.reorder(dbias, dy_sum, (G, 1), (K, G))
+    if wants_dx:
+        # dx_sum[n, i0, g, c] = sum(dy[n, i0 * stride0 - low0 + r0 * dilation0, g, k] * w[r0, k, g, c])
+        n, i0, g, c, k, r0 = contraction.indices(N, I0, G, C, K, R0)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, G, C)[n, i0, g, c], "sum",
+            contraction.Array(dy, N, O0, G, K)[n, i0 * stride0 + r0 * dilation0 - low0, g, k],
+            contraction.Array(w, R0, K, G, C)[r0, k, g, c], over=[k, r0],
+        )
+    if wants_dw:
+        # dw_sum[r0, k, g, c] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, g, c] * dy[n, o0, g, k])
+        r0, k, g, c, n, o0 = contraction.indices(R0, K, G, C, N, O0)
+        contraction.run(
+            plan, contraction.Array(dw, R0, K, G, C)[r0, k, g, c], "sum",
+            contraction.Array(x, N, I0, G, C)[n, (o0 - r0 * dilation0 + low0) / stride0, g, c],
+            contraction.Array(dy, N, O0, G, K)[n, o0, g, k], over=[n, o0],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "acc4b1b9cf88"

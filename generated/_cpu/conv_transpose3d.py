@@ -2,9 +2,85 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `conv_transpose3d`, and the schedules that launch them."""
+"""The CPU kernels of `conv_transpose3d` and its gradient, and the schedules that launch them."""
 
-from .._runtime.cpu import contraction
+from .._runtime.cpu import contraction, simd
+
+
+def conv_transpose3d_grad_dbias_nchw_turned(
+    gk_start, gk_stop, dy, dy_tile, turn_dy_in, dbias, G, K, N, O0, O1, O2, *, TERM, LANES,
+):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        for n in range(N):
+            simd.turn_rows(
+                turn_dy_in, dy_tile, n * O0 * O1 * O2 * LANES, dy,
+                n * G * K * O0 * O1 * O2 + gk * O0 * O1 * O2, O0 * O1 * O2, O0 * O1 * O2, lanes,
+            )
+        # dy_sum[g, k] = sum(dy[n, g, k, o0, o1, o2])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1 * O2)
+        for n in range(N):
+            for o0o1o2 in range(O0 * O1 * O2):
+                dy_value = simd.load(dy_tile, (n * (O0 * O1 * O2) + o0o1o2) * LANES, LANES)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+        dy_sum = simd.per_lane(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum, lanes)
+
+
+def conv_transpose3d_grad_dbias_nchw(gk_start, gk_stop, dy, dbias, G, K, N, O0, O1, O2, *, TERM, LANES):
+    chosen = simd.where(O0 * O1 * O2 <= 16384, simd.maximum(O0 * O1 * O2, 512), 0)
+    for gk in range(gk_start, gk_stop):
+        # dy_sum[g, k] = sum(dy[n, g, k, o0, o1, o2])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1 * O2)
+        for n in range(N):
+            for o0o1o2 in range(0, O0 * O1 * O2, LANES):
+                whole = simd.fork(o0o1o2 + LANES <= O0 * O1 * O2)
+                lanes = simd.lanes(LANES, O0 * O1 * O2 - o0o1o2, whole)
+                simd.fetch_ahead(dy, (n * (G * K) + gk) * (O0 * O1 * O2) + o0o1o2 + chosen, LANES)
+                dy_value = simd.load(dy, (n * (G * K) + gk) * (O0 * O1 * O2) + o0o1o2, lanes)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value, simd.in_use(lanes))
+        dy_sum = simd.across_lanes(dy_sum_so_far)
+        # dbias[g, k] = dy_sum[g, k]
+        simd.store(dbias, gk, dy_sum)
+
+
+def conv_transpose3d_grad_dy_sum_nhwc_part(
+    no0o1o2_start, no0o1o2_stop, g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy, part_rows, block_rows,
+    ahead, pitch, part_size, G, K, *, TERM, LANES,
+):
+    part = no0o1o2_start // part_rows
+    for block in range(no0o1o2_start, no0o1o2_stop, block_rows):
+        block_stop = min(block + block_rows, no0o1o2_stop)
+        for g in range(g_start, g_stop):
+            for k in range(k_start, k_stop, LANES):
+                whole = simd.fork(k + LANES <= k_stop)
+                lanes = simd.lanes(LANES, k_stop - k, whole)
+                # dy_sum[k, g] = sum(dy[n, o0, o1, o2, g, k])
+                dy_sum_so_far = simd.one_block("sum", TERM, LANES)
+                for no0o1o2 in range(block, block_stop):
+                    simd.fetch_ahead(dy, (no0o1o2 * G + g) * K + k + ahead, LANES)
+                    dy_value = simd.load(dy, (no0o1o2 * G + g) * K + k, lanes)
+                    dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_value)
+                slot = part * part_size + g * pitch + k
+                if block > part * part_rows:
+                    dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+                simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
+
+
+def conv_transpose3d_grad_dy_sum_nhwc_merge(
+    g_start, g_stop, k_start, k_stop, _dy_sum_parts, dy_sum, part_count, pitch, part_size, G, *, TERM, LANES,
+):
+    for g in range(g_start, g_stop):
+        for k in range(k_start, k_stop, LANES):
+            lanes = simd.lanes(LANES, k_stop - k)
+            # dy_sum[k, g] = sum(dy[n, o0, o1, o2, g, k])
+            dy_sum_so_far = simd.reduction("sum", TERM, LANES)
+            for part in range(part_count):
+                slot = part * part_size + g * pitch + k
+                dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+            dy_sum_new = simd.per_lane(dy_sum_so_far)
+            simd.store(dy_sum, k * G + g, dy_sum_new, lanes, G)
 
 
 def schedule_nchw(
@@ -43,4 +119,88 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv_transpose3d", "32832841ce54"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, low0, low1, low2, stride0, stride1, stride2, w, wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if wants_dbias:
+        with plan.alternative(plan.suits_turning(G * K, O0 * O1 * O2, N * O0 * O1 * O2, longest=0.5)):
+            dy_tile, turn_dy_in = plan.tile_in(dy, N * (O0 * O1 * O2), LANES)
+            plan.run_tiles(
+                conv_transpose3d_grad_dbias_nchw_turned, locals(), [G * K], [LANES],
+                work=(5 * (G * K) * N * (O0 * O1 * O2) + 5 * (G * K)) / 16,
+            )
+        with plan.otherwise():
+            plan.run_tiles(
+                conv_transpose3d_grad_dbias_nchw, locals(), [G * K], [1],
+                work=(5 * (G * K) * N * (O0 * O1 * O2) + 403 * (G * K)) / 16,
+            )
+    if wants_dx:
+        # dx_sum[n, g, c, i0, i1, i2] = sum(dy[n, g, k, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 -
+        #     low1 + r1 * dilation1, i2 * stride2 - low2 + r2 * dilation2] * w[g, c, k, r0, r1, r2])
+        n, g, c, i0, i1, i2, k, r0, r1, r2 = contraction.indices(N, G, C, I0, I1, I2, K, R0, R1, R2)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1, I2)[n, g, c, i0, i1, i2], "sum",
+            contraction.Array(dy, N, G, K, O0, O1, O2)[
+                n, g, k, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1,
+                i2 * stride2 + r2 * dilation2 - low2,
+            ],
+            contraction.Array(w, G, C, K, R0, R1, R2)[g, c, k, r0, r1, r2], over=[k, r0, r1, r2],
+        )
+    if wants_dw:
+        # dw_sum[g, c, k, r0, r1, r2] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1
+        #     * dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2] * dy[n, g, k, o0, o1, o2])
+        g, c, k, r0, r1, r2, n, o0, o1, o2 = contraction.indices(G, C, K, R0, R1, R2, N, O0, O1, O2)
+        contraction.run(
+            plan, contraction.Array(dw, G, C, K, R0, R1, R2)[g, c, k, r0, r1, r2], "sum",
+            contraction.Array(x, N, G, C, I0, I1, I2)[
+                n, g, c, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1,
+                (o2 - r2 * dilation2 + low2) / stride2,
+            ],
+            contraction.Array(dy, N, G, K, O0, O1, O2)[n, g, k, o0, o1, o2], over=[n, o0, o1, o2],
+        )
+    plan.allow_in_place(dw, w)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, low0, low1, low2, stride0, stride1, stride2, w, wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    dy_sum = plan.temporary(plan.real, K * G if wants_dbias else 0)
+    if wants_dbias:
+        _parts = plan.parts(N * O0 * O1 * O2, 1, [G, K], LANES, work=5 * G * K * (N * O0 * O1 * O2) / 16)
+        _dy_sum_parts = plan.states("sum", _parts)
+        plan.run_parts(conv_transpose3d_grad_dy_sum_nhwc_part, locals(), _parts)
+        plan.merge_parts(conv_transpose3d_grad_dy_sum_nhwc_merge, locals(), _parts)
+        # dbias[g, k] = dy_sum[k, g]
+        plan.reorder(dbias, dy_sum, (G, 1), (K, G))
+    if wants_dx:
+        # dx_sum[n, i0, i1, i2, g, c] = sum(dy[n, i0 * stride0 - low0 + r0 * dilation0, i1 * stride1 - low1 +
+        #     r1 * dilation1, i2 * stride2 - low2 + r2 * dilation2, g, k] * w[r0, r1, r2, k, g, c])
+        n, i0, i1, i2, g, c, k, r0, r1, r2 = contraction.indices(N, I0, I1, I2, G, C, K, R0, R1, R2)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, I2, G, C)[n, i0, i1, i2, g, c], "sum",
+            contraction.Array(dy, N, O0, O1, O2, G, K)[
+                n, i0 * stride0 + r0 * dilation0 - low0, i1 * stride1 + r1 * dilation1 - low1,
+                i2 * stride2 + r2 * dilation2 - low2, g, k,
+            ],
+            contraction.Array(w, R0, R1, R2, K, G, C)[r0, r1, r2, k, g, c], over=[k, r0, r1, r2],
+        )
+    if wants_dw:
+        # dw_sum[r0, r1, r2, k, g, c] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, (o1 + low1 - r1 *
+        #     dilation1) / stride1, (o2 + low2 - r2 * dilation2) / stride2, g, c] * dy[n, o0, o1, o2, g, k])
+        r0, r1, r2, k, g, c, n, o0, o1, o2 = contraction.indices(R0, R1, R2, K, G, C, N, O0, O1, O2)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, R2, K, G, C)[r0, r1, r2, k, g, c], "sum",
+            contraction.Array(x, N, I0, I1, I2, G, C)[
+                n, (o0 - r0 * dilation0 + low0) / stride0, (o1 - r1 * dilation1 + low1) / stride1,
+                (o2 - r2 * dilation2 + low2) / stride2, g, c,
+            ],
+            contraction.Array(dy, N, O0, O1, O2, G, K)[n, o0, o1, o2, g, k], over=[n, o0, o1, o2],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "2df6c297b0e5"

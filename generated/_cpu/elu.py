@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `elu`, and the schedules that launch them."""
+"""The CPU kernels of `elu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def elu_y(s_start, s_stop, x, y, alpha, LANES):
+def elu_y(s_start, s_stop, x, y, alpha, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -17,12 +17,30 @@ def elu_y(s_start, s_stop, x, y, alpha, LANES):
         simd.store(y, s, simd.where(x_s > 0, x_s, alpha * simd.expm1(x_s)), lanes)
 
 
+def elu_grad_dx(s_start, s_stop, x, dy, dx, alpha, *, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
+        # dx[s] = where(x[s] > 0, dy[s], dy[s] * exp(x[s]) * alpha)
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        simd.store(dx, s, simd.where(x_s > 0, dy_s, dy_s * simd.exp(x_s) * alpha), lanes)
+
+
 def schedule(plan, *, S, alpha, x, y, **_):
     LANES = plan.lanes(plan.real)
-    _work = 24 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(elu_y, *_tiles, x, y, alpha, plan.fixed(LANES), work=_work)
+    plan.run_tiles(elu_y, locals(), [S], [LANES], work=24 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "elu", "a6fbad6952ca"
+def grad_schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    plan.run_tiles(elu_grad_dx, locals(), [S], [LANES], work=22 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "96b90048951f"

@@ -9,48 +9,8 @@ import numpy as np
 from .._runtime.cpu import simd
 
 
-def from_blocked_y_no_s_turned(n_start, n_stop, x, x_tile, y_tile, y, B, C, L, turn_x_in, turn_y_out, LANES):
-    for n in range(n_start, n_stop, LANES):
-        lanes = simd.lanes(LANES, n_stop - n)
-        simd.turn_rows(turn_x_in, x_tile, 0, x, n * B * L, B * L, B * L, lanes)
-        for c in range(C):
-            # y[n, c] = x[n, c // L, c % L]
-            b = c // L
-            l = c % L
-            x_value = simd.peek(x_tile, (b * L + l) * LANES, LANES)
-            simd.store(y_tile, c * LANES, x_value, LANES)
-        simd.turn_rows(turn_y_out, y_tile, 0, y, n * C, C, C, lanes)
-
-
-def from_blocked_y_no_s(n_start, n_stop, c_start, c_stop, x, y, B, C, L, LANES):
-    for n in range(n_start, n_stop):
-        for c in range(c_start, c_stop, LANES):
-            stays_inside = simd.spans(c, L, LANES - 1)
-            whole = simd.fork((c + LANES <= c_stop) & stays_inside)
-            lanes = simd.lanes(LANES, c_stop - c, whole)
-            # y[n, c] = x[n, c // L, c % L]
-            b = simd.ramp(c, lanes) // L
-            l = simd.ramp(c, lanes) % L
-            x_value = simd.peek(x, (n * B + b) * L + l)
-            simd.store(y, n * C + c, x_value, lanes)
-
-
-def from_blocked_y(n_start, n_stop, c_start, c_stop, s_start, s_stop, x, y, B, C, L, S, LANES):
-    for n in range(n_start, n_stop):
-        for c in range(c_start, c_stop):
-            b = c // L
-            product = (n * B + b) * S
-            l = c % L
-            for s in range(s_start, s_stop, LANES):
-                whole = simd.fork(s + LANES <= s_stop)
-                lanes = simd.lanes(LANES, s_stop - s, whole)
-                # y[n, c, s] = x[n, c // L, s, c % L]
-                x_value = simd.peek(x, (product + s) * L + l, LANES, L)
-                simd.store(y, (n * C + c) * S + s, x_value, lanes)
-
-
 def from_blocked_subscript_check0_part(
-    c_start, c_stop, _violated_sum_parts, _subscript_max_parts, B, L, N, S, part_rows, block_rows, TERM,
+    c_start, c_stop, _violated_sum_parts, _subscript_max_parts, part_rows, block_rows, B, N, S, *, L, TERM,
     LANES,
 ):
     part = c_start // part_rows
@@ -68,16 +28,16 @@ def from_blocked_subscript_check0_part(
             violated_sum_so_far = simd.accumulate(violated_sum_so_far, 1, holds & simd.in_use(lanes))
             subscript_max_so_far = simd.accumulate(subscript_max_so_far, quotient, holds & simd.in_use(lanes))
         slot = part * LANES
-        if block > c_start:
+        if block > part * part_rows:
             violated_sum_so_far = simd.merge(violated_sum_so_far, _violated_sum_parts, slot)
         simd.suspend(_violated_sum_parts, slot, violated_sum_so_far)
-        if block > c_start:
+        if block > part * part_rows:
             subscript_max_so_far = simd.merge(subscript_max_so_far, _subscript_max_parts, slot)
         simd.suspend(_subscript_max_parts, slot, subscript_max_so_far)
 
 
 def from_blocked_subscript_check0_merge(
-    _violated_sum_parts, _subscript_max_parts, violated, subscript, TERM, part_count, LANES,
+    _violated_sum_parts, _subscript_max_parts, violated, subscript, part_count, *, TERM, LANES,
 ):
     # violated_sum = sum(1, where=N > 0 and S > 0 and not 0 <= c // L < B)
     violated_sum_so_far = simd.reduction("sum", TERM, LANES)
@@ -96,7 +56,8 @@ def from_blocked_subscript_check0_merge(
 
 
 def from_blocked_subscript_check1_part(
-    c_start, c_stop, _violated_sum_parts, _subscript_max_parts, L, N, S, part_rows, block_rows, TERM, LANES,
+    c_start, c_stop, _violated_sum_parts, _subscript_max_parts, part_rows, block_rows, N, S, *, L, TERM,
+    LANES,
 ):
     part = c_start // part_rows
     for block in range(c_start, c_stop, block_rows):
@@ -115,16 +76,16 @@ def from_blocked_subscript_check1_part(
                 subscript_max_so_far, remainder, holds & simd.in_use(lanes),
             )
         slot = part * LANES
-        if block > c_start:
+        if block > part * part_rows:
             violated_sum_so_far = simd.merge(violated_sum_so_far, _violated_sum_parts, slot)
         simd.suspend(_violated_sum_parts, slot, violated_sum_so_far)
-        if block > c_start:
+        if block > part * part_rows:
             subscript_max_so_far = simd.merge(subscript_max_so_far, _subscript_max_parts, slot)
         simd.suspend(_subscript_max_parts, slot, subscript_max_so_far)
 
 
 def from_blocked_subscript_check1_merge(
-    _violated_sum_parts, _subscript_max_parts, violated, subscript, TERM, part_count, LANES,
+    _violated_sum_parts, _subscript_max_parts, violated, subscript, part_count, *, TERM, LANES,
 ):
     # violated_sum = sum(1, where=N > 0 and S > 0 and not 0 <= c % L < L)
     violated_sum_so_far = simd.reduction("sum", TERM, LANES)
@@ -143,62 +104,26 @@ def from_blocked_subscript_check1_merge(
 
 
 def schedule(plan, *, B, C, L, N, S, x, y, **_):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(S == 1):
-        with plan.alternative(plan.suits_turning(N, C, C + B * L, longest=0.5)):
-            y_tile = plan.tile(y, C, LANES)
-            x_tile = plan.tile(x, B * L, LANES)
-            _work = 3 * C * N / 16
-            _tiles = plan.tiles([N], _work, [LANES])
-            plan.run(
-                from_blocked_y_no_s_turned, *_tiles, x, x_tile, y_tile, y, B, C, L, plan.turn_in(x, LANES),
-                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            _work = 3 * C * N / 16
-            _tiles = plan.tiles([N, C], _work, [1, LANES])
-            plan.run(from_blocked_y_no_s, *_tiles, x, y, B, C, L, plan.fixed(LANES), work=_work)
-    with plan.otherwise():
-        if plan.has_axes(S):
-            _work = 3 * C * N * S / 16
-            _tiles = plan.tiles([N, C, S], _work, [1, 1, LANES])
-            plan.run(from_blocked_y, *_tiles, x, y, B, C, L, S, plan.fixed(LANES), work=_work)
+    # y[n, c, s] = x[n, c // L, s, c % L]
+    plan.reorder(y, x, (N, B * S * L), (C, S * L, L, 1), (S, L))
 
 
 def schedule_check0(plan, *, B, C, L, N, S, subscript, violated, **_):
     LANES = plan.lanes(plan.real)
-    _work = 4 * C / 16
-    _parts = plan.parts(C, LANES, [], LANES, _work)
+    _parts = plan.parts(C, LANES, [], LANES, work=5 * C / 16)
     _violated_sum_parts = plan.states("sum", _parts)
     _subscript_max_parts = plan.states("max", _parts)
-    plan.run(
-        from_blocked_subscript_check0_part, _parts.rows, *_parts.columns, _violated_sum_parts,
-        _subscript_max_parts, B, plan.small(L), N, S, _parts.rows.size, _parts.block_rows, np.dtype("int64"),
-        plan.fixed(LANES), work=_work,
-    )
-    plan.run(
-        from_blocked_subscript_check0_merge, *_parts.merged_columns, _violated_sum_parts,
-        _subscript_max_parts, violated, subscript, np.dtype("int64"), _parts.rows.count, plan.fixed(LANES),
-        work=_parts.merge_work,
-    )
+    plan.run_parts(from_blocked_subscript_check0_part, locals(), _parts, TERM=np.dtype("int64"))
+    plan.merge_parts(from_blocked_subscript_check0_merge, locals(), _parts, TERM=np.dtype("int64"))
 
 
 def schedule_check1(plan, *, C, L, N, S, subscript, violated, **_):
     LANES = plan.lanes(plan.real)
-    _work = 4 * C / 16
-    _parts = plan.parts(C, LANES, [], LANES, _work)
+    _parts = plan.parts(C, LANES, [], LANES, work=5 * C / 16)
     _violated_sum_parts = plan.states("sum", _parts)
     _subscript_max_parts = plan.states("max", _parts)
-    plan.run(
-        from_blocked_subscript_check1_part, _parts.rows, *_parts.columns, _violated_sum_parts,
-        _subscript_max_parts, plan.small(L), N, S, _parts.rows.size, _parts.block_rows, np.dtype("int64"),
-        plan.fixed(LANES), work=_work,
-    )
-    plan.run(
-        from_blocked_subscript_check1_merge, *_parts.merged_columns, _violated_sum_parts,
-        _subscript_max_parts, violated, subscript, np.dtype("int64"), _parts.rows.count, plan.fixed(LANES),
-        work=_parts.merge_work,
-    )
+    plan.run_parts(from_blocked_subscript_check1_part, locals(), _parts, TERM=np.dtype("int64"))
+    plan.merge_parts(from_blocked_subscript_check1_merge, locals(), _parts, TERM=np.dtype("int64"))
 
 
-__edition__ = "from_blocked", "18c92f573b19"
+__edition__ = "b1d7c7ce0b4e"

@@ -2,179 +2,15 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `fused_batch_norm`, and the schedules that launch them."""
+"""The CPU kernels of `fused_batch_norm` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def fused_batch_norm_new_variance_nchw_no_s_part(
-    n_start, n_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, ahead,
-    ahead_by_column, ahead_by_row, part_rows, block_rows, TERM, REAL, part_size, LANES,
-):
-    part = n_start // part_rows
-    for block in range(n_start, n_stop, block_rows):
-        block_stop = min(block + block_rows, n_stop)
-        for c in range(c_start, c_stop, LANES):
-            whole = simd.fork(c + LANES <= c_stop)
-            lanes = simd.lanes(LANES, c_stop - c, whole)
-            # batch_mean_sum[c] = sum(x[n, c])
-            batch_mean_sum_so_far = simd.one_block("sum", TERM, LANES)
-            # batch_variance_sum[c] = sum((x[n, c] - batch_mean[c]) * (x[n, c] - batch_mean[c]))
-            batch_variance_sum_so_far = simd.one_block("squares", TERM, LANES)
-            for n in range(block, block_stop):
-                x_nc = simd.load(x, n * C + c, lanes)
-                batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_nc)
-            # The block is still in cache: measure it from its own mean.
-            share = 1 / simd.cast((block_stop - block), REAL)
-            origin = simd.per_lane(batch_mean_sum_so_far) * share
-            batch_variance_sum_so_far = simd.centred(batch_variance_sum_so_far, origin)
-            for n in range(block, block_stop):
-                simd.fetch_ahead(
-                    x, n * C + c + ahead + (n - block) * ahead_by_row + c * ahead_by_column, LANES,
-                )
-                x_nc = simd.load(x, n * C + c, lanes)
-                batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, x_nc)
-            slot = part * part_size + c
-            if block > n_start:
-                batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
-            simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
-            if block > n_start:
-                batch_variance_sum_so_far = simd.merge(
-                    batch_variance_sum_so_far, _batch_variance_sum_parts, slot,
-                )
-            simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
-
-
-def fused_batch_norm_new_variance_nchw_no_s_merge(
-    c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, running_mean, batch_mean, saved_mean,
-    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, C, N, count, epsilon,
-    momentum, training, TERM, part_count, part_size, REAL, LANES,
-):
-    ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
-    for c in range(c_start, c_stop, LANES):
-        lanes = simd.lanes(LANES, c_stop - c)
-        # batch_mean_sum[c] = sum(x[n, c])
-        batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
-        # batch_variance_sum[c] = sum((x[n, c] - batch_mean[c]) * (x[n, c] - batch_mean[c]))
-        batch_variance_sum_so_far = simd.reduction("squares", TERM, LANES)
-        for part in range(part_count):
-            slot = part * part_size + c
-            batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
-            batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
-        batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
-        # batch_mean[c] = batch_mean_sum[c] / N
-        batch_mean_new = batch_mean_sum / simd.cast(N, REAL)
-        # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
-        running_mean_c = simd.load(running_mean, c, lanes)
-        chosen = simd.where(training, batch_mean_new, running_mean_c)
-        # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
-        #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
-        chosen_2 = simd.where(count > 0, (1 - momentum) * running_mean_c + momentum * chosen, running_mean_c)
-        new_mean_new = simd.where(training, chosen_2, running_mean_c)
-        if training:
-            simd.store(batch_mean, c, batch_mean_new, lanes)
-        simd.store(saved_mean, c, chosen, lanes)
-        simd.store(new_mean, c, new_mean_new, lanes)
-        moved = simd.about(batch_variance_sum_so_far, batch_mean_new)
-        if training and simd.any_not_finite(moved, lanes):
-            # An infinity cannot be moved to another centre, so sum as written.
-            # batch_variance_sum[c] = sum((x[n, c] - batch_mean[c]) * (x[n, c] - batch_mean[c]))
-            batch_variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
-            for n in range(N):
-                x_nc = simd.load(x, n * C + c, lanes)
-                difference = x_nc - batch_mean_new
-                batch_variance_sum_so_far_2 = simd.accumulate(
-                    batch_variance_sum_so_far_2, difference * difference,
-                )
-            moved = simd.finite_or(moved, simd.per_lane(batch_variance_sum_so_far_2))
-        # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / N, running_variance[c]) +
-        #     epsilon)
-        running_variance_c = simd.load(running_variance, c, lanes)
-        chosen_3 = simd.where(training, moved / simd.cast(N, REAL), running_variance_c)
-        saved_inv_std_rsqrt = simd.rsqrt(chosen_3 + epsilon)
-        # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
-        scale_c = simd.load(scale, c, lanes)
-        y_factor_new = saved_inv_std_rsqrt * scale_c
-        # saved_inv_std[c] = saved_inv_std_rsqrt[c]
-        # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
-        #     where(training, batch_variance_sum[c] / N, running_variance[c]) * (momentum * count /
-        #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
-        chosen_4 = simd.where(
-            count > 0, (1 - momentum) * running_variance_c + chosen_3 * ratio, running_variance_c,
-        )
-        new_variance_new = simd.where(training, chosen_4, running_variance_c)
-        simd.store(y_factor, c, y_factor_new, lanes)
-        simd.store(saved_inv_std, c, saved_inv_std_rsqrt, lanes)
-        simd.store(new_variance, c, new_variance_new, lanes)
-
-
-def fused_batch_norm_y_nchw_no_s_turned(
-    n_start, n_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, batch_mean, running_mean,
-    y_factor, offset, y_tile, y, C, activation_is_relu, has_side_input, training, turn_x_in,
-    turn_side_input_in, turn_y_out, LANES,
-):
-    for c_block in range(c_start, c_stop, 128):
-        columns = min(128, c_stop - c_block)
-        for n in range(n_start, n_stop, LANES):
-            lanes = simd.lanes(LANES, n_stop - n)
-            simd.turn_rows(turn_x_in, x_tile, 0, x, n * C + c_block, C, columns, lanes)
-            if has_side_input:
-                simd.turn_rows(
-                    turn_side_input_in, side_input_tile, 0, side_input, n * C + c_block, C, columns, lanes,
-                )
-            for c in range(c_block, c_block + columns):
-                # y[n, c] = where(activation_is_relu, where((x[n, c] - where(training, batch_mean[c],
-                #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c], 0)
-                #     <= 0, 0, (x[n, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] +
-                #     offset[c] + where(has_side_input, side_input[n, c], 0)), (x[n, c] - where(training,
-                #     batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input,
-                #     side_input[n, c], 0))
-                x_nc = simd.load(x_tile, (c - c_block) * LANES, LANES)
-                batch_mean_c = simd.load(batch_mean, c)
-                running_mean_c = simd.load(running_mean, c)
-                y_factor_c = simd.load(y_factor, c)
-                product = (x_nc - simd.where(training, batch_mean_c, running_mean_c)) * y_factor_c
-                offset_c = simd.load(offset, c)
-                side_input_nc = simd.load(side_input_tile, (c - c_block) * LANES, LANES)
-                total = product + offset_c + simd.where(has_side_input, side_input_nc, 0)
-                chosen = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
-                simd.store(y_tile, (c - c_block) * LANES, chosen, LANES)
-            simd.turn_rows(turn_y_out, y_tile, 0, y, n * C + c_block, C, columns, lanes)
-
-
-def fused_batch_norm_y_nchw_no_s(
-    n_start, n_stop, c_start, c_stop, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
-    activation_is_relu, has_side_input, training, LANES,
-):
-    for n in range(n_start, n_stop):
-        for c in range(c_start, c_stop, LANES):
-            whole = simd.fork(c + LANES <= c_stop)
-            lanes = simd.lanes(LANES, c_stop - c, whole)
-            simd.fetch_ahead(x, n * C + c + 512, LANES)
-            if has_side_input:
-                simd.fetch_ahead(side_input, n * C + c + 512, LANES)
-            # y[n, c] = where(activation_is_relu, where((x[n, c] - where(training, batch_mean[c],
-            #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c], 0) <=
-            #     0, 0, (x[n, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c]
-            #     + where(has_side_input, side_input[n, c], 0)), (x[n, c] - where(training, batch_mean[c],
-            #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, c], 0))
-            x_nc = simd.load(x, n * C + c, lanes)
-            batch_mean_c = simd.load(batch_mean, c, lanes)
-            running_mean_c = simd.load(running_mean, c, lanes)
-            y_factor_c = simd.load(y_factor, c, lanes)
-            product = (x_nc - simd.where(training, batch_mean_c, running_mean_c)) * y_factor_c
-            offset_c = simd.load(offset, c, lanes)
-            side_input_nc = simd.load(side_input, n * C + c, lanes)
-            total = product + offset_c + simd.where(has_side_input, side_input_nc, 0)
-            chosen = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
-            simd.store(y, n * C + c, chosen, lanes)
-
-
 def fused_batch_norm_y_nchw_turned(
-    c_start, c_stop, x, x_tile, side_input, side_input_tile, running_mean, saved_mean, new_mean,
-    running_variance, scale, saved_inv_std, new_variance, offset, y_tile, y, C, N, S, count,
-    activation_is_relu, epsilon, has_side_input, momentum, training, turn_x_in, turn_side_input_in, TERM,
-    REAL, turn_y_out, LANES,
+    c_start, c_stop, x, x_tile, turn_x_in, side_input, side_input_tile, turn_side_input_in, running_mean,
+    saved_mean, new_mean, running_variance, scale, saved_inv_std, new_variance, offset, y_tile, y, turn_y_out,
+    C, N, S, count, epsilon, momentum, *, activation_is_relu, has_side_input, training, TERM, REAL, LANES,
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
@@ -253,8 +89,8 @@ def fused_batch_norm_y_nchw_turned(
 
 def fused_batch_norm_y_nchw(
     c_start, c_stop, x, running_mean, saved_mean, new_mean, running_variance, scale, saved_inv_std,
-    new_variance, side_input, offset, y, C, N, S, count, activation_is_relu, epsilon, has_side_input,
-    momentum, training, TERM, REAL, LANES,
+    new_variance, y, side_input, offset, C, N, S, count, epsilon, momentum, *, activation_is_relu,
+    has_side_input, training, TERM, REAL, LANES,
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop):
@@ -310,7 +146,9 @@ def fused_batch_norm_y_nchw(
         simd.store(new_variance, c, new_variance_new)
         offset_c = simd.load(offset, c)
         for n in range(N):
-            for s in range(0, S, LANES):
+            skew = simd.skew(y, n * C * S + c * S, S, LANES)
+            for aligned_s in range(-skew, S, LANES):
+                s = max(aligned_s, 0)
                 whole = simd.fork(s + LANES <= S)
                 lanes = simd.lanes(LANES, S - s, whole)
                 simd.fetch_ahead(
@@ -335,8 +173,8 @@ def fused_batch_norm_y_nchw(
 
 
 def fused_batch_norm_new_variance_nhwc_part(
-    ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, ahead,
-    ahead_by_column, ahead_by_row, part_rows, block_rows, TERM, REAL, part_size, LANES,
+    ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, x, part_rows,
+    block_rows, ahead, ahead_by_row, ahead_by_column, part_size, C, *, TERM, REAL, LANES,
 ):
     part = ns_start // part_rows
     for block in range(ns_start, ns_stop, block_rows):
@@ -362,10 +200,10 @@ def fused_batch_norm_new_variance_nhwc_part(
                 x_nsc = simd.load(x, ns * C + c, lanes)
                 batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, x_nsc)
             slot = part * part_size + c
-            if block > ns_start:
+            if block > part * part_rows:
                 batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
             simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
-            if block > ns_start:
+            if block > part * part_rows:
                 batch_variance_sum_so_far = simd.merge(
                     batch_variance_sum_so_far, _batch_variance_sum_parts, slot,
                 )
@@ -374,8 +212,8 @@ def fused_batch_norm_new_variance_nhwc_part(
 
 def fused_batch_norm_new_variance_nhwc_merge(
     c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, running_mean, batch_mean, saved_mean,
-    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon,
-    momentum, training, TERM, part_count, part_size, REAL, LANES,
+    new_mean, x, running_variance, scale, y_factor, saved_inv_std, new_variance, part_count, part_size, C, N,
+    S, count, epsilon, momentum, *, training, TERM, REAL, LANES,
 ):
     ratio = momentum * simd.cast(count, REAL) / simd.cast(simd.maximum(count - 1, 1), REAL)
     for c in range(c_start, c_stop, LANES):
@@ -435,67 +273,700 @@ def fused_batch_norm_new_variance_nhwc_merge(
         simd.store(new_variance, c, new_variance_new, lanes)
 
 
-def fused_batch_norm_y_nhwc_turned(
-    ns_start, ns_stop, c_start, c_stop, x, x_tile, side_input, side_input_tile, batch_mean, running_mean,
-    y_factor, offset, y_tile, y, C, activation_is_relu, has_side_input, training, turn_x_in,
-    turn_side_input_in, turn_y_out, LANES,
-):
-    for c_block in range(c_start, c_stop, 128):
-        columns = min(128, c_stop - c_block)
-        for ns in range(ns_start, ns_stop, LANES):
-            lanes = simd.lanes(LANES, ns_stop - ns)
-            simd.turn_rows(turn_x_in, x_tile, 0, x, ns * C + c_block, C, columns, lanes)
-            if has_side_input:
-                simd.turn_rows(
-                    turn_side_input_in, side_input_tile, 0, side_input, ns * C + c_block, C, columns, lanes,
-                )
-            for c in range(c_block, c_block + columns):
-                # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c],
-                #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c],
-                #     0) <= 0, 0, (x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c]
-                #     + offset[c] + where(has_side_input, side_input[n, s, c], 0)), (x[n, s, c] -
-                #     where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
-                #     where(has_side_input, side_input[n, s, c], 0))
-                x_nsc = simd.load(x_tile, (c - c_block) * LANES, LANES)
-                batch_mean_c = simd.load(batch_mean, c)
-                running_mean_c = simd.load(running_mean, c)
-                y_factor_c = simd.load(y_factor, c)
-                product = (x_nsc - simd.where(training, batch_mean_c, running_mean_c)) * y_factor_c
-                offset_c = simd.load(offset, c)
-                side_input_nsc = simd.load(side_input_tile, (c - c_block) * LANES, LANES)
-                total = product + offset_c + simd.where(has_side_input, side_input_nsc, 0)
-                chosen = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
-                simd.store(y_tile, (c - c_block) * LANES, chosen, LANES)
-            simd.turn_rows(turn_y_out, y_tile, 0, y, ns * C + c_block, C, columns, lanes)
-
-
 def fused_batch_norm_y_nhwc(
-    ns_start, ns_stop, c_start, c_stop, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
+    nsc_start, nsc_stop, batch_mean, running_mean, y_factor, offset, x, side_input, y, C, *,
     activation_is_relu, has_side_input, training, LANES,
 ):
-    for ns in range(ns_start, ns_stop):
+    batch_mean_cycle = simd.cycle(batch_mean, 0, C, LANES)
+    running_mean_cycle = simd.cycle(running_mean, 0, C, LANES)
+    y_factor_cycle = simd.cycle(y_factor, 0, C, LANES)
+    offset_cycle = simd.cycle(offset, 0, C, LANES)
+    c = nsc_start % C
+    step = LANES % C
+    for nsc in range(nsc_start, nsc_stop, LANES):
+        stays_inside = simd.spans(c, C, LANES - 1)
+        whole = simd.fork((nsc + LANES <= nsc_stop) & stays_inside)
+        lanes = simd.lanes(LANES, nsc_stop - nsc, whole)
+        batch_mean_c = simd.cyclic(batch_mean_cycle, c, whole)
+        running_mean_c = simd.cyclic(running_mean_cycle, c, whole)
+        y_factor_c = simd.cyclic(y_factor_cycle, c, whole)
+        offset_c = simd.cyclic(offset_cycle, c, whole)
+        c = simd.advance(c, step, C)
+        simd.fetch_ahead(x, nsc + 512, LANES)
+        if has_side_input:
+            simd.fetch_ahead(side_input, nsc + 512, LANES)
+        # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c],
+        #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <=
+        #     0, 0, (x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, s, c], 0)), (x[n, s, c] - where(training, batch_mean[c],
+        #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0))
+        x_nsc = simd.load(x, nsc, lanes)
+        product = (x_nsc - simd.where(training, batch_mean_c, running_mean_c)) * y_factor_c
+        side_input_nsc = simd.load(side_input, nsc, lanes)
+        total = product + offset_c + simd.where(has_side_input, side_input_nsc, 0)
+        chosen = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
+        simd.store(y, nsc, chosen, lanes)
+
+
+def fused_batch_norm_grad_dside_input_nchw_turned(
+    c_start, c_stop, x, x_tile, turn_x_in, dy, dy_tile, turn_dy_in, side_input, side_input_tile,
+    turn_side_input_in, saved_mean, running_variance, saved_inv_std, scale, running_mean, offset,
+    dside_input_tile, doffset, dscale, dx_tile, dx, turn_dx_out, dside_input, turn_dside_input_out, C, N, S,
+    epsilon, *, activation_is_relu, has_saved_inv_std, has_saved_mean, has_side_input, training,
+    wants_doffset, wants_dscale, wants_dside_input, wants_dx, TERM, REAL, LANES,
+):
+    holds = activation_is_relu & (wants_doffset | wants_dx | wants_dside_input & has_side_input)
+    holds_2 = wants_doffset | wants_dscale | wants_dx | wants_dside_input & has_side_input
+    number = simd.cast(N * S, REAL)
+    ratio = -1 / number
+    ratio_2 = -0.5 / number
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        if holds | wants_dscale | wants_dx & training:
+            for n in range(N):
+                simd.turn_rows(turn_x_in, x_tile, n * S * LANES, x, n * C * S + c * S, S, S, lanes)
+        if holds_2:
+            for n in range(N):
+                simd.turn_rows(turn_dy_in, dy_tile, n * S * LANES, dy, n * C * S + c * S, S, S, lanes)
+        if activation_is_relu & has_side_input:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_side_input_in, side_input_tile, n * S * LANES, side_input, n * C * S + c * S, S, S,
+                    lanes,
+                )
+        # batch_mean_sum[c] = sum(x[n, c, s])
+        batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        for n in range(N):
+            for s in range(S):
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_ncs)
+        batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
+        # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
+        batch_mean_computed = batch_mean_sum / simd.cast(N * S, REAL)
+        # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        batch_variance_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        saved_mean_c = simd.load(saved_mean, c, lanes)
+        chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed)
+        for n in range(N):
+            for s in range(S):
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                difference = x_ncs - chosen
+                batch_variance_sum_so_far = simd.accumulate(
+                    batch_variance_sum_so_far, difference * difference,
+                )
+        batch_variance_sum = simd.per_lane(batch_variance_sum_so_far)
+        # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+        #     epsilon)
+        running_variance_c = simd.load(running_variance, c, lanes)
+        chosen_2 = simd.where(training, batch_variance_sum / simd.cast(N * S, REAL), running_variance_c)
+        doffset_rsqrt = simd.rsqrt(chosen_2 + epsilon)
+        # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
+        saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
+        scale_c = simd.load(scale, c, lanes)
+        product = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt) * scale_c
+        # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training
+        #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+        #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c],
+        #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+        #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+        #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        running_mean_c = simd.load(running_mean, c, lanes)
+        chosen_3 = simd.where(
+            training & has_saved_mean, saved_mean_c,
+            simd.where(training, batch_mean_computed, running_mean_c),
+        )
+        offset_c = simd.load(offset, c, lanes)
+        for n in range(N):
+            for s in range(S):
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                difference = x_ncs - chosen_3
+                side_input_ncs = simd.load(side_input_tile, (n * S + s) * LANES, LANES)
+                total = difference * product + offset_c + simd.where(has_side_input, side_input_ncs, 0)
+                holds_3 = simd.where(activation_is_relu, ~(total <= 0), True)
+                dy_ncs = simd.load(dy_tile, (n * S + s) * LANES, LANES)
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ncs, holds_3)
+                dy_x_sum_so_far = simd.accumulate(dy_x_sum_so_far, dy_ncs * difference, holds_3)
+                # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s]
+                #     - where(training and has_saved_mean, saved_mean[c], where(training,
+                #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+                #     where(has_side_input, side_input[n, c, s], 0) <= 0, True), dy[n, c, s], 0.0), 0.0)
+                chosen_4 = simd.where(has_side_input, simd.where(holds_3, dy_ncs, 0.0), 0.0)
+                if wants_dside_input:
+                    simd.store(dside_input_tile, (n * S + s) * LANES, chosen_4, LANES)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        dy_x_sum = simd.per_lane(dy_x_sum_so_far)
+        # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+        chosen_4 = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt)
+        chosen_5 = simd.where(doffset_sum != 0, doffset_sum * chosen_4 * scale_c * ratio, 0.0)
+        # doffset[c] = doffset_sum[c]
+        # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c],
+        #     doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N *
+        #     S)), 0.0)
+        holds_3 = dy_x_sum != 0
+        chosen_6 = simd.where(holds_3, dy_x_sum * scale_c * chosen_4 * chosen_4 * chosen_4 * ratio_2, 0.0)
+        dx_factor = 2 * chosen_6
+        # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+        #     doffset_rsqrt[c]), 0.0)
+        dscale_new = simd.where(holds_3, dy_x_sum * chosen_4, 0.0)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        for n in range(N):
+            for s in range(S):
+                # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training,
+                #     saved_mean[c], batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) +
+                #     where(where(activation_is_relu, not (x[n, c, s] - where(training and has_saved_mean,
+                #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+                #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0,
+                #     True), dy[n, c, s] * doffset_factor[c], 0.0)
+                x_ncs = simd.load(x_tile, (n * S + s) * LANES, LANES)
+                chosen_7 = simd.where(training, (x_ncs - chosen) * dx_factor + chosen_5, 0.0)
+                side_input_ncs = simd.load(side_input_tile, (n * S + s) * LANES, LANES)
+                total = (x_ncs - chosen_3) * product + offset_c + simd.where(
+                    has_side_input, side_input_ncs, 0,
+                )
+                dy_ncs = simd.load(dy_tile, (n * S + s) * LANES, LANES)
+                chosen_8 = simd.where(
+                    simd.where(activation_is_relu, ~(total <= 0), True), dy_ncs * product, 0.0,
+                )
+                if wants_dx:
+                    simd.store(dx_tile, (n * S + s) * LANES, chosen_7 + chosen_8, LANES)
+        if wants_dx:
+            for n in range(N):
+                simd.turn_rows(turn_dx_out, dx_tile, n * S * LANES, dx, n * C * S + c * S, S, S, lanes)
+        if wants_dside_input:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_dside_input_out, dside_input_tile, n * S * LANES, dside_input, n * C * S + c * S, S,
+                    S, lanes,
+                )
+
+
+def fused_batch_norm_grad_dside_input_nchw(
+    c_start, c_stop, x, saved_mean, running_variance, saved_inv_std, scale, dy, running_mean, offset,
+    side_input, dside_input, doffset, dscale, dx, C, N, S, epsilon, *, activation_is_relu, has_saved_inv_std,
+    has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, TERM,
+    REAL, LANES,
+):
+    holds = activation_is_relu & (wants_doffset | wants_dx | wants_dside_input & has_side_input)
+    holds_2 = wants_doffset | wants_dscale | wants_dx | wants_dside_input & has_side_input
+    number = simd.cast(N * S, REAL)
+    ratio = -1 / number
+    ratio_2 = -0.5 / number
+    for c in range(c_start, c_stop):
+        # batch_mean_sum[c] = sum(x[n, c, s])
+        batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        for n in range(N):
+            for s in range(0, S, LANES):
+                whole = simd.fork(s + LANES <= S)
+                lanes = simd.lanes(LANES, S - s, whole)
+                x_ncs = simd.load(x, (n * C + c) * S + s, lanes)
+                batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_ncs, simd.in_use(lanes))
+        batch_mean_sum = simd.across_lanes(batch_mean_sum_so_far)
+        # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
+        batch_mean_computed = batch_mean_sum / simd.cast(N * S, REAL)
+        # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        batch_variance_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        saved_mean_c = simd.load(saved_mean, c)
+        chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed)
+        for n in range(N):
+            for s in range(0, S, LANES):
+                whole = simd.fork(s + LANES <= S)
+                lanes = simd.lanes(LANES, S - s, whole)
+                x_ncs = simd.load(x, (n * C + c) * S + s, lanes)
+                difference = x_ncs - chosen
+                batch_variance_sum_so_far = simd.accumulate(
+                    batch_variance_sum_so_far, difference * difference, simd.in_use(lanes),
+                )
+        batch_variance_sum = simd.across_lanes(batch_variance_sum_so_far)
+        # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+        #     epsilon)
+        running_variance_c = simd.load(running_variance, c)
+        chosen_2 = simd.where(training, batch_variance_sum / simd.cast(N * S, REAL), running_variance_c)
+        doffset_rsqrt = simd.rsqrt(chosen_2 + epsilon)
+        # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
+        saved_inv_std_c = simd.load(saved_inv_std, c)
+        scale_c = simd.load(scale, c)
+        product = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt) * scale_c
+        # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training
+        #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+        #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c],
+        #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+        #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+        #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+        dy_x_sum_so_far = simd.reduction("sum", TERM, LANES, N, S)
+        running_mean_c = simd.load(running_mean, c)
+        chosen_3 = simd.where(
+            training & has_saved_mean, saved_mean_c,
+            simd.where(training, batch_mean_computed, running_mean_c),
+        )
+        offset_c = simd.load(offset, c)
+        for n in range(N):
+            for s in range(0, S, LANES):
+                whole = simd.fork(s + LANES <= S)
+                lanes = simd.lanes(LANES, S - s, whole)
+                if holds | wants_dscale | wants_dx & training:
+                    simd.fetch_ahead(
+                        x, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES,
+                    )
+                if holds_2:
+                    simd.fetch_ahead(
+                        dy, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0), LANES,
+                    )
+                x_ncs = simd.load(x, (n * C + c) * S + s, lanes)
+                difference = x_ncs - chosen_3
+                side_input_ncs = simd.load(side_input, (n * C + c) * S + s, lanes)
+                total = difference * product + offset_c + simd.where(has_side_input, side_input_ncs, 0)
+                holds_3 = simd.where(activation_is_relu, ~(total <= 0), True)
+                dy_ncs = simd.load(dy, (n * C + c) * S + s, lanes)
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ncs, holds_3 & simd.in_use(lanes))
+                dy_x_sum_so_far = simd.accumulate(
+                    dy_x_sum_so_far, dy_ncs * difference, holds_3 & simd.in_use(lanes),
+                )
+                # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s]
+                #     - where(training and has_saved_mean, saved_mean[c], where(training,
+                #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+                #     where(has_side_input, side_input[n, c, s], 0) <= 0, True), dy[n, c, s], 0.0), 0.0)
+                chosen_4 = simd.where(has_side_input, simd.where(holds_3, dy_ncs, 0.0), 0.0)
+                if wants_dside_input:
+                    simd.store(dside_input, (n * C + c) * S + s, chosen_4, lanes)
+        doffset_sum = simd.across_lanes(doffset_sum_so_far)
+        dy_x_sum = simd.across_lanes(dy_x_sum_so_far)
+        # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+        chosen_4 = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt)
+        chosen_5 = simd.where(doffset_sum != 0, doffset_sum * chosen_4 * scale_c * ratio, 0.0)
+        # doffset[c] = doffset_sum[c]
+        # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c],
+        #     doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N *
+        #     S)), 0.0)
+        holds_3 = dy_x_sum != 0
+        chosen_6 = simd.where(holds_3, dy_x_sum * scale_c * chosen_4 * chosen_4 * chosen_4 * ratio_2, 0.0)
+        dx_factor = 2 * chosen_6
+        # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+        #     doffset_rsqrt[c]), 0.0)
+        dscale_new = simd.where(holds_3, dy_x_sum * chosen_4, 0.0)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum)
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new)
+        for n in range(N):
+            skew = simd.skew(dx, n * C * S + c * S, S, LANES)
+            for aligned_s in range(-skew, S, LANES):
+                s = max(aligned_s, 0)
+                whole = simd.fork(s + LANES <= S)
+                lanes = simd.lanes(LANES, S - s, whole)
+                if activation_is_relu & has_side_input:
+                    simd.fetch_ahead(
+                        side_input, (n * C + c) * S + s + simd.where(S <= 16384, simd.maximum(S, 512), 0),
+                        LANES,
+                    )
+                # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training,
+                #     saved_mean[c], batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) +
+                #     where(where(activation_is_relu, not (x[n, c, s] - where(training and has_saved_mean,
+                #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+                #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0,
+                #     True), dy[n, c, s] * doffset_factor[c], 0.0)
+                x_ncs = simd.load(x, (n * C + c) * S + s, lanes)
+                chosen_7 = simd.where(training, (x_ncs - chosen) * dx_factor + chosen_5, 0.0)
+                side_input_ncs = simd.load(side_input, (n * C + c) * S + s, lanes)
+                total = (x_ncs - chosen_3) * product + offset_c + simd.where(
+                    has_side_input, side_input_ncs, 0,
+                )
+                dy_ncs = simd.load(dy, (n * C + c) * S + s, lanes)
+                chosen_8 = simd.where(
+                    simd.where(activation_is_relu, ~(total <= 0), True), dy_ncs * product, 0.0,
+                )
+                if wants_dx:
+                    simd.store(dx, (n * C + c) * S + s, chosen_7 + chosen_8, lanes)
+
+
+def fused_batch_norm_grad_doffset_sum_early_nhwc_part(
+    ns_start, ns_stop, c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts,
+    _dy_x_sum_early_parts, _doffset_sum_early_parts, x, saved_mean, running_mean, dy, part_rows, block_rows,
+    ahead, ahead_by_row, ahead_by_column, part_size, C, *, activation_is_relu, has_saved_inv_std,
+    has_saved_mean, has_side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, TERM,
+    REAL, LANES,
+):
+    part = ns_start // part_rows
+    holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
+    holds_2 = ((not has_saved_mean) | (not has_saved_inv_std)) & (holds | wants_dscale | wants_dx)
+    holds_3 = (
+        training & (holds_2 | (not activation_is_relu) & wants_dx) | (not activation_is_relu) & wants_dscale
+    )
+    holds_4 = (not has_saved_mean) & training & (holds | wants_dscale | wants_dx)
+    holds_5 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
+    for block in range(ns_start, ns_stop, block_rows):
+        block_stop = min(block + block_rows, ns_stop)
         for c in range(c_start, c_stop, LANES):
             whole = simd.fork(c + LANES <= c_stop)
             lanes = simd.lanes(LANES, c_stop - c, whole)
-            simd.fetch_ahead(x, ns * C + c + 512, LANES)
-            if has_side_input:
-                simd.fetch_ahead(side_input, ns * C + c + 512, LANES)
-            # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c],
-            #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0)
-            #     <= 0, 0, (x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] +
-            #     offset[c] + where(has_side_input, side_input[n, s, c], 0)), (x[n, s, c] - where(training,
-            #     batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input,
-            #     side_input[n, s, c], 0))
-            x_nsc = simd.load(x, ns * C + c, lanes)
-            batch_mean_c = simd.load(batch_mean, c, lanes)
+            # batch_mean_sum[c] = sum(x[n, s, c])
+            batch_mean_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+            #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+            #     batch_mean_computed[c])))
+            batch_variance_sum_so_far = simd.one_block("squares", TERM, LANES)
+            # dy_x_sum_early[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean,
+            #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))))
+            dy_x_sum_early_so_far = simd.one_block("offsets", TERM, LANES)
+            # doffset_sum_early[c] = sum(dy[n, s, c])
+            doffset_sum_early_so_far = simd.one_block("sum", TERM, LANES)
+            for ns in range(block, block_stop):
+                x_nsc = simd.load(x, ns * C + c, lanes)
+                batch_mean_sum_so_far = simd.accumulate(batch_mean_sum_so_far, x_nsc)
+            # The block is still in cache: measure it from its own mean.
+            share = 1 / simd.cast((block_stop - block), REAL)
+            saved_mean_c = simd.load(saved_mean, c, lanes)
+            origin = simd.where(
+                (not has_saved_mean) | (not training), simd.per_lane(batch_mean_sum_so_far) * share,
+                simd.where(has_saved_mean & training, saved_mean_c, 0.0),
+            )
+            batch_variance_sum_so_far = simd.centred(batch_variance_sum_so_far, origin)
             running_mean_c = simd.load(running_mean, c, lanes)
-            y_factor_c = simd.load(y_factor, c, lanes)
-            product = (x_nsc - simd.where(training, batch_mean_c, running_mean_c)) * y_factor_c
+            chosen = simd.where(
+                training & has_saved_mean, saved_mean_c, simd.where(training, 0.0, running_mean_c),
+            )
+            origin_2 = simd.where(
+                (not has_saved_mean) & training, simd.per_lane(batch_mean_sum_so_far) * share, chosen,
+            )
+            dy_x_sum_early_so_far = simd.centred(dy_x_sum_early_so_far, origin_2)
+            for ns in range(block, block_stop):
+                if holds_3:
+                    simd.fetch_ahead(
+                        x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                if not activation_is_relu:
+                    simd.fetch_ahead(
+                        dy, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                dy_nsc = simd.load(dy, ns * C + c, lanes)
+                doffset_sum_early_so_far = simd.accumulate(doffset_sum_early_so_far, dy_nsc)
+                x_nsc = simd.load(x, ns * C + c, lanes)
+                batch_variance_sum_so_far = simd.accumulate(batch_variance_sum_so_far, x_nsc)
+                dy_x_sum_early_so_far = simd.accumulate(dy_x_sum_early_so_far, (dy_nsc, x_nsc))
+            slot = part * part_size + c
+            if holds_4:
+                if block > part * part_rows:
+                    batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
+                simd.suspend(_batch_mean_sum_parts, slot, batch_mean_sum_so_far)
+            if holds_5:
+                if block > part * part_rows:
+                    batch_variance_sum_so_far = simd.merge(
+                        batch_variance_sum_so_far, _batch_variance_sum_parts, slot,
+                    )
+                simd.suspend(_batch_variance_sum_parts, slot, batch_variance_sum_so_far)
+            if (not activation_is_relu) & (wants_dscale | wants_dx & training):
+                if block > part * part_rows:
+                    dy_x_sum_early_so_far = simd.merge(dy_x_sum_early_so_far, _dy_x_sum_early_parts, slot)
+                simd.suspend(_dy_x_sum_early_parts, slot, dy_x_sum_early_so_far)
+            if (not activation_is_relu) & (wants_doffset | wants_dx & training):
+                if block > part * part_rows:
+                    doffset_sum_early_so_far = simd.merge(
+                        doffset_sum_early_so_far, _doffset_sum_early_parts, slot,
+                    )
+                simd.suspend(_doffset_sum_early_parts, slot, doffset_sum_early_so_far)
+
+
+def fused_batch_norm_grad_doffset_sum_early_nhwc_merge(
+    c_start, c_stop, _batch_mean_sum_parts, _batch_variance_sum_parts, _dy_x_sum_early_parts,
+    _doffset_sum_early_parts, doffset_sum_early, batch_mean_computed, saved_mean, x, running_variance,
+    saved_inv_std, scale, doffset_rsqrt, doffset_factor, running_mean, dy, dy_x_sum_early, part_count,
+    part_size, C, N, S, epsilon, *, activation_is_relu, has_saved_inv_std, has_saved_mean, has_side_input,
+    training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, TERM, REAL, LANES,
+):
+    holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
+    holds_2 = (not has_saved_mean) & training & (holds | wants_dscale | wants_dx)
+    holds_3 = (not has_saved_inv_std) & training & (holds | wants_dscale | wants_dx)
+    holds_4 = wants_dside_input & has_side_input | wants_dscale | wants_doffset
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        # batch_mean_sum[c] = sum(x[n, s, c])
+        batch_mean_sum_so_far = simd.reduction("sum", TERM, LANES)
+        # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        batch_variance_sum_so_far = simd.reduction("squares", TERM, LANES)
+        # dy_x_sum_early[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean,
+        #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))))
+        dy_x_sum_early_so_far = simd.reduction("offsets", TERM, LANES)
+        # doffset_sum_early[c] = sum(dy[n, s, c])
+        doffset_sum_early_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + c
+            batch_mean_sum_so_far = simd.merge(batch_mean_sum_so_far, _batch_mean_sum_parts, slot)
+            batch_variance_sum_so_far = simd.merge(batch_variance_sum_so_far, _batch_variance_sum_parts, slot)
+            dy_x_sum_early_so_far = simd.merge(dy_x_sum_early_so_far, _dy_x_sum_early_parts, slot)
+            doffset_sum_early_so_far = simd.merge(doffset_sum_early_so_far, _doffset_sum_early_parts, slot)
+        batch_mean_sum = simd.per_lane(batch_mean_sum_so_far)
+        doffset_sum_early_new = simd.per_lane(doffset_sum_early_so_far)
+        if (not activation_is_relu) & (wants_doffset | wants_dx & training):
+            simd.store(doffset_sum_early, c, doffset_sum_early_new, lanes)
+        # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
+        batch_mean_computed_new = batch_mean_sum / simd.cast(N * S, REAL)
+        if holds_2:
+            simd.store(batch_mean_computed, c, batch_mean_computed_new, lanes)
+        saved_mean_c = simd.load(saved_mean, c, lanes)
+        chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_new)
+        moved = simd.about(batch_variance_sum_so_far, chosen)
+        if holds_3 and simd.any_not_finite(moved, lanes):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # batch_variance_sum[c] = sum((x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+            #     batch_mean_computed[c])) * (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+            #     batch_mean_computed[c])))
+            batch_variance_sum_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for ns in range(N * S):
+                x_nsc = simd.load(x, ns * C + c, lanes)
+                difference = x_nsc - chosen
+                batch_variance_sum_so_far_2 = simd.accumulate(
+                    batch_variance_sum_so_far_2, difference * difference,
+                )
+            moved = simd.finite_or(moved, simd.per_lane(batch_variance_sum_so_far_2))
+        # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+        #     epsilon)
+        running_variance_c = simd.load(running_variance, c, lanes)
+        chosen_2 = simd.where(training, moved / simd.cast(N * S, REAL), running_variance_c)
+        doffset_rsqrt_new = simd.rsqrt(chosen_2 + epsilon)
+        # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
+        saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
+        chosen_3 = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_new)
+        scale_c = simd.load(scale, c, lanes)
+        doffset_factor_new = chosen_3 * scale_c
+        if (not has_saved_inv_std) & (holds | wants_dscale | wants_dx):
+            simd.store(doffset_rsqrt, c, doffset_rsqrt_new, lanes)
+        if activation_is_relu & holds_4 | wants_dx:
+            simd.store(doffset_factor, c, doffset_factor_new, lanes)
+        running_mean_c = simd.load(running_mean, c, lanes)
+        chosen_4 = simd.where(
+            training & has_saved_mean, saved_mean_c,
+            simd.where(training, batch_mean_computed_new, running_mean_c),
+        )
+        moved_2 = simd.about(dy_x_sum_early_so_far, chosen_4)
+        if (
+            (not activation_is_relu) & (wants_dscale | wants_dx & training)
+            and simd.any_not_finite(moved_2, lanes)
+        ):
+            # An infinity cannot be moved to another centre, so sum as written.
+            # dy_x_sum_early[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean,
+            #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))))
+            dy_x_sum_early_so_far_2 = simd.reduction("sum", TERM, LANES)
+            for ns in range(N * S):
+                dy_nsc = simd.load(dy, ns * C + c, lanes)
+                x_nsc = simd.load(x, ns * C + c, lanes)
+                dy_x_sum_early_so_far_2 = simd.accumulate(
+                    dy_x_sum_early_so_far_2, dy_nsc * (x_nsc - chosen_4),
+                )
+            moved_2 = simd.finite_or(moved_2, simd.per_lane(dy_x_sum_early_so_far_2))
+        if (not activation_is_relu) & (wants_dscale | wants_dx & training):
+            simd.store(dy_x_sum_early, c, moved_2, lanes)
+
+
+def fused_batch_norm_grad_doffset_nhwc_part(
+    ns_start, ns_stop, c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy, x, side_input,
+    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, part_rows, block_rows, ahead,
+    ahead_by_row, ahead_by_column, part_size, C, *, activation_is_relu, has_saved_mean, has_side_input,
+    training, wants_doffset, wants_dscale, wants_dx, TERM, LANES,
+):
+    part = ns_start // part_rows
+    for block in range(ns_start, ns_stop, block_rows):
+        block_stop = min(block + block_rows, ns_stop)
+        for c in range(c_start, c_stop, LANES):
+            whole = simd.fork(c + LANES <= c_stop)
+            lanes = simd.lanes(LANES, c_stop - c, whole)
+            # doffset_sum_late[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] -
+            #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+            #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s,
+            #     c], 0) <= 0, True))
+            doffset_sum_late_so_far = simd.one_block("sum", TERM, LANES)
+            # dy_x_sum_late[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean,
+            #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))),
+            #     where=where(activation_is_relu, not (x[n, s, c] - where(training and has_saved_mean,
+            #     saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+            #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, True))
+            dy_x_sum_late_so_far = simd.one_block("sum", TERM, LANES)
+            saved_mean_c = simd.load(saved_mean, c, lanes)
+            batch_mean_computed_c = simd.load(batch_mean_computed, c, lanes)
+            running_mean_c = simd.load(running_mean, c, lanes)
+            chosen = simd.where(
+                training & has_saved_mean, saved_mean_c,
+                simd.where(training, batch_mean_computed_c, running_mean_c),
+            )
+            doffset_factor_c = simd.load(doffset_factor, c, lanes)
             offset_c = simd.load(offset, c, lanes)
-            side_input_nsc = simd.load(side_input, ns * C + c, lanes)
-            total = product + offset_c + simd.where(has_side_input, side_input_nsc, 0)
-            chosen = simd.where(activation_is_relu, simd.where(total <= 0, 0, total), total)
-            simd.store(y, ns * C + c, chosen, lanes)
+            for ns in range(block, block_stop):
+                simd.fetch_ahead(
+                    dy, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                simd.fetch_ahead(
+                    x, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                if has_side_input:
+                    simd.fetch_ahead(
+                        side_input, ns * C + c + ahead + (ns - block) * ahead_by_row + c * ahead_by_column,
+                        LANES,
+                    )
+                x_nsc = simd.load(x, ns * C + c, lanes)
+                difference = x_nsc - chosen
+                side_input_nsc = simd.load(side_input, ns * C + c, lanes)
+                total = difference * doffset_factor_c + offset_c + simd.where(
+                    has_side_input, side_input_nsc, 0,
+                )
+                holds = simd.where(activation_is_relu, ~(total <= 0), True)
+                dy_nsc = simd.load(dy, ns * C + c, lanes)
+                doffset_sum_late_so_far = simd.accumulate(doffset_sum_late_so_far, dy_nsc, holds)
+                dy_x_sum_late_so_far = simd.accumulate(dy_x_sum_late_so_far, dy_nsc * difference, holds)
+            slot = part * part_size + c
+            if wants_doffset | wants_dx & training:
+                if block > part * part_rows:
+                    doffset_sum_late_so_far = simd.merge(
+                        doffset_sum_late_so_far, _doffset_sum_late_parts, slot,
+                    )
+                simd.suspend(_doffset_sum_late_parts, slot, doffset_sum_late_so_far)
+            if wants_dscale | wants_dx & training:
+                if block > part * part_rows:
+                    dy_x_sum_late_so_far = simd.merge(dy_x_sum_late_so_far, _dy_x_sum_late_parts, slot)
+                simd.suspend(_dy_x_sum_late_parts, slot, dy_x_sum_late_so_far)
+
+
+def fused_batch_norm_grad_doffset_nhwc_merge(
+    c_start, c_stop, _doffset_sum_late_parts, _dy_x_sum_late_parts, dy_x_sum_early, scale, saved_inv_std,
+    doffset_rsqrt, doffset_sum_early, dx_factor, dscale, dx_choice, doffset, part_count, part_size, N, S, *,
+    activation_is_relu, has_saved_inv_std, training, wants_doffset, wants_dscale, wants_dx, TERM, REAL, LANES,
+):
+    number = simd.cast(N * S, REAL)
+    ratio = -0.5 / number
+    ratio_2 = -1 / number
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        # doffset_sum_late[c] = sum(dy[n, s, c], where=where(activation_is_relu, not (x[n, s, c] -
+        #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+        #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c],
+        #     0) <= 0, True))
+        doffset_sum_late_so_far = simd.reduction("sum", TERM, LANES)
+        # dy_x_sum_late[c] = sum(dy[n, s, c] * (x[n, s, c] - where(training and has_saved_mean, saved_mean[c],
+        #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+        #     (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training,
+        #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, s, c], 0) <= 0, True))
+        dy_x_sum_late_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + c
+            doffset_sum_late_so_far = simd.merge(doffset_sum_late_so_far, _doffset_sum_late_parts, slot)
+            dy_x_sum_late_so_far = simd.merge(dy_x_sum_late_so_far, _dy_x_sum_late_parts, slot)
+        doffset_sum_late = simd.per_lane(doffset_sum_late_so_far)
+        dy_x_sum_late = simd.per_lane(dy_x_sum_late_so_far)
+        # dy_x_sum[c] = where(activation_is_relu, dy_x_sum_late[c], dy_x_sum_early[c])
+        dy_x_sum_early_c = simd.load(dy_x_sum_early, c, lanes)
+        dy_x_sum = simd.where(activation_is_relu, dy_x_sum_late, dy_x_sum_early_c)
+        # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c],
+        #     doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N *
+        #     S)), 0.0)
+        holds = dy_x_sum != 0
+        scale_c = simd.load(scale, c, lanes)
+        saved_inv_std_c = simd.load(saved_inv_std, c, lanes)
+        doffset_rsqrt_c = simd.load(doffset_rsqrt, c, lanes)
+        chosen = simd.where(has_saved_inv_std, saved_inv_std_c, doffset_rsqrt_c)
+        chosen_2 = simd.where(holds, dy_x_sum * scale_c * chosen * chosen * chosen * ratio, 0.0)
+        dx_factor_new = 2 * chosen_2
+        # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+        #     doffset_rsqrt[c]), 0.0)
+        dscale_new = simd.where(holds, dy_x_sum * chosen, 0.0)
+        # doffset_sum[c] = where(activation_is_relu, doffset_sum_late[c], doffset_sum_early[c])
+        doffset_sum_early_c = simd.load(doffset_sum_early, c, lanes)
+        chosen_3 = simd.where(activation_is_relu, doffset_sum_late, doffset_sum_early_c)
+        # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std,
+        #     saved_inv_std[c], doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+        chosen_4 = simd.where(chosen_3 != 0, chosen_3 * chosen * scale_c * ratio_2, 0.0)
+        # doffset[c] = doffset_sum[c]
+        if wants_dx & training:
+            simd.store(dx_factor, c, dx_factor_new, lanes)
+        if wants_dscale:
+            simd.store(dscale, c, dscale_new, lanes)
+        if wants_dx & training:
+            simd.store(dx_choice, c, chosen_4, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, chosen_3, lanes)
+
+
+def fused_batch_norm_grad_dside_input_nhwc(
+    nsc_start, nsc_stop, saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor,
+    offset, x, side_input, dy, dx, dside_input, C, *, activation_is_relu, has_saved_mean, has_side_input,
+    training, wants_dside_input, wants_dx, LANES,
+):
+    saved_mean_cycle = simd.cycle(saved_mean, 0, C, LANES)
+    batch_mean_computed_cycle = simd.cycle(batch_mean_computed, 0, C, LANES)
+    dx_factor_cycle = simd.cycle(dx_factor, 0, C, LANES)
+    dx_choice_cycle = simd.cycle(dx_choice, 0, C, LANES)
+    running_mean_cycle = simd.cycle(running_mean, 0, C, LANES)
+    doffset_factor_cycle = simd.cycle(doffset_factor, 0, C, LANES)
+    offset_cycle = simd.cycle(offset, 0, C, LANES)
+    c = nsc_start % C
+    step = LANES % C
+    holds = (
+        wants_dx & (activation_is_relu | training) | wants_dside_input & has_side_input & activation_is_relu
+    )
+    for nsc in range(nsc_start, nsc_stop, LANES):
+        stays_inside = simd.spans(c, C, LANES - 1)
+        whole = simd.fork((nsc + LANES <= nsc_stop) & stays_inside)
+        lanes = simd.lanes(LANES, nsc_stop - nsc, whole)
+        saved_mean_c = simd.cyclic(saved_mean_cycle, c, whole)
+        batch_mean_computed_c = simd.cyclic(batch_mean_computed_cycle, c, whole)
+        dx_factor_c = simd.cyclic(dx_factor_cycle, c, whole)
+        dx_choice_c = simd.cyclic(dx_choice_cycle, c, whole)
+        running_mean_c = simd.cyclic(running_mean_cycle, c, whole)
+        doffset_factor_c = simd.cyclic(doffset_factor_cycle, c, whole)
+        offset_c = simd.cyclic(offset_cycle, c, whole)
+        c = simd.advance(c, step, C)
+        if holds:
+            simd.fetch_ahead(x, nsc + 512, LANES)
+        if activation_is_relu & has_side_input:
+            simd.fetch_ahead(side_input, nsc + 512, LANES)
+        if wants_dx | wants_dside_input & has_side_input:
+            simd.fetch_ahead(dy, nsc + 512, LANES)
+        # dx[n, s, c] = where(training, (x[n, s, c] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + where(where(activation_is_relu,
+        #     not (x[n, s, c] - where(training and has_saved_mean, saved_mean[c], where(training,
+        #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, s, c], 0) <= 0, True), dy[n, s, c] * doffset_factor[c], 0.0)
+        x_nsc = simd.load(x, nsc, lanes)
+        chosen = simd.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
+        chosen_2 = simd.where(training, (x_nsc - chosen) * dx_factor_c + dx_choice_c, 0.0)
+        chosen_3 = simd.where(
+            training & has_saved_mean, saved_mean_c,
+            simd.where(training, batch_mean_computed_c, running_mean_c),
+        )
+        side_input_nsc = simd.load(side_input, nsc, lanes)
+        total = (
+            (x_nsc - chosen_3) * doffset_factor_c + offset_c + simd.where(has_side_input, side_input_nsc, 0)
+        )
+        holds_2 = simd.where(activation_is_relu, ~(total <= 0), True)
+        dy_nsc = simd.load(dy, nsc, lanes)
+        dx_new = chosen_2 + simd.where(holds_2, dy_nsc * doffset_factor_c, 0.0)
+        # dside_input[n, s, c] = where(has_side_input, where(where(activation_is_relu, not (x[n, s, c] -
+        #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+        #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c],
+        #     0) <= 0, True), dy[n, s, c], 0.0), 0.0)
+        chosen_4 = simd.where(has_side_input, simd.where(holds_2, dy_nsc, 0.0), 0.0)
+        if wants_dx:
+            simd.store(dx, nsc, dx_new, lanes)
+        if wants_dside_input:
+            simd.store(dside_input, nsc, chosen_4, lanes)
 
 
 def schedule_nchw(
@@ -504,70 +975,20 @@ def schedule_nchw(
 ):
     LANES = plan.lanes(plan.real)
     if not plan.has_axes(S):
-        batch_mean = plan.temporary(plan.real, C if training else 0)
-        y_factor = plan.temporary(plan.real, C)
-        _work = 11 * C * N / 16
-        _parts = plan.parts(N, 1, [C], LANES, _work)
-        _batch_mean_sum_parts = plan.states("sum", _parts)
-        _batch_variance_sum_parts = plan.states("squares", _parts)
-        if training:
-            plan.run(
-                fused_batch_norm_new_variance_nchw_no_s_part, _parts.rows, *_parts.columns,
-                _batch_mean_sum_parts, _batch_variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_column,
-                _parts.ahead_by_row, _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size,
-                plan.fixed(LANES), work=_work,
-            )
-        plan.run(
-            fused_batch_norm_new_variance_nchw_no_s_merge, *_parts.merged_columns, _batch_mean_sum_parts,
-            _batch_variance_sum_parts, running_mean, batch_mean, saved_mean, new_mean, x, running_variance,
-            scale, y_factor, saved_inv_std, new_variance, C, N, count, epsilon, momentum, training, plan.real,
-            _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
-        )
-        with plan.alternative(plan.suits_turning(N, C, 1, longest=0.5)):
-            y_tile = plan.tile(y, 128, LANES)
-            x_tile = plan.tile(x, 128, LANES)
-            side_input_tile = plan.tile(side_input, 128, LANES)
-            _work = 13 * C * N / 16
-            _tiles = plan.tiles([N, C], _work, [LANES, LANES])
-            plan.run(
-                fused_batch_norm_y_nchw_no_s_turned, *_tiles, x, x_tile, side_input, side_input_tile,
-                batch_mean, running_mean, y_factor, offset, y_tile, y, C, activation_is_relu, has_side_input,
-                training, plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_out(y, LANES),
-                plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            _work = 13 * C * N / 16
-            _tiles = plan.tiles([N, C], _work, [1, LANES])
-            plan.run(
-                fused_batch_norm_y_nchw_no_s, *_tiles, x, side_input, batch_mean, running_mean, y_factor,
-                offset, y, C, activation_is_relu, has_side_input, training, plan.fixed(LANES), work=_work,
-            )
+        schedule_nhwc(**locals(), **_)
     else:
-        with plan.alternative(plan.suits_turning(C, S, N * S + N * S + N * S, longest=0.5)):
-            y_tile = plan.tile(y, N * S, LANES)
-            x_tile = plan.tile(x, N * S, LANES)
-            side_input_tile = plan.tile(side_input, N * S, LANES)
-            _work = (24 * C * N * S + 74 * C) / 16
-            _tiles = plan.tiles([C], _work, [LANES])
-            plan.run(
-                fused_batch_norm_y_nchw_turned, *_tiles, x, x_tile, side_input, side_input_tile, running_mean,
-                saved_mean, new_mean, running_variance, scale, saved_inv_std, new_variance, offset, y_tile, y,
-                C, N, S, count, activation_is_relu, epsilon, has_side_input, momentum, training,
-                plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.real, plan.real,
-                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+        with plan.alternative(plan.suits_turning(C, S, 3 * N * S, longest=0.5)):
+            y_tile, turn_y_out = plan.tile_out(y, N * S, LANES)
+            x_tile, turn_x_in = plan.tile_in(x, N * S, LANES)
+            side_input_tile, turn_side_input_in = plan.tile_in(side_input, N * S, LANES)
+            plan.run_tiles(
+                fused_batch_norm_y_nchw_turned, locals(), [C], [LANES], work=(24 * C * N * S + 74 * C) / 16,
             )
         with plan.otherwise():
-            _work = (24 * C * N * S + 874 * C) / 16
-            _tiles = plan.tiles([C], _work, [1])
-            plan.run(
-                fused_batch_norm_y_nchw, *_tiles, x, running_mean, saved_mean, new_mean, running_variance,
-                scale, saved_inv_std, new_variance, side_input, offset, y, C, N, S, count, activation_is_relu,
-                epsilon, has_side_input, momentum, training, plan.real, plan.real, plan.fixed(LANES),
-                work=_work,
-            )
-    plan.allow_in_place(saved_inv_std, running_variance, scale)
-    plan.allow_in_place(y, x, side_input)
-    plan.allow_in_place(new_variance, running_variance, scale)
+            plan.run_tiles(fused_batch_norm_y_nchw, locals(), [C], [1], work=(24 * C * N * S + 874 * C) / 16)
+        plan.allow_in_place(saved_inv_std, running_variance, scale)
+        plan.allow_in_place(y, x, side_input)
+        plan.allow_in_place(new_variance, running_variance, scale)
 
 
 def schedule_nhwc(
@@ -577,45 +998,114 @@ def schedule_nhwc(
     LANES = plan.lanes(plan.real)
     batch_mean = plan.temporary(plan.real, C if training else 0)
     y_factor = plan.temporary(plan.real, C)
-    _work = 11 * C * (N * S) / 16
-    _parts = plan.parts(N * S, 1, [C], LANES, _work)
+    _parts = plan.parts(N * S, 1, [C], LANES, work=11 * C * (N * S) / 16)
     _batch_mean_sum_parts = plan.states("sum", _parts)
     _batch_variance_sum_parts = plan.states("squares", _parts)
     if training:
-        plan.run(
-            fused_batch_norm_new_variance_nhwc_part, _parts.rows, *_parts.columns, _batch_mean_sum_parts,
-            _batch_variance_sum_parts, x, C, _parts.ahead, _parts.ahead_by_column, _parts.ahead_by_row,
-            _parts.rows.size, _parts.block_rows, plan.real, plan.real, _parts.size, plan.fixed(LANES),
-            work=_work,
-        )
-    plan.run(
-        fused_batch_norm_new_variance_nhwc_merge, *_parts.merged_columns, _batch_mean_sum_parts,
-        _batch_variance_sum_parts, running_mean, batch_mean, saved_mean, new_mean, x, running_variance, scale,
-        y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon, momentum, training, plan.real,
-        _parts.rows.count, _parts.size, plan.real, plan.fixed(LANES), work=_parts.merge_work,
-    )
-    with plan.alternative(plan.suits_turning(N * S, C, 1, longest=0.5)):
-        y_tile = plan.tile(y, 128, LANES)
-        x_tile = plan.tile(x, 128, LANES)
-        side_input_tile = plan.tile(side_input, 128, LANES)
-        _work = 13 * C * (N * S) / 16
-        _tiles = plan.tiles([N * S, C], _work, [LANES, LANES])
-        plan.run(
-            fused_batch_norm_y_nhwc_turned, *_tiles, x, x_tile, side_input, side_input_tile, batch_mean,
-            running_mean, y_factor, offset, y_tile, y, C, activation_is_relu, has_side_input, training,
-            plan.turn_in(x, LANES), plan.turn_in(side_input, LANES), plan.turn_out(y, LANES),
-            plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = 13 * C * (N * S) / 16
-        _tiles = plan.tiles([N * S, C], _work, [1, LANES])
-        plan.run(
-            fused_batch_norm_y_nhwc, *_tiles, x, side_input, batch_mean, running_mean, y_factor, offset, y, C,
-            activation_is_relu, has_side_input, training, plan.fixed(LANES), work=_work,
-        )
+        plan.run_parts(fused_batch_norm_new_variance_nhwc_part, locals(), _parts)
+    plan.merge_parts(fused_batch_norm_new_variance_nhwc_merge, locals(), _parts)
+    plan.run_tiles(fused_batch_norm_y_nhwc, locals(), [N * S * C], [LANES], work=13 * (N * S * C) / 16)
     plan.allow_in_place(saved_inv_std, running_variance, scale)
     plan.allow_in_place(y, x, side_input)
     plan.allow_in_place(new_variance, running_variance, scale)
 
 
-__edition__ = "fused_batch_norm", "745cde6952f0"
+def grad_schedule_nchw(
+    plan, *, C, N, S, activation_is_relu, doffset, dscale, dside_input, dx, dy, epsilon, has_saved_inv_std,
+    has_saved_mean, has_side_input, offset, running_mean, running_variance, saved_inv_std, saved_mean, scale,
+    side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    if not plan.has_axes(S):
+        grad_schedule_nhwc(**locals(), **_)
+    else:
+        if wants_dx or wants_doffset or wants_dscale or wants_dside_input:
+            with plan.alternative(plan.suits_turning(C, S, 5 * N * S, longest=0.5)):
+                dx_tile, turn_dx_out = plan.tile_out(dx, N * S, LANES)
+                dside_input_tile, turn_dside_input_out = plan.tile_out(dside_input, N * S, LANES)
+                x_tile, turn_x_in = plan.tile_in(x, N * S, LANES)
+                dy_tile, turn_dy_in = plan.tile_in(dy, N * S, LANES)
+                side_input_tile, turn_side_input_in = plan.tile_in(side_input, N * S, LANES)
+                plan.run_tiles(
+                    fused_batch_norm_grad_dside_input_nchw_turned, locals(), [C], [LANES],
+                    work=(79 * C * N * S + 77 * C) / 16,
+                )
+            with plan.otherwise():
+                plan.run_tiles(
+                    fused_batch_norm_grad_dside_input_nchw, locals(), [C], [1],
+                    work=(79 * C * N * S + 1677 * C) / 16,
+                )
+        plan.allow_in_place(dx, x, dy, side_input)
+        plan.allow_in_place(dscale, running_variance, saved_inv_std, scale)
+        plan.allow_in_place(doffset, running_variance, saved_inv_std, scale)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, N, S, activation_is_relu, doffset, dscale, dside_input, dx, dy, epsilon, has_saved_inv_std,
+    has_saved_mean, has_side_input, offset, running_mean, running_variance, saved_inv_std, saved_mean, scale,
+    side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, x, **_,
+):
+    _needs_batch_mean_computed = (
+        not has_saved_mean and training
+        and (
+            activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale
+            or wants_dx
+        )
+    )
+    batch_mean_computed = plan.temporary(plan.real, C if _needs_batch_mean_computed else 0)
+    _needs_doffset_rsqrt = (
+        not has_saved_inv_std
+        and (
+            activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale
+            or wants_dx
+        )
+    )
+    doffset_rsqrt = plan.temporary(plan.real, C if _needs_doffset_rsqrt else 0)
+    _needs_doffset_factor = (
+        activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset)
+        or wants_dx
+    )
+    doffset_factor = plan.temporary(plan.real, C if _needs_doffset_factor else 0)
+    _needs_dy_x_sum_early = not activation_is_relu and (wants_dscale or wants_dx and training)
+    dy_x_sum_early = plan.temporary(plan.real, C if _needs_dy_x_sum_early else 0)
+    _needs_doffset_sum_early = not activation_is_relu and (wants_doffset or wants_dx and training)
+    doffset_sum_early = plan.temporary(plan.real, C if _needs_doffset_sum_early else 0)
+    if (
+        activation_is_relu and wants_dside_input and has_side_input or wants_dscale or wants_doffset
+        or wants_dx
+    ):
+        LANES = plan.lanes(plan.real)
+        _parts = plan.parts(N * S, 1, [C], LANES, work=23 * C * (N * S) / 16)
+        _batch_mean_sum_parts = plan.states("sum", _parts)
+        _batch_variance_sum_parts = plan.states("squares", _parts)
+        _dy_x_sum_early_parts = plan.states("offsets", _parts)
+        _doffset_sum_early_parts = plan.states("sum", _parts)
+        if (
+            training and (not has_saved_mean or not has_saved_inv_std or not activation_is_relu and wants_dx)
+            or not activation_is_relu and (wants_dscale or wants_doffset)
+        ):
+            plan.run_parts(fused_batch_norm_grad_doffset_sum_early_nhwc_part, locals(), _parts)
+        plan.merge_parts(fused_batch_norm_grad_doffset_sum_early_nhwc_merge, locals(), _parts)
+    dx_factor = plan.temporary(plan.real, C if wants_dx and training else 0)
+    dx_choice = plan.temporary(plan.real, C if wants_dx and training else 0)
+    if wants_dscale or wants_doffset or wants_dx and training:
+        LANES = plan.lanes(plan.real)
+        _parts = plan.parts(N * S, 1, [C], LANES, work=31 * C * (N * S) / 16)
+        _doffset_sum_late_parts = plan.states("sum", _parts)
+        _dy_x_sum_late_parts = plan.states("sum", _parts)
+        if activation_is_relu:
+            plan.run_parts(fused_batch_norm_grad_doffset_nhwc_part, locals(), _parts)
+        plan.merge_parts(fused_batch_norm_grad_doffset_nhwc_merge, locals(), _parts)
+    if wants_dx or wants_dside_input:
+        LANES = plan.lanes(plan.real, registers=4)
+        plan.run_tiles(
+            fused_batch_norm_grad_dside_input_nhwc, locals(), [N * S * C], [LANES],
+            work=37 * (N * S * C) / 16,
+        )
+    plan.allow_in_place(dx, x, dy, side_input)
+    plan.allow_in_place(dscale, running_variance, saved_inv_std, scale)
+    plan.allow_in_place(doffset, running_variance, saved_inv_std, scale)
+    plan.allow_in_place(dside_input, x, dy, side_input)
+
+
+__edition__ = "1bc9e6454b26"

@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `fused_conv2d`, and the schedules that launch them."""
+"""The CPU kernels of `fused_conv2d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import contraction, simd
 
@@ -29,6 +29,410 @@ def fused_conv2d_y_epilogue(
     chosen_7 = simd.where(activation_is_leaky_relu, simd.where(holds, total, alpha * total), chosen_6)
     chosen_8 = simd.where(activation_is_relu6, simd.where(total >= 6, 6, chosen), chosen_7)
     return simd.where(activation_is_relu, chosen, chosen_8)
+
+
+def fused_conv2d_grad_dbias_nchw_turned(
+    gk_start, gk_stop, y, y_tile, turn_y_in, conv_sum, conv_sum_tile, turn_conv_sum_in, residual,
+    residual_tile, turn_residual_in, dy, dy_tile, turn_dy_in, bias, d_conv_sum_computed_tile, dbias,
+    d_conv_sum_computed, turn_d_conv_sum_computed_out, G, K, N, O0, O1, alpha, *, activation_is_elu,
+    activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu, activation_is_relu,
+    activation_is_relu6, activation_is_silu, has_bias, has_residual, has_y, wants_dbias, wants_dresidual,
+    wants_dw, wants_dx, TERM, LANES,
+):
+    holds = activation_is_hardswish | activation_is_silu | activation_is_gelu
+    holds_2 = (
+        (not activation_is_relu) & (not activation_is_relu6)
+        & (holds | activation_is_elu | activation_is_leaky_relu)
+    )
+    holds_3 = activation_is_gelu & (not activation_is_hardswish) | activation_is_silu
+    holds_4 = (not activation_is_leaky_relu) & (not activation_is_elu) & holds_3
+    holds_5 = (not has_y) & (holds_4 | activation_is_relu6 | activation_is_relu)
+    holds_7 = not activation_is_relu
+    holds_10 = holds_7 & (not activation_is_relu6) & (not activation_is_leaky_relu)
+    holds_11 = holds_10 & (not activation_is_elu) & (not activation_is_silu) & (not activation_is_hardswish)
+    holds_12 = activation_is_relu | activation_is_relu6 | activation_is_leaky_relu
+    holds_13 = holds_12 | activation_is_elu | activation_is_silu | activation_is_hardswish
+    holds_14 = (wants_dresidual | wants_dx | wants_dw | wants_dbias) & (holds_13 | activation_is_gelu)
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        if has_y & (activation_is_relu6 | activation_is_relu):
+            for n in range(N):
+                simd.turn_rows(
+                    turn_y_in, y_tile, n * O0 * O1 * LANES, y, n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1,
+                    O0 * O1, lanes,
+                )
+        if holds_2 | holds_5:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_conv_sum_in, conv_sum_tile, n * O0 * O1 * LANES, conv_sum,
+                    n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1, O0 * O1, lanes,
+                )
+        if has_residual & (holds_2 | holds_5):
+            for n in range(N):
+                simd.turn_rows(
+                    turn_residual_in, residual_tile, n * O0 * O1 * LANES, residual,
+                    n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1, O0 * O1, lanes,
+                )
+        for n in range(N):
+            simd.turn_rows(
+                turn_dy_in, dy_tile, n * O0 * O1 * LANES, dy, n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1,
+                O0 * O1, lanes,
+            )
+        # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0, o1], d_conv_sum_computed[n,
+        #     g, k, o0, o1]))
+        terms_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1)
+        bias_gk = simd.load(bias, gk, lanes)
+        chosen = simd.where(has_bias, bias_gk, 0)
+        for n in range(N):
+            for o0o1 in range(O0 * O1):
+                # d_conv_sum_computed[n, g, k, o0, o1] = where(activation_is_relu, (_3 := where((_2 :=
+                #     where(has_y and (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1], (_1 :=
+                #     where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual,
+                #     residual[n, g, k, o0, o1], 0))) <= 0), 0.0, dy[n, g, k, o0, o1])),
+                #     where(activation_is_relu6, where(_2, 0.0, where(where(has_y and not activation_is_relu
+                #     and activation_is_relu6, y[n, g, k, o0, o1], _1) >= 6, 0.0, dy[n, g, k, o0, o1])),
+                #     where(activation_is_leaky_relu, where((_4 := _1 > 0), dy[n, g, k, o0, o1], dy[n, g, k,
+                #     o0, o1] * alpha), where(activation_is_elu, where(_4, dy[n, g, k, o0, o1], dy[n, g, k,
+                #     o0, o1] * exp(_1)), where(activation_is_silu, where((_5 := abs(_1) > 1000), _3, dy[n, g,
+                #     k, o0, o1] * (_6 := sigmoid(_1)) * (_1 * (1 - _6) + 1.0)),
+                #     where(activation_is_hardswish, where(_1 <= -3, 0.0, where(_1 >= 3, dy[n, g, k, o0, o1],
+                #     0.16666666666666666 * dy[n, g, k, o0, o1] * (_1 + 3 + _1))), where(_5, _3, dy[n, g, k,
+                #     o0, o1] * (0.3989422804014327 * _1 * exp(-((_7 := _1 * -0.7071067811865476) * _7)) + 0.5
+                #     * erfc(_7)))))))))
+                y_value = simd.load(y_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                conv_sum_value = simd.load(conv_sum_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                residual_value = simd.load(residual_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                total = chosen + conv_sum_value + simd.where(has_residual, residual_value, 0)
+                chosen_2 = simd.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
+                holds_6 = chosen_2 <= 0
+                dy_value = simd.load(dy_tile, (n * (O0 * O1) + o0o1) * LANES, LANES)
+                chosen_3 = simd.where(holds_6, 0.0, dy_value)
+                chosen_4 = simd.where(has_y & holds_7 & activation_is_relu6, y_value, total)
+                chosen_5 = simd.where(holds_6, 0.0, simd.where(chosen_4 >= 6, 0.0, dy_value))
+                holds_8 = total > 0
+                holds_9 = simd.absolute(total) > 1000
+                sigmoid_value = simd.sigmoid(total)
+                chosen_6 = simd.where(
+                    holds_9, chosen_3, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0),
+                )
+                chosen_7 = simd.where(
+                    total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total),
+                )
+                product = total * -0.7071067811865476
+                total_2 = 0.3989422804014327 * total * simd.gaussian(product) + 0.5 * simd.erfc(product)
+                chosen_8 = simd.where(
+                    activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_7),
+                    simd.where(holds_9, chosen_3, dy_value * total_2),
+                )
+                chosen_9 = simd.where(
+                    activation_is_elu, simd.where(holds_8, dy_value, dy_value * simd.exp(total)),
+                    simd.where(activation_is_silu, chosen_6, chosen_8),
+                )
+                chosen_10 = simd.where(
+                    activation_is_leaky_relu, simd.where(holds_8, dy_value, dy_value * alpha), chosen_9,
+                )
+                chosen_11 = simd.where(
+                    activation_is_relu, chosen_3, simd.where(activation_is_relu6, chosen_5, chosen_10),
+                )
+                chosen_12 = simd.where(holds_11 & (not activation_is_gelu), dy_value, chosen_11)
+                terms_sum_so_far = simd.accumulate(terms_sum_so_far, chosen_12)
+                if holds_14:
+                    simd.store(d_conv_sum_computed_tile, (n * (O0 * O1) + o0o1) * LANES, chosen_11, LANES)
+        terms_sum = simd.per_lane(terms_sum_so_far)
+        # dbias[g, k] = terms_sum[g, k]
+        if wants_dbias:
+            simd.store(dbias, gk, terms_sum, lanes)
+        if holds_14:
+            for n in range(N):
+                simd.turn_rows(
+                    turn_d_conv_sum_computed_out, d_conv_sum_computed_tile, n * O0 * O1 * LANES,
+                    d_conv_sum_computed, n * G * K * O0 * O1 + gk * O0 * O1, O0 * O1, O0 * O1, lanes,
+                )
+
+
+def fused_conv2d_grad_dbias_nchw(
+    gk_start, gk_stop, y, residual, dy, bias, conv_sum, d_conv_sum_computed, dbias, G, K, N, O0, O1, alpha, *,
+    activation_is_elu, activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu,
+    activation_is_relu, activation_is_relu6, activation_is_silu, has_bias, has_residual, has_y, wants_dbias,
+    wants_dresidual, wants_dw, wants_dx, TERM, LANES,
+):
+    holds = activation_is_hardswish | activation_is_silu | activation_is_gelu
+    holds_2 = (
+        (not activation_is_relu) & (not activation_is_relu6)
+        & (holds | activation_is_elu | activation_is_leaky_relu)
+    )
+    holds_3 = activation_is_gelu & (not activation_is_hardswish) | activation_is_silu
+    holds_4 = (not activation_is_leaky_relu) & (not activation_is_elu) & holds_3
+    holds_5 = (not has_y) & (holds_4 | activation_is_relu6 | activation_is_relu)
+    holds_7 = not activation_is_relu
+    holds_10 = holds_7 & (not activation_is_relu6) & (not activation_is_leaky_relu)
+    holds_11 = holds_10 & (not activation_is_elu) & (not activation_is_silu) & (not activation_is_hardswish)
+    holds_12 = activation_is_relu | activation_is_relu6 | activation_is_leaky_relu
+    holds_13 = holds_12 | activation_is_elu | activation_is_silu | activation_is_hardswish
+    holds_14 = (wants_dresidual | wants_dx | wants_dw | wants_dbias) & (holds_13 | activation_is_gelu)
+    for gk in range(gk_start, gk_stop):
+        # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0, o1], d_conv_sum_computed[n,
+        #     g, k, o0, o1]))
+        terms_sum_so_far = simd.reduction("sum", TERM, LANES, N, O0 * O1)
+        bias_gk = simd.load(bias, gk)
+        chosen = simd.where(has_bias, bias_gk, 0)
+        for n in range(N):
+            for o0o1 in range(0, O0 * O1, LANES):
+                whole = simd.fork(o0o1 + LANES <= O0 * O1)
+                lanes = simd.lanes(LANES, O0 * O1 - o0o1, whole)
+                if has_y & (activation_is_relu6 | activation_is_relu):
+                    simd.fetch_ahead(
+                        y,
+                        (n * (G * K) + gk) * (O0 * O1) + o0o1
+                        + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0),
+                        LANES,
+                    )
+                if has_residual & (holds_2 | holds_5):
+                    simd.fetch_ahead(
+                        residual,
+                        (n * (G * K) + gk) * (O0 * O1) + o0o1
+                        + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0),
+                        LANES,
+                    )
+                simd.fetch_ahead(
+                    dy,
+                    (n * (G * K) + gk) * (O0 * O1) + o0o1
+                    + simd.where(O0 * O1 <= 16384, simd.maximum(O0 * O1, 512), 0),
+                    LANES,
+                )
+                # d_conv_sum_computed[n, g, k, o0, o1] = where(activation_is_relu, (_3 := where((_2 :=
+                #     where(has_y and (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1], (_1 :=
+                #     where(has_bias, bias[g, k], 0) + conv_sum[n, g, k, o0, o1] + where(has_residual,
+                #     residual[n, g, k, o0, o1], 0))) <= 0), 0.0, dy[n, g, k, o0, o1])),
+                #     where(activation_is_relu6, where(_2, 0.0, where(where(has_y and not activation_is_relu
+                #     and activation_is_relu6, y[n, g, k, o0, o1], _1) >= 6, 0.0, dy[n, g, k, o0, o1])),
+                #     where(activation_is_leaky_relu, where((_4 := _1 > 0), dy[n, g, k, o0, o1], dy[n, g, k,
+                #     o0, o1] * alpha), where(activation_is_elu, where(_4, dy[n, g, k, o0, o1], dy[n, g, k,
+                #     o0, o1] * exp(_1)), where(activation_is_silu, where((_5 := abs(_1) > 1000), _3, dy[n, g,
+                #     k, o0, o1] * (_6 := sigmoid(_1)) * (_1 * (1 - _6) + 1.0)),
+                #     where(activation_is_hardswish, where(_1 <= -3, 0.0, where(_1 >= 3, dy[n, g, k, o0, o1],
+                #     0.16666666666666666 * dy[n, g, k, o0, o1] * (_1 + 3 + _1))), where(_5, _3, dy[n, g, k,
+                #     o0, o1] * (0.3989422804014327 * _1 * exp(-((_7 := _1 * -0.7071067811865476) * _7)) + 0.5
+                #     * erfc(_7)))))))))
+                y_value = simd.load(y, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
+                conv_sum_value = simd.load(conv_sum, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
+                residual_value = simd.load(residual, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
+                total = chosen + conv_sum_value + simd.where(has_residual, residual_value, 0)
+                chosen_2 = simd.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
+                holds_6 = chosen_2 <= 0
+                dy_value = simd.load(dy, (n * (G * K) + gk) * (O0 * O1) + o0o1, lanes)
+                chosen_3 = simd.where(holds_6, 0.0, dy_value)
+                chosen_4 = simd.where(has_y & holds_7 & activation_is_relu6, y_value, total)
+                chosen_5 = simd.where(holds_6, 0.0, simd.where(chosen_4 >= 6, 0.0, dy_value))
+                holds_8 = total > 0
+                holds_9 = simd.absolute(total) > 1000
+                sigmoid_value = simd.sigmoid(total)
+                chosen_6 = simd.where(
+                    holds_9, chosen_3, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0),
+                )
+                chosen_7 = simd.where(
+                    total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total),
+                )
+                product = total * -0.7071067811865476
+                total_2 = 0.3989422804014327 * total * simd.gaussian(product) + 0.5 * simd.erfc(product)
+                chosen_8 = simd.where(
+                    activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_7),
+                    simd.where(holds_9, chosen_3, dy_value * total_2),
+                )
+                chosen_9 = simd.where(
+                    activation_is_elu, simd.where(holds_8, dy_value, dy_value * simd.exp(total)),
+                    simd.where(activation_is_silu, chosen_6, chosen_8),
+                )
+                chosen_10 = simd.where(
+                    activation_is_leaky_relu, simd.where(holds_8, dy_value, dy_value * alpha), chosen_9,
+                )
+                chosen_11 = simd.where(
+                    activation_is_relu, chosen_3, simd.where(activation_is_relu6, chosen_5, chosen_10),
+                )
+                chosen_12 = simd.where(holds_11 & (not activation_is_gelu), dy_value, chosen_11)
+                terms_sum_so_far = simd.accumulate(terms_sum_so_far, chosen_12, simd.in_use(lanes))
+                if holds_14:
+                    simd.store(d_conv_sum_computed, (n * (G * K) + gk) * (O0 * O1) + o0o1, chosen_11, lanes)
+        terms_sum = simd.across_lanes(terms_sum_so_far)
+        # dbias[g, k] = terms_sum[g, k]
+        if wants_dbias:
+            simd.store(dbias, gk, terms_sum)
+
+
+def fused_conv2d_grad_dresidual_nchw(
+    ngko0o1_start, ngko0o1_stop, dy, d_conv_sum_computed, dresidual, *, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, LANES,
+):
+    holds = (not activation_is_relu) & (not activation_is_relu6) & (not activation_is_leaky_relu)
+    holds_2 = holds & (not activation_is_elu) & (not activation_is_silu) & (not activation_is_hardswish)
+    for ngko0o1 in range(ngko0o1_start, ngko0o1_stop, LANES):
+        whole = simd.fork(ngko0o1 + LANES <= ngko0o1_stop)
+        lanes = simd.lanes(LANES, ngko0o1_stop - ngko0o1, whole)
+        if holds_2 & (not activation_is_gelu):
+            simd.fetch_ahead(dy, ngko0o1 + 512, LANES)
+        # dresidual[n, g, k, o0, o1] = where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0, o1], d_conv_sum_computed[n,
+        #     g, k, o0, o1])
+        dy_value = simd.load(dy, ngko0o1, lanes)
+        d_conv_sum_computed_value = simd.load(d_conv_sum_computed, ngko0o1, lanes)
+        chosen = simd.where(holds_2 & (not activation_is_gelu), dy_value, d_conv_sum_computed_value)
+        simd.store(dresidual, ngko0o1, chosen, lanes)
+
+
+def fused_conv2d_grad_d_conv_sum_computed_nhwc(
+    no0o1gk_start, no0o1gk_stop, bias, y, residual, dy, conv_sum, d_conv_sum_computed, G, K, alpha, *,
+    activation_is_elu, activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu,
+    activation_is_relu, activation_is_relu6, activation_is_silu, has_bias, has_residual, has_y, LANES,
+):
+    bias_cycle = simd.cycle(bias, 0, G * K, LANES)
+    gk = no0o1gk_start % (G * K)
+    step = LANES % (G * K)
+    holds = activation_is_gelu & (not activation_is_hardswish) | activation_is_silu
+    holds_2 = (not activation_is_leaky_relu) & (not activation_is_elu) & holds | activation_is_relu6
+    holds_3 = (
+        (not activation_is_relu) & (not activation_is_relu6) | (not has_y) & (holds_2 | activation_is_relu)
+    )
+    for no0o1gk in range(no0o1gk_start, no0o1gk_stop, LANES):
+        stays_inside = simd.spans(gk, G * K, LANES - 1)
+        whole = simd.fork((no0o1gk + LANES <= no0o1gk_stop) & stays_inside)
+        lanes = simd.lanes(LANES, no0o1gk_stop - no0o1gk, whole)
+        bias_gk = simd.cyclic(bias_cycle, gk, whole)
+        gk = simd.advance(gk, step, G * K)
+        if has_y & (activation_is_relu6 | activation_is_relu):
+            simd.fetch_ahead(y, no0o1gk + 512, LANES)
+        if has_residual & holds_3:
+            simd.fetch_ahead(residual, no0o1gk + 512, LANES)
+        simd.fetch_ahead(dy, no0o1gk + 512, LANES)
+        # d_conv_sum_computed[n, o0, o1, g, k] = where(activation_is_relu, (_3 := where((_2 := where(has_y and
+        #     (activation_is_relu or activation_is_relu6), y[n, o0, o1, g, k], (_1 := where(has_bias, bias[g,
+        #     k], 0) + conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0))) <= 0),
+        #     0.0, dy[n, o0, o1, g, k])), where(activation_is_relu6, where(_2, 0.0, where(where(has_y and not
+        #     activation_is_relu and activation_is_relu6, y[n, o0, o1, g, k], _1) >= 6, 0.0, dy[n, o0, o1, g,
+        #     k])), where(activation_is_leaky_relu, where((_4 := _1 > 0), dy[n, o0, o1, g, k], dy[n, o0, o1,
+        #     g, k] * alpha), where(activation_is_elu, where(_4, dy[n, o0, o1, g, k], dy[n, o0, o1, g, k] *
+        #     exp(_1)), where(activation_is_silu, where((_5 := abs(_1) > 1000), _3, dy[n, o0, o1, g, k] * (_6
+        #     := sigmoid(_1)) * (_1 * (1 - _6) + 1.0)), where(activation_is_hardswish, where(_1 <= -3, 0.0,
+        #     where(_1 >= 3, dy[n, o0, o1, g, k], 0.16666666666666666 * dy[n, o0, o1, g, k] * (_1 + 3 + _1))),
+        #     where(_5, _3, dy[n, o0, o1, g, k] * (0.3989422804014327 * _1 * exp(-((_7 := _1 *
+        #     -0.7071067811865476) * _7)) + 0.5 * erfc(_7)))))))))
+        y_value = simd.load(y, no0o1gk, lanes)
+        conv_sum_value = simd.load(conv_sum, no0o1gk, lanes)
+        residual_value = simd.load(residual, no0o1gk, lanes)
+        total = (
+            simd.where(has_bias, bias_gk, 0) + conv_sum_value + simd.where(has_residual, residual_value, 0)
+        )
+        chosen = simd.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
+        holds_4 = chosen <= 0
+        dy_value = simd.load(dy, no0o1gk, lanes)
+        chosen_2 = simd.where(holds_4, 0.0, dy_value)
+        chosen_3 = simd.where(has_y & (not activation_is_relu) & activation_is_relu6, y_value, total)
+        chosen_4 = simd.where(holds_4, 0.0, simd.where(chosen_3 >= 6, 0.0, dy_value))
+        holds_5 = total > 0
+        holds_6 = simd.absolute(total) > 1000
+        sigmoid_value = simd.sigmoid(total)
+        chosen_5 = simd.where(
+            holds_6, chosen_2, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0),
+        )
+        chosen_6 = simd.where(total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total))
+        product = total * -0.7071067811865476
+        total_2 = 0.3989422804014327 * total * simd.gaussian(product) + 0.5 * simd.erfc(product)
+        chosen_7 = simd.where(
+            activation_is_hardswish, simd.where(total <= -3, 0.0, chosen_6),
+            simd.where(holds_6, chosen_2, dy_value * total_2),
+        )
+        chosen_8 = simd.where(
+            activation_is_elu, simd.where(holds_5, dy_value, dy_value * simd.exp(total)),
+            simd.where(activation_is_silu, chosen_5, chosen_7),
+        )
+        chosen_9 = simd.where(
+            activation_is_leaky_relu, simd.where(holds_5, dy_value, dy_value * alpha), chosen_8,
+        )
+        chosen_10 = simd.where(
+            activation_is_relu, chosen_2, simd.where(activation_is_relu6, chosen_4, chosen_9),
+        )
+        simd.store(d_conv_sum_computed, no0o1gk, chosen_10, lanes)
+
+
+def fused_conv2d_grad_dbias_nhwc_part(
+    no0o1_start, no0o1_stop, gk_start, gk_stop, _terms_sum_parts, dy, d_conv_sum_computed, part_rows,
+    block_rows, ahead, ahead_by_row, ahead_by_column, part_size, G, K, *, activation_is_elu,
+    activation_is_gelu, activation_is_hardswish, activation_is_leaky_relu, activation_is_relu,
+    activation_is_relu6, activation_is_silu, TERM, LANES,
+):
+    part = no0o1_start // part_rows
+    holds = (not activation_is_relu) & (not activation_is_relu6) & (not activation_is_leaky_relu)
+    holds_2 = holds & (not activation_is_elu) & (not activation_is_silu) & (not activation_is_hardswish)
+    for block in range(no0o1_start, no0o1_stop, block_rows):
+        block_stop = min(block + block_rows, no0o1_stop)
+        for gk in range(gk_start, gk_stop, LANES):
+            whole = simd.fork(gk + LANES <= gk_stop)
+            lanes = simd.lanes(LANES, gk_stop - gk, whole)
+            # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+            #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+            #     activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g, k],
+            #     d_conv_sum_computed[n, o0, o1, g, k]))
+            terms_sum_so_far = simd.one_block("sum", TERM, LANES)
+            for no0o1 in range(block, block_stop):
+                if holds_2 & (not activation_is_gelu):
+                    simd.fetch_ahead(
+                        dy,
+                        no0o1 * (G * K) + gk + ahead + (no0o1 - block) * ahead_by_row + gk * ahead_by_column,
+                        LANES,
+                    )
+                dy_value = simd.load(dy, no0o1 * (G * K) + gk, lanes)
+                d_conv_sum_computed_value = simd.load(d_conv_sum_computed, no0o1 * (G * K) + gk, lanes)
+                chosen = simd.where(holds_2 & (not activation_is_gelu), dy_value, d_conv_sum_computed_value)
+                terms_sum_so_far = simd.accumulate(terms_sum_so_far, chosen)
+            slot = part * part_size + gk
+            if block > part * part_rows:
+                terms_sum_so_far = simd.merge(terms_sum_so_far, _terms_sum_parts, slot)
+            simd.suspend(_terms_sum_parts, slot, terms_sum_so_far)
+
+
+def fused_conv2d_grad_dbias_nhwc_merge(
+    gk_start, gk_stop, _terms_sum_parts, dbias, part_count, part_size, *, TERM, LANES,
+):
+    for gk in range(gk_start, gk_stop, LANES):
+        lanes = simd.lanes(LANES, gk_stop - gk)
+        # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g, k], d_conv_sum_computed[n,
+        #     o0, o1, g, k]))
+        terms_sum_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + gk
+            terms_sum_so_far = simd.merge(terms_sum_so_far, _terms_sum_parts, slot)
+        terms_sum = simd.per_lane(terms_sum_so_far)
+        # dbias[g, k] = terms_sum[g, k]
+        simd.store(dbias, gk, terms_sum, lanes)
+
+
+def fused_conv2d_grad_dresidual_nhwc(
+    no0o1gk_start, no0o1gk_stop, dy, d_conv_sum_computed, dresidual, *, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, LANES,
+):
+    holds = (not activation_is_relu) & (not activation_is_relu6) & (not activation_is_leaky_relu)
+    holds_2 = holds & (not activation_is_elu) & (not activation_is_silu) & (not activation_is_hardswish)
+    for no0o1gk in range(no0o1gk_start, no0o1gk_stop, LANES):
+        whole = simd.fork(no0o1gk + LANES <= no0o1gk_stop)
+        lanes = simd.lanes(LANES, no0o1gk_stop - no0o1gk, whole)
+        if holds_2 & (not activation_is_gelu):
+            simd.fetch_ahead(dy, no0o1gk + 512, LANES)
+        # dresidual[n, o0, o1, g, k] = where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g, k], d_conv_sum_computed[n,
+        #     o0, o1, g, k])
+        dy_value = simd.load(dy, no0o1gk, lanes)
+        d_conv_sum_computed_value = simd.load(d_conv_sum_computed, no0o1gk, lanes)
+        chosen = simd.where(holds_2 & (not activation_is_gelu), dy_value, d_conv_sum_computed_value)
+        simd.store(dresidual, no0o1gk, chosen, lanes)
 
 
 def schedule_nchw(
@@ -83,4 +487,247 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "fused_conv2d", "29271b87e289"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dbias, dilation0, dilation1, dresidual, dw, dx, dy, has_bias,
+    has_residual, has_y, input_dilation0, input_dilation1, low0, low1, residual, stride0, stride1, w,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, x, y, **_,
+):
+    if not (wants_dbias or wants_dw or wants_dx or wants_dresidual):
+        return
+    LANES = plan.lanes(plan.real)
+    _needs_conv_sum = (
+        not activation_is_relu and not activation_is_relu6
+        and (
+            activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu
+            or activation_is_leaky_relu
+        )
+        or not has_y
+        and (
+            not activation_is_leaky_relu and not activation_is_elu
+            and (activation_is_gelu and not activation_is_hardswish or activation_is_silu)
+            or activation_is_relu6 or activation_is_relu
+        )
+    )
+    conv_sum = plan.temporary(plan.real, N * G * K * O0 * O1 if _needs_conv_sum else 0)
+    if _needs_conv_sum:
+        # conv_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
+        n, g, k, o0, o1, c, r0, r1 = contraction.indices(N, G, K, O0, O1, C, R0, R1)
+        contraction.run(
+            plan, contraction.Array(conv_sum, N, G, K, O0, O1)[n, g, k, o0, o1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[c, r0, r1],
+        )
+    _needs_d_conv_sum_computed = (
+        activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu
+        or activation_is_silu or activation_is_hardswish or activation_is_gelu
+    )
+    d_conv_sum_computed = plan.temporary(
+        plan.real, N * (G * K) * (O0 * O1) if _needs_d_conv_sum_computed else 0,
+    )
+    if (
+        (wants_dresidual or wants_dx or wants_dw)
+        and (
+            activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu
+            or activation_is_silu or activation_is_hardswish or activation_is_gelu
+        )
+        or wants_dbias
+    ):
+        with plan.alternative(plan.suits_turning(G * K, O0 * O1, 5 * N * O0 * O1, longest=0.5)):
+            d_conv_sum_computed_tile, turn_d_conv_sum_computed_out = plan.tile_out(
+                d_conv_sum_computed, N * (O0 * O1), LANES,
+            )
+            y_tile, turn_y_in = plan.tile_in(y, N * (O0 * O1), LANES)
+            conv_sum_tile, turn_conv_sum_in = plan.tile_in(conv_sum, N * (O0 * O1), LANES)
+            residual_tile, turn_residual_in = plan.tile_in(residual, N * (O0 * O1), LANES)
+            dy_tile, turn_dy_in = plan.tile_in(dy, N * (O0 * O1), LANES)
+            plan.run_tiles(
+                fused_conv2d_grad_dbias_nchw_turned, locals(), [G * K], [LANES],
+                work=(79 * (G * K) * N * (O0 * O1) + 5 * (G * K)) / 16,
+            )
+        with plan.otherwise():
+            plan.run_tiles(
+                fused_conv2d_grad_dbias_nchw, locals(), [G * K], [1],
+                work=(79 * (G * K) * N * (O0 * O1) + 403 * (G * K)) / 16,
+            )
+    if wants_dx:
+        # dx_sum[n, g, c, i0, i1] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, (i0 * input_dilation0 - r0 *
+        #     dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1],
+        #     d_conv_sum_computed[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1]) * w[g, k, c, r0, r1])
+        n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1], "sum",
+            contraction.Array(
+                (
+                    dy
+                    if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu
+                    and not activation_is_elu and not activation_is_silu and not activation_is_hardswish
+                    and not activation_is_gelu
+                    else d_conv_sum_computed
+                ),
+                N, G, K, O0, O1,
+            )[
+                n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1,
+            ],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[k, r0, r1],
+        )
+    if wants_dw:
+        # dw_sum[g, k, c, r0, r1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * where(not activation_is_relu and not
+        #     activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not
+        #     activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0,
+        #     o1], d_conv_sum_computed[n, g, k, o0, o1]))
+        g, k, c, r0, r1, n, o0, o1 = contraction.indices(G, K, C, R0, R1, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0, R1)[g, k, c, r0, r1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(
+                (
+                    dy
+                    if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu
+                    and not activation_is_elu and not activation_is_silu and not activation_is_hardswish
+                    and not activation_is_gelu
+                    else d_conv_sum_computed
+                ),
+                N, G, K, O0, O1,
+            )[n, g, k, o0, o1],
+            over=[n, o0, o1],
+        )
+    if wants_dresidual:
+        plan.run_tiles(
+            fused_conv2d_grad_dresidual_nchw, locals(), [N * G * K * O0 * O1], [LANES],
+            work=5 * (N * G * K * O0 * O1) / 16,
+        )
+    plan.allow_in_place(dw, w)
+    plan.allow_in_place(dbias, bias)
+    plan.allow_in_place(dresidual, y, residual, dy)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dbias, dilation0, dilation1, dresidual, dw, dx, dy, has_bias,
+    has_residual, has_y, input_dilation0, input_dilation1, low0, low1, residual, stride0, stride1, w,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, x, y, **_,
+):
+    if not (wants_dbias or wants_dw or wants_dx or wants_dresidual):
+        return
+    _needs_conv_sum = (
+        not activation_is_relu and not activation_is_relu6
+        and (
+            activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu
+            or activation_is_leaky_relu
+        )
+        or not has_y
+        and (
+            not activation_is_leaky_relu and not activation_is_elu
+            and (activation_is_gelu and not activation_is_hardswish or activation_is_silu)
+            or activation_is_relu6 or activation_is_relu
+        )
+    )
+    conv_sum = plan.temporary(plan.real, N * O0 * O1 * G * K if _needs_conv_sum else 0)
+    if _needs_conv_sum:
+        # conv_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
+        n, o0, o1, g, k, c, r0, r1 = contraction.indices(N, O0, O1, G, K, C, R0, R1)
+        contraction.run(
+            plan, contraction.Array(conv_sum, N, O0, O1, G, K)[n, o0, o1, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[c, r0, r1],
+        )
+    _needs_d_conv_sum_computed = (
+        activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu
+        or activation_is_silu or activation_is_hardswish or activation_is_gelu
+    )
+    d_conv_sum_computed = plan.temporary(
+        plan.real, N * O0 * O1 * (G * K) if _needs_d_conv_sum_computed else 0,
+    )
+    if _needs_d_conv_sum_computed:
+        LANES = plan.lanes(plan.real, registers=4)
+        plan.run_tiles(
+            fused_conv2d_grad_d_conv_sum_computed_nhwc, locals(), [N * O0 * O1 * (G * K)], [LANES],
+            work=75 * (N * O0 * O1 * (G * K)) / 16, derives=[d_conv_sum_computed],
+        )
+    if wants_dbias:
+        LANES = plan.lanes(plan.real)
+        _parts = plan.parts(N * O0 * O1, 1, [G * K], LANES, work=5 * (G * K) * (N * O0 * O1) / 16)
+        _terms_sum_parts = plan.states("sum", _parts)
+        plan.run_parts(fused_conv2d_grad_dbias_nhwc_part, locals(), _parts)
+        plan.merge_parts(fused_conv2d_grad_dbias_nhwc_merge, locals(), _parts)
+    if wants_dx:
+        # dx_sum[n, i0, i1, g, c] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, (i0 * input_dilation0 - r0 * dilation0
+        #     + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k],
+        #     d_conv_sum_computed[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1, g, k]) * w[r0, r1, c, g, k])
+        n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c], "sum",
+            contraction.Array(
+                (
+                    dy
+                    if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu
+                    and not activation_is_elu and not activation_is_silu and not activation_is_hardswish
+                    and not activation_is_gelu
+                    else d_conv_sum_computed
+                ),
+                N, O0, O1, G, K,
+            )[
+                n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k,
+            ],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[k, r0, r1],
+        )
+    if wants_dw:
+        # dw_sum[r0, r1, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * where(not activation_is_relu and not
+        #     activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not
+        #     activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g,
+        #     k], d_conv_sum_computed[n, o0, o1, g, k]))
+        r0, r1, c, g, k, n, o0, o1 = contraction.indices(R0, R1, C, G, K, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, C, G, K)[r0, r1, c, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(
+                (
+                    dy
+                    if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu
+                    and not activation_is_elu and not activation_is_silu and not activation_is_hardswish
+                    and not activation_is_gelu
+                    else d_conv_sum_computed
+                ),
+                N, O0, O1, G, K,
+            )[n, o0, o1, g, k],
+            over=[n, o0, o1],
+        )
+    if wants_dresidual:
+        LANES = plan.lanes(plan.real)
+        plan.run_tiles(
+            fused_conv2d_grad_dresidual_nhwc, locals(), [N * O0 * O1 * G * K], [LANES],
+            work=5 * (N * O0 * O1 * G * K) / 16,
+        )
+    plan.allow_in_place(dw, w)
+    plan.allow_in_place(dbias, bias)
+    plan.allow_in_place(dresidual, y, residual, dy)
+
+
+__edition__ = "bfa275f4309b"

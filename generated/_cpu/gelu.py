@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `gelu`, and the schedules that launch them."""
+"""The CPU kernels of `gelu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def gelu_y(s_start, s_stop, x, y, approximate_is_tanh, LANES):
+def gelu_y(s_start, s_stop, x, y, *, approximate_is_tanh, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -24,12 +24,44 @@ def gelu_y(s_start, s_stop, x, y, approximate_is_tanh, LANES):
         simd.store(y, s, chosen_2, lanes)
 
 
+def gelu_grad_dx(s_start, s_stop, x, dy, dx, *, approximate_is_tanh, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
+        # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), where(approximate_is_tanh, dy[s] *
+        #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s]))) * (x[s] * (1 -
+        #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s])))) *
+        #     (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s])) + 0.1427096325452005 * x[s] * (1 -
+        #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s])))) * x[s] * x[s] +
+        #     1.0), dy[s] * (0.3989422804014327 * x[s] * exp(-(x[s] * -0.7071067811865476 * (x[s] *
+        #     -0.7071067811865476))) + 0.5 * erfc(x[s] * -0.7071067811865476))))
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        total = 1.5957691216057308 + 0.07135481627260025 * (x_s * x_s)
+        sigmoid_value = simd.sigmoid(x_s * total)
+        difference = 1 - sigmoid_value
+        total_2 = x_s * difference * total + 0.1427096325452005 * x_s * difference * x_s * x_s
+        product = x_s * -0.7071067811865476
+        total_3 = 0.3989422804014327 * x_s * simd.gaussian(product) + 0.5 * simd.erfc(product)
+        chosen = simd.where(approximate_is_tanh, dy_s * sigmoid_value * (total_2 + 1.0), dy_s * total_3)
+        chosen_2 = simd.where(simd.absolute(x_s) > 1000, simd.where(x_s <= 0, 0.0, dy_s), chosen)
+        simd.store(dx, s, chosen_2, lanes)
+
+
 def schedule(plan, *, S, approximate_is_tanh, x, y, **_):
     LANES = plan.lanes(plan.real, registers=4)
-    _work = 51 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(gelu_y, *_tiles, x, y, approximate_is_tanh, plan.fixed(LANES), work=_work)
+    plan.run_tiles(gelu_y, locals(), [S], [LANES], work=51 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "gelu", "8455abe01d2e"
+def grad_schedule(plan, *, S, approximate_is_tanh, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real, registers=4)
+    plan.run_tiles(gelu_grad_dx, locals(), [S], [LANES], work=71 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "f0b9aaef2410"

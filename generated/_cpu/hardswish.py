@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `hardswish`, and the schedules that launch them."""
+"""The CPU kernels of `hardswish` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def hardswish_y(s_start, s_stop, x, y, LANES):
+def hardswish_y(s_start, s_stop, x, y, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -18,12 +18,32 @@ def hardswish_y(s_start, s_stop, x, y, LANES):
         simd.store(y, s, chosen, lanes)
 
 
+def hardswish_grad_dx(s_start, s_stop, x, dy, dx, *, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
+        # dx[s] = where(x[s] <= -3, 0.0, where(x[s] >= 3, dy[s], 0.16666666666666666 * dy[s] * (x[s] + 3 +
+        #     x[s])))
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        chosen = simd.where(x_s >= 3, dy_s, 0.16666666666666666 * dy_s * (x_s + 3 + x_s))
+        simd.store(dx, s, simd.where(x_s <= -3, 0.0, chosen), lanes)
+
+
 def schedule(plan, *, S, x, y, **_):
     LANES = plan.lanes(plan.real)
-    _work = 10 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(hardswish_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run_tiles(hardswish_y, locals(), [S], [LANES], work=10 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "hardswish", "4201bb0bd562"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    plan.run_tiles(hardswish_grad_dx, locals(), [S], [LANES], work=12 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "217bd609e476"

@@ -2,13 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `layer_norm`, and the schedules that launch them."""
+"""The CPU kernels of `layer_norm` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
 def layer_norm_y_turned(
-    a_start, a_stop, x, x_tile, scale, offset, y_tile, y, C, epsilon, turn_x_in, TERM, REAL, turn_y_out,
+    a_start, a_stop, x, x_tile, turn_x_in, scale, offset, y_tile, y, turn_y_out, C, epsilon, *, TERM, REAL,
     LANES,
 ):
     for a in range(a_start, a_stop, LANES):
@@ -40,62 +40,303 @@ def layer_norm_y_turned(
         simd.turn_rows(turn_y_out, y_tile, 0, y, a * C, C, C, lanes)
 
 
-def layer_norm_y(a_start, a_stop, x, scale, offset, y, C, epsilon, TERM, REAL, LANES):
-    for a in range(a_start, a_stop):
+def layer_norm_y(
+    a_start, a_stop, x, mean, inv_std, y, scale, offset, block_rows, C, epsilon, *, TERM, REAL, LANES,
+):
+    for a_block in range(a_start, a_stop, block_rows):
+        a_block_stop = min(a_block + block_rows, a_stop)
+        for a in range(a_block, a_block_stop):
+            # mean_sum[a] = sum(x[a, c])
+            mean_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                x_ac = simd.load(x, a * C + c, lanes)
+                mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac, simd.in_use(lanes))
+            mean_sum = simd.across_lanes(mean_sum_so_far)
+            # mean[a] = mean_sum[a] / C
+            mean_new = mean_sum / simd.cast(C, REAL)
+            simd.store(mean, a - a_block, mean_new)
+        for a in range(a_block, a_block_stop):
+            # inv_std_sum[a] = sum((x[a, c] - mean[a]) * (x[a, c] - mean[a]))
+            inv_std_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            mean_a = simd.load(mean, a - a_block)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                x_ac = simd.load(x, a * C + c, lanes)
+                difference = x_ac - mean_a
+                inv_std_sum_so_far = simd.accumulate(
+                    inv_std_sum_so_far, difference * difference, simd.in_use(lanes),
+                )
+            inv_std_sum = simd.across_lanes(inv_std_sum_so_far)
+            # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
+            inv_std_new = simd.rsqrt(inv_std_sum / simd.cast(C, REAL) + epsilon)
+            simd.store(inv_std, a - a_block, inv_std_new)
+        for a in range(a_block, a_block_stop):
+            skew = simd.skew(y, a * C, C, LANES)
+            mean_a = simd.load(mean, a - a_block)
+            inv_std_a = simd.load(inv_std, a - a_block)
+            for aligned_c in range(-skew, C, LANES):
+                c = max(aligned_c, 0)
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                simd.fetch_ahead(
+                    x, a * C + c + simd.where(C <= 16384, simd.maximum(block_rows * C, 512), 0), LANES,
+                )
+                # y[a, c] = (x[a, c] - mean[a]) * inv_std[a] * scale[c] + offset[c]
+                x_ac = simd.load(x, a * C + c, lanes)
+                scale_c = simd.load(scale, c, lanes)
+                offset_c = simd.load(offset, c, lanes)
+                simd.store(y, a * C + c, (x_ac - mean_a) * inv_std_a * scale_c + offset_c, lanes)
+
+
+def layer_norm_grad_dx_turned(
+    a_start, a_stop, x, x_tile, turn_x_in, dy, dy_tile, turn_dy_in, mean, scale, inv_std, dx_tile, dx,
+    turn_dx_out, C, epsilon, *, wants_dx, TERM, REAL, LANES,
+):
+    number = simd.cast(C, REAL)
+    ratio_2 = -1 / number
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        simd.turn_rows(turn_x_in, x_tile, 0, x, a * C, C, C, lanes)
+        if wants_dx:
+            simd.turn_rows(turn_dy_in, dy_tile, 0, dy, a * C, C, C, lanes)
         # mean_sum[a] = sum(x[a, c])
         mean_sum_so_far = simd.reduction("sum", TERM, LANES, C)
-        for c in range(0, C, LANES):
-            whole = simd.fork(c + LANES <= C)
-            lanes = simd.lanes(LANES, C - c, whole)
-            x_ac = simd.load(x, a * C + c, lanes)
-            mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac, simd.in_use(lanes))
-        mean_sum = simd.across_lanes(mean_sum_so_far)
+        for c in range(C):
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac)
+        mean_sum = simd.per_lane(mean_sum_so_far)
         # mean[a] = mean_sum[a] / C
-        mean = mean_sum / simd.cast(C, REAL)
+        mean_new = mean_sum / simd.cast(C, REAL)
+        simd.store(mean, a, mean_new, lanes)
+        # dy_x_scale_sum[a] = sum(dy[a, c] * (x[a, c] - mean[a]) * scale[c])
+        dy_x_scale_sum_so_far = simd.reduction("sum", TERM, LANES, C)
         # inv_std_sum[a] = sum((x[a, c] - mean[a]) * (x[a, c] - mean[a]))
         inv_std_sum_so_far = simd.reduction("sum", TERM, LANES, C)
-        for c in range(0, C, LANES):
-            whole = simd.fork(c + LANES <= C)
-            lanes = simd.lanes(LANES, C - c, whole)
-            x_ac = simd.load(x, a * C + c, lanes)
-            difference = x_ac - mean
-            inv_std_sum_so_far = simd.accumulate(
-                inv_std_sum_so_far, difference * difference, simd.in_use(lanes),
-            )
-        inv_std_sum = simd.across_lanes(inv_std_sum_so_far)
+        # dy_scale_sum[a] = sum(dy[a, c] * scale[c])
+        dy_scale_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            dy_ac = simd.load(dy_tile, c * LANES, LANES)
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            difference = x_ac - mean_new
+            scale_c = simd.load(scale, c)
+            dy_x_scale_sum_so_far = simd.accumulate(dy_x_scale_sum_so_far, dy_ac * difference * scale_c)
+            inv_std_sum_so_far = simd.accumulate(inv_std_sum_so_far, difference * difference)
+            dy_scale_sum_so_far = simd.accumulate(dy_scale_sum_so_far, dy_ac * scale_c)
+        dy_x_scale_sum = simd.per_lane(dy_x_scale_sum_so_far)
+        inv_std_sum = simd.per_lane(inv_std_sum_so_far)
+        dy_scale_sum = simd.per_lane(dy_scale_sum_so_far)
         # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
-        inv_std = simd.rsqrt(inv_std_sum / simd.cast(C, REAL) + epsilon)
-        for c in range(0, C, LANES):
-            whole = simd.fork(c + LANES <= C)
-            lanes = simd.lanes(LANES, C - c, whole)
-            simd.fetch_ahead(x, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
-            # y[a, c] = (x[a, c] - mean[a]) * inv_std[a] * scale[c] + offset[c]
-            x_ac = simd.load(x, a * C + c, lanes)
-            scale_c = simd.load(scale, c, lanes)
-            offset_c = simd.load(offset, c, lanes)
-            simd.store(y, a * C + c, (x_ac - mean) * inv_std * scale_c + offset_c, lanes)
+        inv_std_new = simd.rsqrt(inv_std_sum / number + epsilon)
+        # dx_factor[a] = dy_x_scale_sum[a] * inv_std[a] * inv_std[a] * inv_std[a] / C
+        ratio = dy_x_scale_sum * inv_std_new * inv_std_new * inv_std_new / number
+        # dx_factor2[a] = dy_scale_sum[a] * inv_std[a] * (-1 / C)
+        dx_factor2 = dy_scale_sum * inv_std_new * ratio_2
+        simd.store(inv_std, a, inv_std_new, lanes)
+        for c in range(C):
+            # dx[a, c] = dy[a, c] * scale[c] * inv_std[a] - (x[a, c] - mean[a]) * dx_factor[a] + dx_factor2[a]
+            dy_ac = simd.load(dy_tile, c * LANES, LANES)
+            scale_c = simd.load(scale, c)
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            total = dy_ac * scale_c * inv_std_new - (x_ac - mean_new) * ratio + dx_factor2
+            if wants_dx:
+                simd.store(dx_tile, c * LANES, total, LANES)
+        if wants_dx:
+            simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C, C, C, lanes)
+
+
+def layer_norm_grad_dx(
+    a_start, a_stop, x, mean, dy, scale, inv_std, dx_factor, dx_factor2, dx, block_rows, C, epsilon, *,
+    wants_dx, TERM, REAL, LANES,
+):
+    number = simd.cast(C, REAL)
+    ratio_2 = -1 / number
+    for a_block in range(a_start, a_stop, block_rows):
+        a_block_stop = min(a_block + block_rows, a_stop)
+        for a in range(a_block, a_block_stop):
+            # mean_sum[a] = sum(x[a, c])
+            mean_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                x_ac = simd.load(x, a * C + c, lanes)
+                mean_sum_so_far = simd.accumulate(mean_sum_so_far, x_ac, simd.in_use(lanes))
+            mean_sum = simd.across_lanes(mean_sum_so_far)
+            # mean[a] = mean_sum[a] / C
+            mean_new = mean_sum / simd.cast(C, REAL)
+            simd.store(mean, a, mean_new)
+        for a in range(a_block, a_block_stop):
+            # dy_x_scale_sum[a] = sum(dy[a, c] * (x[a, c] - mean[a]) * scale[c])
+            dy_x_scale_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            # inv_std_sum[a] = sum((x[a, c] - mean[a]) * (x[a, c] - mean[a]))
+            inv_std_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            # dy_scale_sum[a] = sum(dy[a, c] * scale[c])
+            dy_scale_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            mean_a = simd.load(mean, a)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                simd.fetch_ahead(
+                    x, a * C + c + simd.where(C <= 16384, simd.maximum(block_rows * C, 512), 0), LANES,
+                )
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                x_ac = simd.load(x, a * C + c, lanes)
+                difference = x_ac - mean_a
+                scale_c = simd.load(scale, c, lanes)
+                dy_x_scale_sum_so_far = simd.accumulate(
+                    dy_x_scale_sum_so_far, dy_ac * difference * scale_c, simd.in_use(lanes),
+                )
+                inv_std_sum_so_far = simd.accumulate(
+                    inv_std_sum_so_far, difference * difference, simd.in_use(lanes),
+                )
+                dy_scale_sum_so_far = simd.accumulate(
+                    dy_scale_sum_so_far, dy_ac * scale_c, simd.in_use(lanes),
+                )
+            dy_x_scale_sum = simd.across_lanes(dy_x_scale_sum_so_far)
+            inv_std_sum = simd.across_lanes(inv_std_sum_so_far)
+            dy_scale_sum = simd.across_lanes(dy_scale_sum_so_far)
+            # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
+            inv_std_new = simd.rsqrt(inv_std_sum / number + epsilon)
+            # dx_factor[a] = dy_x_scale_sum[a] * inv_std[a] * inv_std[a] * inv_std[a] / C
+            ratio = dy_x_scale_sum * inv_std_new * inv_std_new * inv_std_new / number
+            # dx_factor2[a] = dy_scale_sum[a] * inv_std[a] * (-1 / C)
+            dx_factor2_new = dy_scale_sum * inv_std_new * ratio_2
+            simd.store(inv_std, a, inv_std_new)
+            if wants_dx:
+                simd.store(dx_factor, a - a_block, ratio)
+                simd.store(dx_factor2, a - a_block, dx_factor2_new)
+        for a in range(a_block, a_block_stop):
+            skew = simd.skew(dx, a * C, C, LANES)
+            inv_std_a = simd.load(inv_std, a)
+            mean_a = simd.load(mean, a)
+            dx_factor_a = simd.load(dx_factor, a - a_block)
+            dx_factor2_a = simd.load(dx_factor2, a - a_block)
+            for aligned_c in range(-skew, C, LANES):
+                c = max(aligned_c, 0)
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                if wants_dx:
+                    simd.fetch_ahead(
+                        dy, a * C + c + simd.where(C <= 16384, simd.maximum(block_rows * C, 512), 0), LANES,
+                    )
+                # dx[a, c] = dy[a, c] * scale[c] * inv_std[a] - (x[a, c] - mean[a]) * dx_factor[a] +
+                #     dx_factor2[a]
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                scale_c = simd.load(scale, c, lanes)
+                x_ac = simd.load(x, a * C + c, lanes)
+                total = dy_ac * scale_c * inv_std_a - (x_ac - mean_a) * dx_factor_a + dx_factor2_a
+                if wants_dx:
+                    simd.store(dx, a * C + c, total, lanes)
+
+
+def layer_norm_grad_doffset_part(
+    a_start, a_stop, c_start, c_stop, _dscale_sum_parts, _doffset_sum_parts, dy, x, mean, inv_std, part_rows,
+    block_rows, ahead, ahead_by_row, ahead_by_column, part_size, C, *, wants_doffset, wants_dscale, TERM,
+    LANES,
+):
+    part = a_start // part_rows
+    for block in range(a_start, a_stop, block_rows):
+        block_stop = min(block + block_rows, a_stop)
+        for c in range(c_start, c_stop, LANES):
+            whole = simd.fork(c + LANES <= c_stop)
+            lanes = simd.lanes(LANES, c_stop - c, whole)
+            # dscale_sum[c] = sum(dy[a, c] * (x[a, c] - mean[a]) * inv_std[a])
+            dscale_sum_so_far = simd.one_block("sum", TERM, LANES)
+            # doffset_sum[c] = sum(dy[a, c])
+            doffset_sum_so_far = simd.one_block("sum", TERM, LANES)
+            for a in range(block, block_stop):
+                simd.fetch_ahead(
+                    dy, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                )
+                if wants_dscale:
+                    simd.fetch_ahead(
+                        x, a * C + c + ahead + (a - block) * ahead_by_row + c * ahead_by_column, LANES,
+                    )
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                x_ac = simd.load(x, a * C + c, lanes)
+                mean_a = simd.load(mean, a)
+                inv_std_a = simd.load(inv_std, a)
+                dscale_sum_so_far = simd.accumulate(dscale_sum_so_far, dy_ac * (x_ac - mean_a) * inv_std_a)
+                doffset_sum_so_far = simd.accumulate(doffset_sum_so_far, dy_ac)
+            slot = part * part_size + c
+            if wants_dscale:
+                if block > part * part_rows:
+                    dscale_sum_so_far = simd.merge(dscale_sum_so_far, _dscale_sum_parts, slot)
+                simd.suspend(_dscale_sum_parts, slot, dscale_sum_so_far)
+            if wants_doffset:
+                if block > part * part_rows:
+                    doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
+                simd.suspend(_doffset_sum_parts, slot, doffset_sum_so_far)
+
+
+def layer_norm_grad_doffset_merge(
+    c_start, c_stop, _dscale_sum_parts, _doffset_sum_parts, dscale, doffset, part_count, part_size, *,
+    wants_doffset, wants_dscale, TERM, LANES,
+):
+    for c in range(c_start, c_stop, LANES):
+        lanes = simd.lanes(LANES, c_stop - c)
+        # dscale_sum[c] = sum(dy[a, c] * (x[a, c] - mean[a]) * inv_std[a])
+        dscale_sum_so_far = simd.reduction("sum", TERM, LANES)
+        # doffset_sum[c] = sum(dy[a, c])
+        doffset_sum_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + c
+            dscale_sum_so_far = simd.merge(dscale_sum_so_far, _dscale_sum_parts, slot)
+            doffset_sum_so_far = simd.merge(doffset_sum_so_far, _doffset_sum_parts, slot)
+        dscale_sum = simd.per_lane(dscale_sum_so_far)
+        doffset_sum = simd.per_lane(doffset_sum_so_far)
+        # dscale[c] = dscale_sum[c]
+        # doffset[c] = doffset_sum[c]
+        if wants_dscale:
+            simd.store(dscale, c, dscale_sum, lanes)
+        if wants_doffset:
+            simd.store(doffset, c, doffset_sum, lanes)
 
 
 def schedule(plan, *, A, C, epsilon, offset, scale, x, y, **_):
     LANES = plan.lanes(plan.real)
-    with plan.alternative(plan.suits_turning(A, C, C + C, longest=5.0)):
-        y_tile = plan.tile(y, C, LANES)
-        x_tile = plan.tile(x, C, LANES)
-        _work = (22 * A * C + 39 * A) / 16
-        _tiles = plan.tiles([A], _work, [LANES])
-        plan.run(
-            layer_norm_y_turned, *_tiles, x, x_tile, scale, offset, y_tile, y, C, epsilon,
-            plan.turn_in(x, LANES), plan.real, plan.real, plan.turn_out(y, LANES), plan.fixed(LANES),
-            work=_work,
-        )
+    with plan.alternative(plan.suits_turning(A, C, 2 * C, longest=3.25)):
+        y_tile, turn_y_out = plan.tile_out(y, C, LANES)
+        x_tile, turn_x_in = plan.tile_in(x, C, LANES)
+        plan.run_tiles(layer_norm_y_turned, locals(), [A], [LANES], work=(22 * A * C + 39 * A) / 16)
     with plan.otherwise():
-        _work = (22 * A * C + 839 * A) / 16
-        _tiles = plan.tiles([A], _work, [1])
-        plan.run(
-            layer_norm_y, *_tiles, x, scale, offset, y, C, epsilon, plan.real, plan.real, plan.fixed(LANES),
-            work=_work,
+        mean = plan.scratch(plan.real, plan.block_rows(C))
+        inv_std = plan.scratch(plan.real, plan.block_rows(C))
+        plan.run_tiles(
+            layer_norm_y, locals(), [A], [1], block_rows=plan.block_rows(C), work=(22 * A * C + 839 * A) / 16,
         )
     plan.allow_in_place(y, x)
 
 
-__edition__ = "layer_norm", "f1da3191111f"
+def grad_schedule(
+    plan, *, A, C, doffset, dscale, dx, dy, epsilon, scale, wants_doffset, wants_dscale, wants_dx, x, **_,
+):
+    LANES = plan.lanes(plan.real)
+    mean = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
+    inv_std = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
+    if wants_dx or wants_dscale:
+        with plan.alternative(plan.suits_turning(A, C, 3 * C, longest=2.67)):
+            dx_tile, turn_dx_out = plan.tile_out(dx, C, LANES)
+            x_tile, turn_x_in = plan.tile_in(x, C, LANES)
+            dy_tile, turn_dy_in = plan.tile_in(dy, C, LANES)
+            plan.run_tiles(layer_norm_grad_dx_turned, locals(), [A], [LANES], work=(42 * A * C + 60 * A) / 16)
+        with plan.otherwise():
+            dx_factor = plan.scratch(plan.real, plan.block_rows(C) if wants_dx else 0)
+            dx_factor2 = plan.scratch(plan.real, plan.block_rows(C) if wants_dx else 0)
+            plan.run_tiles(
+                layer_norm_grad_dx, locals(), [A], [1], block_rows=plan.block_rows(C),
+                work=(42 * A * C + 1660 * A) / 16,
+            )
+    if wants_dscale or wants_doffset:
+        _parts = plan.parts(A, 1, [C], LANES, work=14 * A * C / 16, follows=mean)
+        _dscale_sum_parts = plan.states("sum", _parts)
+        _doffset_sum_parts = plan.states("sum", _parts)
+        plan.run_parts(layer_norm_grad_doffset_part, locals(), _parts)
+        plan.merge_parts(layer_norm_grad_doffset_merge, locals(), _parts)
+    plan.allow_in_place(dscale, scale)
+    plan.allow_in_place(doffset, scale)
+
+
+__edition__ = "e7937b9eb0b9"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `leaky_relu`, and the schedules that launch them."""
+"""The CPU kernels of `leaky_relu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def leaky_relu_y(s_start, s_stop, x, y, alpha, LANES):
+def leaky_relu_y(s_start, s_stop, x, y, alpha, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -17,12 +17,28 @@ def leaky_relu_y(s_start, s_stop, x, y, alpha, LANES):
         simd.store(y, s, simd.where(x_s > 0, x_s, alpha * x_s), lanes)
 
 
+def leaky_relu_grad_dx(s_start, s_stop, x, dy, dx, alpha, *, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        # dx[s] = where(x[s] > 0, dy[s], dy[s] * alpha)
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        simd.store(dx, s, simd.where(x_s > 0, dy_s, dy_s * alpha), lanes)
+
+
 def schedule(plan, *, S, alpha, x, y, **_):
     LANES = plan.lanes(plan.real)
-    _work = 6 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(leaky_relu_y, *_tiles, x, y, alpha, plan.fixed(LANES), work=_work)
+    plan.run_tiles(leaky_relu_y, locals(), [S], [LANES], work=6 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "leaky_relu", "2a5b22eafb40"
+def grad_schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    plan.run_tiles(leaky_relu_grad_dx, locals(), [S], [LANES], work=7 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "93a537c173bb"

@@ -2,9 +2,46 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `linear`, and the schedules that launch them."""
+"""The CPU kernels of `linear` and its gradient, and the schedules that launch them."""
 
-from .._runtime.cpu import contraction
+from .._runtime.cpu import contraction, simd
+
+
+def linear_grad_dbias_part(
+    a_start, a_stop, k_start, k_stop, _dy_sum_parts, dy, part_rows, block_rows, ahead, ahead_by_row,
+    ahead_by_column, part_size, K, *, TERM, LANES,
+):
+    part = a_start // part_rows
+    for block in range(a_start, a_stop, block_rows):
+        block_stop = min(block + block_rows, a_stop)
+        for k in range(k_start, k_stop, LANES):
+            whole = simd.fork(k + LANES <= k_stop)
+            lanes = simd.lanes(LANES, k_stop - k, whole)
+            # dy_sum[k] = sum(dy[a, k])
+            dy_sum_so_far = simd.one_block("sum", TERM, LANES)
+            for a in range(block, block_stop):
+                simd.fetch_ahead(
+                    dy, a * K + k + ahead + (a - block) * ahead_by_row + k * ahead_by_column, LANES,
+                )
+                dy_ak = simd.load(dy, a * K + k, lanes)
+                dy_sum_so_far = simd.accumulate(dy_sum_so_far, dy_ak)
+            slot = part * part_size + k
+            if block > part * part_rows:
+                dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+            simd.suspend(_dy_sum_parts, slot, dy_sum_so_far)
+
+
+def linear_grad_dbias_merge(k_start, k_stop, _dy_sum_parts, dbias, part_count, part_size, *, TERM, LANES):
+    for k in range(k_start, k_stop, LANES):
+        lanes = simd.lanes(LANES, k_stop - k)
+        # dy_sum[k] = sum(dy[a, k])
+        dy_sum_so_far = simd.reduction("sum", TERM, LANES)
+        for part in range(part_count):
+            slot = part * part_size + k
+            dy_sum_so_far = simd.merge(dy_sum_so_far, _dy_sum_parts, slot)
+        dy_sum = simd.per_lane(dy_sum_so_far)
+        # dbias[k] = dy_sum[k]
+        simd.store(dbias, k, dy_sum, lanes)
 
 
 def schedule(plan, *, A, C, K, bias, has_bias, w, x, y, **_):
@@ -16,4 +53,28 @@ def schedule(plan, *, A, C, K, bias, has_bias, w, x, y, **_):
     )
 
 
-__edition__ = "linear", "86959133d2aa"
+def grad_schedule(plan, *, A, C, K, dbias, dw, dx, dy, w, wants_dbias, wants_dw, wants_dx, x, **_):
+    LANES = plan.lanes(plan.real)
+    if wants_dbias:
+        _parts = plan.parts(A, 1, [K], LANES, work=5 * A * K / 16)
+        _dy_sum_parts = plan.states("sum", _parts)
+        plan.run_parts(linear_grad_dbias_part, locals(), _parts)
+        plan.merge_parts(linear_grad_dbias_merge, locals(), _parts)
+    if wants_dx:
+        # dx_sum[a, c] = sum(dy[a, k] * w[k, c])
+        a, c, k = contraction.indices(A, C, K)
+        contraction.run(
+            plan, contraction.Array(dx, A, C)[a, c], "sum", contraction.Array(dy, A, K)[a, k],
+            contraction.Array(w, K, C)[k, c], over=[k],
+        )
+    if wants_dw:
+        # dw_sum[k, c] = sum(dy[a, k] * x[a, c])
+        k, c, a = contraction.indices(K, C, A)
+        contraction.run(
+            plan, contraction.Array(dw, K, C)[k, c], "sum", contraction.Array(dy, A, K)[a, k],
+            contraction.Array(x, A, C)[a, c], over=[a],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "5faf042c0b65"

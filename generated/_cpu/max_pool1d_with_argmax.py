@@ -2,304 +2,53 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `max_pool1d_with_argmax`, and the schedules that launch them."""
-
-from .._runtime.cpu import simd
-
-
-def max_pool1d_with_argmax_argmax_nchw_one_window(
-    nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, I0, O0, TERM, POSITION, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            # y_max[n, c, o0] = max(x[n, c, r0])
-            y_max_so_far = simd.reduction("max", TERM, LANES)
-            # argmax_found[n, c, o0] = argmax(x[n, c, r0])
-            argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-            for r0 in range(0, I0, LANES):
-                whole = simd.fork(r0 + LANES <= I0)
-                lanes = simd.lanes(LANES, I0 - r0, whole)
-                simd.fetch_ahead(x, nc * I0 + r0 + simd.where(0 <= 16384, simd.maximum(0, 512), 0), LANES)
-                x_ncr0 = simd.load(x, nc * I0 + r0, lanes)
-                y_max_so_far = simd.accumulate(y_max_so_far, x_ncr0, simd.in_use(lanes))
-                argmax_found_so_far = simd.accumulate(
-                    argmax_found_so_far, x_ncr0, simd.in_use(lanes), simd.ramp(r0, lanes),
-                )
-            y_max = simd.across_lanes(y_max_so_far)
-            argmax_found = simd.across_lanes(argmax_found_so_far)
-            # y[n, c, o0] = y_max[n, c, o0]
-            # argmax[n, c, o0] = argmax_found[n, c, o0]
-            simd.store(y, nc * O0 + o0, y_max)
-            simd.store(argmax, nc * O0 + o0, argmax_found)
-
-
-def max_pool1d_with_argmax_argmax_nchw_turned(
-    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, O0, R0, dilation0, low0, stride0,
-    turn_x_in, TERM, POSITION, turn_y_out, turn_argmax_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0, I0, I0, lanes)
-        for o0 in range(O0):
-            # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            y_max_so_far = simd.reduction("max", TERM, LANES)
-            # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-            for r0 in range(R0):
-                i0 = o0 * stride0 + r0 * dilation0 - low0
-                if simd.inside(i0, I0):
-                    x_value = simd.load(x_tile, i0 * LANES, LANES)
-                    y_max_so_far = simd.accumulate(y_max_so_far, x_value)
-                    argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, True, r0)
-            y_max = simd.per_lane(y_max_so_far)
-            argmax_found = simd.per_lane(argmax_found_so_far)
-            # y[n, c, o0] = y_max[n, c, o0]
-            # argmax[n, c, o0] = argmax_found[n, c, o0]
-            simd.store(y_tile, o0 * LANES, y_max, LANES)
-            simd.store(argmax_tile, o0 * LANES, argmax_found, LANES)
-        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0, O0, O0, lanes)
-        simd.turn_rows(turn_argmax_out, argmax_tile, 0, argmax, nc * O0, O0, O0, lanes)
-
-
-def max_pool1d_with_argmax_argmax_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, I0, O0, R0, dilation0, low0, stride0, TERM, POSITION,
-    LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            y_max_so_far = simd.reduction("max", TERM, LANES)
-            # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-            for r0 in range(0, R0, LANES):
-                i0_inside = simd.spans(o0 * stride0 + r0 * dilation0 - low0, I0, (LANES - 1) * dilation0)
-                whole = simd.fork((r0 + LANES <= R0) & i0_inside)
-                lanes = simd.lanes(LANES, R0 - r0, whole)
-                i0 = o0 * stride0 + r0 * dilation0 - low0
-                holds = whole | simd.inside(i0, I0, lanes, dilation0)
-                x_value = simd.peek(x, nc * I0 + i0, lanes, dilation0)
-                y_max_so_far = simd.accumulate(y_max_so_far, x_value, holds & simd.in_use(lanes))
-                argmax_found_so_far = simd.accumulate(
-                    argmax_found_so_far, x_value, holds & simd.in_use(lanes), simd.ramp(r0, lanes),
-                )
-            y_max = simd.across_lanes(y_max_so_far)
-            argmax_found = simd.across_lanes(argmax_found_so_far)
-            # y[n, c, o0] = y_max[n, c, o0]
-            # argmax[n, c, o0] = argmax_found[n, c, o0]
-            simd.store(y, nc * O0 + o0, y_max)
-            simd.store(argmax, nc * O0 + o0, argmax_found)
-
-
-def max_pool1d_with_argmax_argmax_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, x, y, argmax, I0, O0, R0, dilation0, low0, stride0, TERM, POSITION,
-    LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop, LANES):
-            i0_inside = simd.spans(o0 * stride0 - low0, I0, (LANES - 1) * stride0, (R0 - 1) * dilation0)
-            whole = simd.fork((o0 + LANES <= o0_stop) & i0_inside)
-            lanes = simd.lanes(LANES, o0_stop - o0, whole)
-            # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            y_max_so_far = simd.reduction("max", TERM, LANES)
-            # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-            argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-            for r0 in range(R0):
-                i0 = o0 * stride0 + r0 * dilation0 - low0
-                holds = whole | simd.inside(i0, I0, lanes, stride0)
-                x_value = simd.peek(x, nc * I0 + i0, lanes, stride0)
-                y_max_so_far = simd.accumulate(y_max_so_far, x_value, holds)
-                argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, holds, r0)
-            y_max = simd.per_lane(y_max_so_far)
-            argmax_found = simd.per_lane(argmax_found_so_far)
-            # y[n, c, o0] = y_max[n, c, o0]
-            # argmax[n, c, o0] = argmax_found[n, c, o0]
-            simd.store(y, nc * O0 + o0, y_max, lanes)
-            simd.store(argmax, nc * O0 + o0, argmax_found, lanes)
-
-
-def max_pool1d_with_argmax_argmax_nhwc_one_window(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, argmax, C, I0, O0, TERM, POSITION, LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0 in range(o0_start, o0_stop):
-            for c in range(c_start, c_stop, LANES):
-                whole = simd.fork(c + LANES <= c_stop)
-                lanes = simd.lanes(LANES, c_stop - c, whole)
-                # y_max[n, o0, c] = max(x[n, r0, c])
-                y_max_so_far = simd.reduction("max", TERM, LANES)
-                # argmax_found[n, o0, c] = argmax(x[n, r0, c])
-                argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                for r0 in range(I0):
-                    simd.fetch_ahead(x, (n * I0 + r0) * C + c + 4 * LANES, LANES)
-                    x_nr0c = simd.load(x, (n * I0 + r0) * C + c, lanes)
-                    y_max_so_far = simd.accumulate(y_max_so_far, x_nr0c)
-                    argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_nr0c, True, r0)
-                y_max = simd.per_lane(y_max_so_far)
-                argmax_found = simd.per_lane(argmax_found_so_far)
-                # y[n, o0, c] = y_max[n, o0, c]
-                # argmax[n, o0, c] = argmax_found[n, o0, c]
-                simd.store(y, (n * O0 + o0) * C + c, y_max, lanes)
-                simd.store(argmax, (n * O0 + o0) * C + c, argmax_found, lanes)
-
-
-def max_pool1d_with_argmax_argmax_nhwc(
-    n_start, n_stop, o0_start, o0_stop, c_start, c_stop, x, y, argmax, C, I0, O0, R0, dilation0, low0,
-    stride0, TERM, POSITION, LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0 in range(o0_start, o0_stop):
-            for c in range(c_start, c_stop, LANES):
-                i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                whole = simd.fork((c + LANES <= c_stop) & i0_inside)
-                lanes = simd.lanes(LANES, c_stop - c, whole)
-                # y_max[n, o0, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
-                y_max_so_far = simd.reduction("max", TERM, LANES)
-                # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
-                argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                for r0 in range(R0):
-                    i0 = o0 * stride0 + r0 * dilation0 - low0
-                    if whole or simd.inside(i0, I0):
-                        x_value = simd.load(x, (n * I0 + i0) * C + c, lanes)
-                        y_max_so_far = simd.accumulate(y_max_so_far, x_value)
-                        argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, True, r0)
-                y_max = simd.per_lane(y_max_so_far)
-                argmax_found = simd.per_lane(argmax_found_so_far)
-                # y[n, o0, c] = y_max[n, o0, c]
-                # argmax[n, o0, c] = argmax_found[n, o0, c]
-                simd.store(y, (n * O0 + o0) * C + c, y_max, lanes)
-                simd.store(argmax, (n * O0 + o0) * C + c, argmax_found, lanes)
+"""The CPU kernels of `max_pool1d_with_argmax` and its gradient, and the schedules that launch them."""
 
 
 def schedule_nchw_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(
-        R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
-        is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
-    ):
-        _work = (8 * I0 * (N * C) * O0 + 806 * (N * C) * O0) / 16
-        _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-        plan.run(
-            max_pool1d_with_argmax_argmax_nchw_one_window, *_tiles, x, y, argmax, I0, O0, plan.real,
-            plan.positions(I0), plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, I0, O0 + O0 + I0, longest=0.3 * R0)):
-            y_tile = plan.tile(y, O0, LANES)
-            argmax_tile = plan.tile(argmax, O0, LANES)
-            x_tile = plan.tile(x, I0, LANES)
-            _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C], _work, [LANES])
-            plan.run(
-                max_pool1d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, O0, plan.small(R0), plan.small(dilation0), low0, plan.small(stride0),
-                plan.turn_in(x, LANES), plan.real, plan.positions(R0), plan.turn_out(y, LANES),
-                plan.turn_out(argmax, LANES), plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-                _work = (22 * (N * C) * O0 * R0 + 806 * (N * C) * O0) / 16
-                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-                plan.run(
-                    max_pool1d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, O0, plan.small(R0),
-                    plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.positions(R0),
-                    plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
-                _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
-                plan.run(
-                    max_pool1d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, O0, plan.small(R0),
-                    plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.positions(R0),
-                    plan.fixed(LANES), work=_work,
-                )
+    # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+    # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+    _windows = plan.windows(N * C, [plan.window(I0, O0, R0, stride0, dilation0, low0)])
+    _windows.reduce("max", x, values=y, positions=argmax)
 
 
-def schedule_nchw_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
-    LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
-    with plan.alternative(
-        R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
-        is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
-    ):
-        _work = (8 * I0 * (N * C) * O0 + 806 * (N * C) * O0) / 16
-        _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-        plan.run(
-            max_pool1d_with_argmax_argmax_nchw_one_window, *_tiles, x, y, argmax, I0, O0, x.dtype,
-            plan.positions(I0), plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, I0, O0 + O0 + I0, longest=0.3 * R0)):
-            y_tile = plan.tile(y, O0, LANES)
-            argmax_tile = plan.tile(argmax, O0, LANES)
-            x_tile = plan.tile(x, I0, LANES)
-            _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
-            _tiles = plan.tiles([N * C], _work, [LANES])
-            plan.run(
-                max_pool1d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, O0, plan.small(R0), plan.small(dilation0), low0, plan.small(stride0),
-                plan.turn_in(x, LANES), x.dtype, plan.positions(R0), plan.turn_out(y, LANES),
-                plan.turn_out(argmax, LANES), plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            with plan.alternative(R0 >= 5 and (R0 > O0 or stride0 >= 5), is_possible=R0 >= 5):
-                _work = (22 * (N * C) * O0 * R0 + 806 * (N * C) * O0) / 16
-                _tiles = plan.tiles([N * C, O0], _work, [1, 1])
-                plan.run(
-                    max_pool1d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, O0, plan.small(R0),
-                    plan.small(dilation0), low0, plan.small(stride0), x.dtype, plan.positions(R0),
-                    plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                _work = (22 * (N * C) * O0 * R0 + 6 * (N * C) * O0) / 16
-                _tiles = plan.tiles([N * C, O0], _work, [1, LANES])
-                plan.run(
-                    max_pool1d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, O0, plan.small(R0),
-                    plan.small(dilation0), low0, plan.small(stride0), x.dtype, plan.positions(R0),
-                    plan.fixed(LANES), work=_work,
-                )
+schedule_nchw_int = schedule_nchw_float
 
 
 def schedule_nhwc_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(
-        R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
-        is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
-    ):
-        _work = (8 * C * I0 * N * O0 + 6 * C * N * O0) / 16
-        _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-        plan.run(
-            max_pool1d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, O0, plan.real,
-            plan.positions(I0), plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = (22 * C * N * O0 * R0 + 6 * C * N * O0) / 16
-        _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-        plan.run(
-            max_pool1d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, O0, plan.small(R0),
-            plan.small(dilation0), low0, plan.small(stride0), plan.real, plan.positions(R0),
-            plan.fixed(LANES), work=_work,
-        )
+    # y_max[n, o0, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
+    # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
+    _windows = plan.windows(N, [plan.window(I0, O0, R0, stride0, dilation0, low0)], C)
+    _windows.reduce("max", x, values=y, positions=argmax)
 
 
-def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
-    LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
-    with plan.alternative(
-        R0 >= 5 and dilation0 == 1 and stride0 != 0 and R0 == I0 and low0 == 0 and O0 == 1,
-        is_possible=R0 >= 5 and dilation0 == 1 and stride0 != 0,
-    ):
-        _work = (8 * C * I0 * N * O0 + 6 * C * N * O0) / 16
-        _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-        plan.run(
-            max_pool1d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, O0, x.dtype,
-            plan.positions(I0), plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = (22 * C * N * O0 * R0 + 6 * C * N * O0) / 16
-        _tiles = plan.tiles([N, O0, C], _work, [1, 1, LANES])
-        plan.run(
-            max_pool1d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, O0, plan.small(R0),
-            plan.small(dilation0), low0, plan.small(stride0), x.dtype, plan.positions(R0), plan.fixed(LANES),
-            work=_work,
-        )
+schedule_nhwc_int = schedule_nhwc_float
 
 
-__edition__ = "max_pool1d_with_argmax", "f202c2b6a939"
+def grad_schedule_nchw(
+    plan, *, C, I0, N, O0, R0, argmax, dilation0, dx, dy, has_argmax, low0, stride0, wants_dx, x, **_,
+):
+    if not wants_dx:
+        return
+    # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
+    # dx_sum[n, c, i0] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0], where=where(has_argmax,
+    #     int(argmax[n, c, (i0 - r0 * dilation0 + low0) / stride0]), argmax_found[n, c, (i0 - r0 * dilation0 +
+    #     low0) / stride0]) == r0)
+    _windows = plan.windows(N * C, [plan.window(I0, O0, R0, stride0, dilation0, low0)])
+    _windows.spread(dy, dx, picks=argmax if has_argmax else plan.found("argmax", x))
+
+
+def grad_schedule_nhwc(
+    plan, *, C, I0, N, O0, R0, argmax, dilation0, dx, dy, has_argmax, low0, stride0, wants_dx, x, **_,
+):
+    if not wants_dx:
+        return
+    # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
+    # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c], where=where(has_argmax,
+    #     int(argmax[n, (i0 - r0 * dilation0 + low0) / stride0, c]), argmax_found[n, (i0 - r0 * dilation0 +
+    #     low0) / stride0, c]) == r0)
+    _windows = plan.windows(N, [plan.window(I0, O0, R0, stride0, dilation0, low0)], C)
+    _windows.spread(dy, dx, picks=argmax if has_argmax else plan.found("argmax", x))
+
+
+__edition__ = "5d93b91eacde"

@@ -2,365 +2,95 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `max_pool2d_with_argmax`, and the schedules that launch them."""
-
-from .._runtime.cpu import simd
-
-
-def max_pool2d_with_argmax_argmax_nchw_one_window(
-    nc_start, nc_stop, o0o1_start, o0o1_stop, x, y, argmax, I0, I1, O0, O1, TERM, POSITION, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0o1 in range(o0o1_start, o0o1_stop):
-            # y_max[n, c, o0, o1] = max(x[n, c, r0, r1])
-            y_max_so_far = simd.reduction("max", TERM, LANES)
-            # argmax_found[n, c, o0, o1] = argmax(x[n, c, r0, r1])
-            argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-            for r0r1 in range(0, I0 * I1, LANES):
-                whole = simd.fork(r0r1 + LANES <= I0 * I1)
-                lanes = simd.lanes(LANES, I0 * I1 - r0r1, whole)
-                simd.fetch_ahead(
-                    x, nc * (I0 * I1) + r0r1 + simd.where(0 <= 16384, simd.maximum(0, 512), 0), LANES,
-                )
-                x_value = simd.load(x, nc * (I0 * I1) + r0r1, lanes)
-                y_max_so_far = simd.accumulate(y_max_so_far, x_value, simd.in_use(lanes))
-                argmax_found_so_far = simd.accumulate(
-                    argmax_found_so_far, x_value, simd.in_use(lanes), simd.ramp(r0r1, lanes),
-                )
-            y_max = simd.across_lanes(y_max_so_far)
-            argmax_found = simd.across_lanes(argmax_found_so_far)
-            # y[n, c, o0, o1] = y_max[n, c, o0, o1]
-            # argmax[n, c, o0, o1] = argmax_found[n, c, o0, o1]
-            simd.store(y, nc * (O0 * O1) + o0o1, y_max)
-            simd.store(argmax, nc * (O0 * O1) + o0o1, argmax_found)
-
-
-def max_pool2d_with_argmax_argmax_nchw_turned(
-    nc_start, nc_stop, x, x_tile, y_tile, argmax_tile, y, argmax, I0, I1, O0, O1, R0, R1, dilation0,
-    dilation1, low0, low1, stride0, stride1, turn_x_in, TERM, POSITION, turn_y_out, turn_argmax_out, LANES,
-):
-    for nc in range(nc_start, nc_stop, LANES):
-        lanes = simd.lanes(LANES, nc_stop - nc)
-        simd.turn_rows(turn_x_in, x_tile, 0, x, nc * I0 * I1, I0 * I1, I0 * I1, lanes)
-        for o0 in range(O0):
-            for o1 in range(O1):
-                # y_max[n, c, o0, o1] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
-                #     dilation1 - low1])
-                y_max_so_far = simd.reduction("max", TERM, LANES)
-                # argmax_found[n, c, o0, o1] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 *
-                #     stride1 + r1 * dilation1 - low1])
-                argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                for r0 in range(R0):
-                    i0 = o0 * stride0 + r0 * dilation0 - low0
-                    if simd.inside(i0, I0):
-                        for r1 in range(R1):
-                            i1 = o1 * stride1 + r1 * dilation1 - low1
-                            if simd.inside(i1, I1):
-                                x_value = simd.load(x_tile, (i0 * I1 + i1) * LANES, LANES)
-                                y_max_so_far = simd.accumulate(y_max_so_far, x_value)
-                                argmax_found_so_far = simd.accumulate(
-                                    argmax_found_so_far, x_value, True, r0 * R1 + r1,
-                                )
-                y_max = simd.per_lane(y_max_so_far)
-                argmax_found = simd.per_lane(argmax_found_so_far)
-                # y[n, c, o0, o1] = y_max[n, c, o0, o1]
-                # argmax[n, c, o0, o1] = argmax_found[n, c, o0, o1]
-                simd.store(y_tile, (o0 * O1 + o1) * LANES, y_max, LANES)
-                simd.store(argmax_tile, (o0 * O1 + o1) * LANES, argmax_found, LANES)
-        simd.turn_rows(turn_y_out, y_tile, 0, y, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
-        simd.turn_rows(turn_argmax_out, argmax_tile, 0, argmax, nc * O0 * O1, O0 * O1, O0 * O1, lanes)
-
-
-def max_pool2d_with_argmax_argmax_nchw_wide(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y, argmax, I0, I1, O0, O1, R0, R1, dilation0,
-    dilation1, low0, low1, stride0, stride1, TERM, POSITION, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            for o1 in range(o1_start, o1_stop):
-                # y_max[n, c, o0, o1] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
-                #     dilation1 - low1])
-                y_max_so_far = simd.reduction("max", TERM, LANES)
-                # argmax_found[n, c, o0, o1] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 *
-                #     stride1 + r1 * dilation1 - low1])
-                argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                for r0 in range(R0):
-                    i0 = o0 * stride0 + r0 * dilation0 - low0
-                    if simd.inside(i0, I0):
-                        for r1 in range(0, R1, LANES):
-                            i1_inside = simd.spans(
-                                o1 * stride1 + r1 * dilation1 - low1, I1, (LANES - 1) * dilation1,
-                            )
-                            whole = simd.fork((r1 + LANES <= R1) & i1_inside)
-                            lanes = simd.lanes(LANES, R1 - r1, whole)
-                            i1 = o1 * stride1 + r1 * dilation1 - low1
-                            x_value = simd.peek(x, (nc * I0 + i0) * I1 + i1, lanes, dilation1)
-                            y_max_so_far = simd.accumulate(
-                                y_max_so_far, x_value,
-                                (whole | simd.inside(i1, I1, lanes, dilation1)) & simd.in_use(lanes),
-                            )
-                            argmax_found_so_far = simd.accumulate(
-                                argmax_found_so_far, x_value,
-                                (whole | simd.inside(i1, I1, lanes, dilation1)) & simd.in_use(lanes),
-                                r0 * R1 + simd.ramp(r1, lanes),
-                            )
-                y_max = simd.across_lanes(y_max_so_far)
-                argmax_found = simd.across_lanes(argmax_found_so_far)
-                # y[n, c, o0, o1] = y_max[n, c, o0, o1]
-                # argmax[n, c, o0, o1] = argmax_found[n, c, o0, o1]
-                simd.store(y, (nc * O0 + o0) * O1 + o1, y_max)
-                simd.store(argmax, (nc * O0 + o0) * O1 + o1, argmax_found)
-
-
-def max_pool2d_with_argmax_argmax_nchw(
-    nc_start, nc_stop, o0_start, o0_stop, o1_start, o1_stop, x, y, argmax, I0, I1, O0, O1, R0, R1, dilation0,
-    dilation1, low0, low1, stride0, stride1, TERM, POSITION, LANES,
-):
-    for nc in range(nc_start, nc_stop):
-        for o0 in range(o0_start, o0_stop):
-            for o1 in range(o1_start, o1_stop, LANES):
-                i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                i1_inside = simd.spans(o1 * stride1 - low1, I1, (LANES - 1) * stride1, (R1 - 1) * dilation1)
-                whole = simd.fork((o1 + LANES <= o1_stop) & i0_inside & i1_inside)
-                lanes = simd.lanes(LANES, o1_stop - o1, whole)
-                # y_max[n, c, o0, o1] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
-                #     dilation1 - low1])
-                y_max_so_far = simd.reduction("max", TERM, LANES)
-                # argmax_found[n, c, o0, o1] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 *
-                #     stride1 + r1 * dilation1 - low1])
-                argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                for r0 in range(R0):
-                    i0 = o0 * stride0 + r0 * dilation0 - low0
-                    if whole or simd.inside(i0, I0):
-                        for r1 in range(R1):
-                            i1 = o1 * stride1 + r1 * dilation1 - low1
-                            x_value = simd.peek(x, (nc * I0 + i0) * I1 + i1, lanes, stride1)
-                            y_max_so_far = simd.accumulate(
-                                y_max_so_far, x_value, (whole | simd.inside(i1, I1, lanes, stride1)),
-                            )
-                            argmax_found_so_far = simd.accumulate(
-                                argmax_found_so_far, x_value, (whole | simd.inside(i1, I1, lanes, stride1)),
-                                r0 * R1 + r1,
-                            )
-                y_max = simd.per_lane(y_max_so_far)
-                argmax_found = simd.per_lane(argmax_found_so_far)
-                # y[n, c, o0, o1] = y_max[n, c, o0, o1]
-                # argmax[n, c, o0, o1] = argmax_found[n, c, o0, o1]
-                simd.store(y, (nc * O0 + o0) * O1 + o1, y_max, lanes)
-                simd.store(argmax, (nc * O0 + o0) * O1 + o1, argmax_found, lanes)
-
-
-def max_pool2d_with_argmax_argmax_nhwc_one_window(
-    n_start, n_stop, o0o1_start, o0o1_stop, c_start, c_stop, x, y, argmax, C, I0, I1, O0, O1, TERM, POSITION,
-    LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0o1 in range(o0o1_start, o0o1_stop):
-            for c in range(c_start, c_stop, LANES):
-                whole = simd.fork(c + LANES <= c_stop)
-                lanes = simd.lanes(LANES, c_stop - c, whole)
-                # y_max[n, o0, o1, c] = max(x[n, r0, r1, c])
-                y_max_so_far = simd.reduction("max", TERM, LANES)
-                # argmax_found[n, o0, o1, c] = argmax(x[n, r0, r1, c])
-                argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                for r0r1 in range(I0 * I1):
-                    simd.fetch_ahead(x, (n * (I0 * I1) + r0r1) * C + c + 4 * LANES, LANES)
-                    x_value = simd.load(x, (n * (I0 * I1) + r0r1) * C + c, lanes)
-                    y_max_so_far = simd.accumulate(y_max_so_far, x_value)
-                    argmax_found_so_far = simd.accumulate(argmax_found_so_far, x_value, True, r0r1)
-                y_max = simd.per_lane(y_max_so_far)
-                argmax_found = simd.per_lane(argmax_found_so_far)
-                # y[n, o0, o1, c] = y_max[n, o0, o1, c]
-                # argmax[n, o0, o1, c] = argmax_found[n, o0, o1, c]
-                simd.store(y, (n * (O0 * O1) + o0o1) * C + c, y_max, lanes)
-                simd.store(argmax, (n * (O0 * O1) + o0o1) * C + c, argmax_found, lanes)
-
-
-def max_pool2d_with_argmax_argmax_nhwc(
-    n_start, n_stop, o0_start, o0_stop, o1_start, o1_stop, c_start, c_stop, x, y, argmax, C, I0, I1, O0, O1,
-    R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, TERM, POSITION, LANES,
-):
-    for n in range(n_start, n_stop):
-        for o0 in range(o0_start, o0_stop):
-            for o1 in range(o1_start, o1_stop):
-                for c in range(c_start, c_stop, LANES):
-                    i0_inside = simd.spans(o0 * stride0 - low0, I0, (R0 - 1) * dilation0)
-                    i1_inside = simd.spans(o1 * stride1 - low1, I1, (R1 - 1) * dilation1)
-                    whole = simd.fork((c + LANES <= c_stop) & i0_inside & i1_inside)
-                    lanes = simd.lanes(LANES, c_stop - c, whole)
-                    # y_max[n, o0, o1, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
-                    #     dilation1 - low1, c])
-                    y_max_so_far = simd.reduction("max", TERM, LANES)
-                    # argmax_found[n, o0, o1, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 *
-                    #     stride1 + r1 * dilation1 - low1, c])
-                    argmax_found_so_far = simd.search("argmax", TERM, LANES, POSITION, True)
-                    for r0 in range(R0):
-                        i0 = o0 * stride0 + r0 * dilation0 - low0
-                        if whole or simd.inside(i0, I0):
-                            for r1 in range(R1):
-                                i1 = o1 * stride1 + r1 * dilation1 - low1
-                                if whole or simd.inside(i1, I1):
-                                    x_value = simd.load(x, ((n * I0 + i0) * I1 + i1) * C + c, lanes)
-                                    y_max_so_far = simd.accumulate(y_max_so_far, x_value)
-                                    argmax_found_so_far = simd.accumulate(
-                                        argmax_found_so_far, x_value, True, r0 * R1 + r1,
-                                    )
-                    y_max = simd.per_lane(y_max_so_far)
-                    argmax_found = simd.per_lane(argmax_found_so_far)
-                    # y[n, o0, o1, c] = y_max[n, o0, o1, c]
-                    # argmax[n, o0, o1, c] = argmax_found[n, o0, o1, c]
-                    simd.store(y, ((n * O0 + o0) * O1 + o1) * C + c, y_max, lanes)
-                    simd.store(argmax, ((n * O0 + o0) * O1 + o1) * C + c, argmax_found, lanes)
+"""The CPU kernels of `max_pool2d_with_argmax` and its gradient, and the schedules that launch them."""
 
 
 def schedule_nchw_float(
     plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(
-        R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
-        is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
-    ):
-        _work = (8 * (I0 * I1) * (N * C) * (O0 * O1) + 806 * (N * C) * (O0 * O1)) / 16
-        _tiles = plan.tiles([N * C, O0 * O1], _work, [1, 1])
-        plan.run(
-            max_pool2d_with_argmax_argmax_nchw_one_window, *_tiles, x, y, argmax, I0, I1, O0, O1, plan.real,
-            plan.positions(I0 * I1), plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, I1, O0 * O1 + O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
-            y_tile = plan.tile(y, O0 * O1, LANES)
-            argmax_tile = plan.tile(argmax, O0 * O1, LANES)
-            x_tile = plan.tile(x, I0 * I1, LANES)
-            _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 6 * (N * C) * O0 * O1) / 16
-            _tiles = plan.tiles([N * C], _work, [LANES])
-            plan.run(
-                max_pool2d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, I1, O0, O1, plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1),
-                low0, low1, plan.small(stride0), plan.small(stride1), plan.turn_in(x, LANES), plan.real,
-                plan.positions(R0 * R1), plan.turn_out(y, LANES), plan.turn_out(argmax, LANES),
-                plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            with plan.alternative(R1 >= 5 and (R1 > O1 or stride1 >= 5), is_possible=R1 >= 5):
-                _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 806 * (N * C) * O0 * O1) / 16
-                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
-                plan.run(
-                    max_pool2d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, I1, O0, O1,
-                    plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                    plan.small(stride0), plan.small(stride1), plan.real, plan.positions(R0 * R1),
-                    plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 6 * (N * C) * O0 * O1) / 16
-                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, LANES])
-                plan.run(
-                    max_pool2d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, I1, O0, O1, plan.small(R0),
-                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                    plan.small(stride0), plan.small(stride1), plan.real, plan.positions(R0 * R1),
-                    plan.fixed(LANES), work=_work,
-                )
+    # y_max[n, c, o0, o1] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 -
+    #     low1])
+    # argmax_found[n, c, o0, o1] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+    #     dilation1 - low1])
+    _windows = plan.windows(
+        N * C,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+        ],
+    )
+    _windows.reduce("max", x, values=y, positions=argmax)
 
 
-def schedule_nchw_int(
-    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
-    **_,
-):
-    LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
-    with plan.alternative(
-        R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
-        is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
-    ):
-        _work = (8 * (I0 * I1) * (N * C) * (O0 * O1) + 806 * (N * C) * (O0 * O1)) / 16
-        _tiles = plan.tiles([N * C, O0 * O1], _work, [1, 1])
-        plan.run(
-            max_pool2d_with_argmax_argmax_nchw_one_window, *_tiles, x, y, argmax, I0, I1, O0, O1, x.dtype,
-            plan.positions(I0 * I1), plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        with plan.alternative(plan.suits_turning(N * C, I1, O0 * O1 + O0 * O1 + I0 * I1, longest=0.3 * R0 * R1)):
-            y_tile = plan.tile(y, O0 * O1, LANES)
-            argmax_tile = plan.tile(argmax, O0 * O1, LANES)
-            x_tile = plan.tile(x, I0 * I1, LANES)
-            _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 6 * (N * C) * O0 * O1) / 16
-            _tiles = plan.tiles([N * C], _work, [LANES])
-            plan.run(
-                max_pool2d_with_argmax_argmax_nchw_turned, *_tiles, x, x_tile, y_tile, argmax_tile, y, argmax,
-                I0, I1, O0, O1, plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1),
-                low0, low1, plan.small(stride0), plan.small(stride1), plan.turn_in(x, LANES), x.dtype,
-                plan.positions(R0 * R1), plan.turn_out(y, LANES), plan.turn_out(argmax, LANES),
-                plan.fixed(LANES), work=_work,
-            )
-        with plan.otherwise():
-            with plan.alternative(R1 >= 5 and (R1 > O1 or stride1 >= 5), is_possible=R1 >= 5):
-                _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 806 * (N * C) * O0 * O1) / 16
-                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, 1])
-                plan.run(
-                    max_pool2d_with_argmax_argmax_nchw_wide, *_tiles, x, y, argmax, I0, I1, O0, O1,
-                    plan.small(R0), plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                    plan.small(stride0), plan.small(stride1), x.dtype, plan.positions(R0 * R1),
-                    plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                _work = (38 * (N * C) * O0 * O1 * R0 * R1 + 6 * (N * C) * O0 * O1) / 16
-                _tiles = plan.tiles([N * C, O0, O1], _work, [1, 1, LANES])
-                plan.run(
-                    max_pool2d_with_argmax_argmax_nchw, *_tiles, x, y, argmax, I0, I1, O0, O1, plan.small(R0),
-                    plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1,
-                    plan.small(stride0), plan.small(stride1), x.dtype, plan.positions(R0 * R1),
-                    plan.fixed(LANES), work=_work,
-                )
+schedule_nchw_int = schedule_nchw_float
 
 
 def schedule_nhwc_float(
     plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
     **_,
 ):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(
-        R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
-        is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
-    ):
-        _work = (8 * C * (I0 * I1) * N * (O0 * O1) + 6 * C * N * (O0 * O1)) / 16
-        _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
-        plan.run(
-            max_pool2d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, I1, O0, O1,
-            plan.real, plan.positions(I0 * I1), plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = (38 * C * N * O0 * O1 * R0 * R1 + 6 * C * N * O0 * O1) / 16
-        _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
-        plan.run(
-            max_pool2d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, I1, O0, O1, plan.small(R0),
-            plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
-            plan.small(stride1), plan.real, plan.positions(R0 * R1), plan.fixed(LANES), work=_work,
-        )
+    # y_max[n, o0, o1, c] = max(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 * dilation1 -
+    #     low1, c])
+    # argmax_found[n, o0, o1, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+    #     dilation1 - low1, c])
+    _windows = plan.windows(
+        N,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+        ],
+        C,
+    )
+    _windows.reduce("max", x, values=y, positions=argmax)
 
 
-def schedule_nhwc_int(
-    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, low0, low1, stride0, stride1, x, y,
-    **_,
+schedule_nhwc_int = schedule_nhwc_float
+
+
+def grad_schedule_nchw(
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, dx, dy, has_argmax, low0, low1,
+    stride0, stride1, wants_dx, x, **_,
 ):
-    LANES = plan.lanes(x.dtype, y.dtype, argmax.dtype)
-    with plan.alternative(
-        R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0 and R0 == I0 and low0 == 0 and O0 == 1 and R1 == I1 and low1 == 0 and O1 == 1,
-        is_possible=R1 >= 5 and dilation0 == 1 and dilation1 == 1 and stride0 != 0 and stride1 != 0,
-    ):
-        _work = (8 * C * (I0 * I1) * N * (O0 * O1) + 6 * C * N * (O0 * O1)) / 16
-        _tiles = plan.tiles([N, O0 * O1, C], _work, [1, 1, LANES])
-        plan.run(
-            max_pool2d_with_argmax_argmax_nhwc_one_window, *_tiles, x, y, argmax, C, I0, I1, O0, O1, x.dtype,
-            plan.positions(I0 * I1), plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = (38 * C * N * O0 * O1 * R0 * R1 + 6 * C * N * O0 * O1) / 16
-        _tiles = plan.tiles([N, O0, O1, C], _work, [1, 1, 1, LANES])
-        plan.run(
-            max_pool2d_with_argmax_argmax_nhwc, *_tiles, x, y, argmax, C, I0, I1, O0, O1, plan.small(R0),
-            plan.small(R1), plan.small(dilation0), plan.small(dilation1), low0, low1, plan.small(stride0),
-            plan.small(stride1), x.dtype, plan.positions(R0 * R1), plan.fixed(LANES), work=_work,
-        )
+    if not wants_dx:
+        return
+    # argmax_found[n, c, o0, o1] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+    #     dilation1 - low1])
+    # dx_sum[n, c, i0, i1] = sum(dy[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1)
+    #     / stride1], where=where(has_argmax, int(argmax[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 -
+    #     r1 * dilation1 + low1) / stride1]), argmax_found[n, c, (i0 - r0 * dilation0 + low0) / stride0, (i1 -
+    #     r1 * dilation1 + low1) / stride1]) == r0 * R1 + r1)
+    _windows = plan.windows(
+        N * C,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+        ],
+    )
+    _windows.spread(dy, dx, picks=argmax if has_argmax else plan.found("argmax", x))
 
 
-__edition__ = "max_pool2d_with_argmax", "65b9d0df2a67"
+def grad_schedule_nhwc(
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, argmax, dilation0, dilation1, dx, dy, has_argmax, low0, low1,
+    stride0, stride1, wants_dx, x, **_,
+):
+    if not wants_dx:
+        return
+    # argmax_found[n, o0, o1, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+    #     dilation1 - low1, c])
+    # dx_sum[n, i0, i1, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 + low1) /
+    #     stride1, c], where=where(has_argmax, int(argmax[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
+    #     * dilation1 + low1) / stride1, c]), argmax_found[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1
+    #     * dilation1 + low1) / stride1, c]) == r0 * R1 + r1)
+    _windows = plan.windows(
+        N,
+        [
+            plan.window(I0, O0, R0, stride0, dilation0, low0),
+            plan.window(I1, O1, R1, stride1, dilation1, low1),
+        ],
+        C,
+    )
+    _windows.spread(dy, dx, picks=argmax if has_argmax else plan.found("argmax", x))
+
+
+__edition__ = "3a9e3479a537"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `mish`, and the schedules that launch them."""
+"""The CPU kernels of `mish` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def mish_y(s_start, s_stop, x, y, LANES):
+def mish_y(s_start, s_stop, x, y, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -21,12 +21,40 @@ def mish_y(s_start, s_stop, x, y, LANES):
         simd.store(y, s, chosen, lanes)
 
 
+def mish_grad_dx(s_start, s_stop, x, dy, dx, *, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
+        # dx[s] = where(x[s] > 20, dy[s], where(x[s] < -1000, 0.0, dy[s] * (exp(x[s]) * (exp(x[s]) + 2) /
+        #     (exp(x[s]) * (exp(x[s]) + 2) + 2) + x[s] * (1.0 - exp(x[s]) * (exp(x[s]) + 2) / (exp(x[s]) *
+        #     (exp(x[s]) + 2) + 2)) * (exp(x[s]) + 2 + exp(x[s])) * exp(x[s]) / (exp(x[s]) * (exp(x[s]) + 2) +
+        #     2))))
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        exp_value = simd.exp(x_s)
+        total = exp_value + 2
+        product = exp_value * total
+        total_2 = product + 2
+        ratio = product / total_2
+        total_3 = ratio + x_s * (1.0 - ratio) * (total + exp_value) * exp_value / total_2
+        chosen = simd.where(x_s > 20, dy_s, simd.where(x_s < -1000, 0.0, dy_s * total_3))
+        simd.store(dx, s, chosen, lanes)
+
+
 def schedule(plan, *, S, x, y, **_):
     LANES = plan.lanes(plan.real, registers=4)
-    _work = 33 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(mish_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run_tiles(mish_y, locals(), [S], [LANES], work=33 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "mish", "6d414363251b"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real, registers=4)
+    plan.run_tiles(mish_grad_dx, locals(), [S], [LANES], work=48 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "befa06e2a753"

@@ -2,365 +2,112 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `pad`, and the schedules that launch them."""
-
-from .._runtime.cpu import simd
-
-
-def pad_y_rank1(o0_start, o0_stop, x, y, I0, low0, step0, value, LANES):
-    for o0 in range(o0_start, o0_stop, LANES):
-        i0_inside = simd.spans(o0 - low0, I0 * simd.maximum(step0, 0), LANES - 1)
-        whole = simd.fork((o0 + LANES <= o0_stop) & i0_inside)
-        lanes = simd.lanes(LANES, o0_stop - o0, whole)
-        # y[o0] = where((o0 - low0) % step0 == 0 and 0 <= (o0 - low0) / step0 < I0, x[(o0 - low0) / step0],
-        #     value)
-        holds = simd.divisible(o0 - low0, step0, lanes) & (whole | simd.quotient_inside(o0 - low0, step0, I0, lanes))
-        x_value = simd.spread(x, 0, o0 - low0, step0, lanes)
-        simd.store(y, o0, simd.where(holds, x_value, value), lanes)
-
-
-def pad_y_rank2_whole_pixels(o0o1_start, o0o1_stop, x, y, I0, O0, O1, low0, value, LANES):
-    for o0o1 in range(o0o1_start, o0o1_stop, LANES):
-        stays_inside = simd.spans(o0o1 + simd.minimum(simd.maximum(-low0, -O0), I0) * O1, I0 * O1, LANES - 1)
-        whole = simd.fork((o0o1 + LANES <= o0o1_stop) & stays_inside)
-        lanes = simd.lanes(LANES, o0o1_stop - o0o1, whole)
-        # y[o0, o1] = where(0 <= o0 - low0 < I0, x[o0 - low0, o1], value)
-        holds = whole | simd.inside(o0o1 + simd.minimum(simd.maximum(-low0, -O0), I0) * O1, I0 * O1, lanes)
-        x_value = simd.peek(x, o0o1 + simd.minimum(simd.maximum(-low0, -O0), I0) * O1, lanes)
-        simd.store(y, o0o1, simd.where(holds, x_value, value), lanes)
-
-
-def pad_y_rank2(
-    o0_start, o0_stop, o1_start, o1_stop, x, y, I0, I1, O1, low0, low1, step0, step1, value, LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        difference = o0 - low0
-        holds = simd.divisible(difference, step0)
-        i0 = difference // step0
-        holds_2 = simd.inside(i0, I0)
-        product = i0 * I1
-        for o1 in range(o1_start, o1_stop, LANES):
-            i1_inside = simd.spans(o1 - low1, I1 * simd.maximum(step1, 0), LANES - 1)
-            whole = simd.fork((o1 + LANES <= o1_stop) & i1_inside)
-            lanes = simd.lanes(LANES, o1_stop - o1, whole)
-            # y[o0, o1] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and 0 <= (o0 - low0) /
-            #     step0 < I0 and 0 <= (o1 - low1) / step1 < I1, x[(o0 - low0) / step0, (o1 - low1) / step1],
-            #     value)
-            holds_3 = holds & simd.divisible(o1 - low1, step1, lanes) & holds_2 & (whole | simd.quotient_inside(o1 - low1, step1, I1, lanes))
-            x_value = simd.spread(x, product, o1 - low1, step1, lanes)
-            simd.store(y, o0 * O1 + o1, simd.where(holds_3, x_value, value), lanes)
-
-
-def pad_y_rank3_whole_pixels(
-    o0_start, o0_stop, o1o2_start, o1o2_stop, x, y, I0, I1, O1, O2, low0, low1, step0, value, LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        difference = o0 - low0
-        i0 = difference // step0
-        holds = simd.divisible(difference, step0) & simd.inside(i0, I0)
-        product = i0 * (I1 * O2)
-        for o1o2 in range(o1o2_start, o1o2_stop, LANES):
-            stays_inside = simd.spans(
-                o1o2 + simd.minimum(simd.maximum(-low1, -O1), I1) * O2, I1 * O2, LANES - 1,
-            )
-            whole = simd.fork((o1o2 + LANES <= o1o2_stop) & stays_inside)
-            lanes = simd.lanes(LANES, o1o2_stop - o1o2, whole)
-            # y[o0, o1, o2] = where((o0 - low0) % step0 == 0 and 0 <= (o0 - low0) / step0 < I0 and 0 <= o1 -
-            #     low1 < I1, x[(o0 - low0) / step0, o1 - low1, o2], value)
-            holds_2 = whole | simd.inside(
-                o1o2 + simd.minimum(simd.maximum(-low1, -O1), I1) * O2, I1 * O2, lanes,
-            )
-            total = product + (o1o2 + simd.minimum(simd.maximum(-low1, -O1), I1) * O2)
-            x_value = simd.peek(x, total, LANES)
-            simd.store(y, o0 * (O1 * O2) + o1o2, simd.where(holds & holds_2, x_value, value), lanes)
-
-
-def pad_y_rank3(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, x, y, I0, I1, I2, O1, O2, low0, low1, low2,
-    step0, step1, step2, value, LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        difference = o0 - low0
-        holds = simd.divisible(difference, step0)
-        i0 = difference // step0
-        holds_3 = simd.inside(i0, I0)
-        product = i0 * I1 * I2
-        for o1 in range(o1_start, o1_stop):
-            difference_2 = o1 - low1
-            holds_2 = holds & simd.divisible(difference_2, step1)
-            i1 = difference_2 // step1
-            holds_4 = simd.inside(i1, I1)
-            total = product + i1 * I2
-            for o2 in range(o2_start, o2_stop, LANES):
-                i2_inside = simd.spans(o2 - low2, I2 * simd.maximum(step2, 0), LANES - 1)
-                whole = simd.fork((o2 + LANES <= o2_stop) & i2_inside)
-                lanes = simd.lanes(LANES, o2_stop - o2, whole)
-                # y[o0, o1, o2] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2 - low2)
-                #     % step2 == 0 and 0 <= (o0 - low0) / step0 < I0 and 0 <= (o1 - low1) / step1 < I1 and 0
-                #     <= (o2 - low2) / step2 < I2, x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) /
-                #     step2], value)
-                holds_5 = holds_2 & simd.divisible(o2 - low2, step2, lanes) & holds_3 & holds_4
-                holds_6 = holds_5 & (whole | simd.quotient_inside(o2 - low2, step2, I2, lanes))
-                x_value = simd.spread(x, total, o2 - low2, step2, lanes)
-                simd.store(y, (o0 * O1 + o1) * O2 + o2, simd.where(holds_6, x_value, value), lanes)
-
-
-def pad_y_rank4_whole_pixels(
-    o0_start, o0_stop, o1_start, o1_stop, o2o3_start, o2o3_stop, x, y, I0, I1, I2, O1, O2, O3, low0, low1,
-    low2, step0, step1, value, LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        difference = o0 - low0
-        holds = simd.divisible(difference, step0)
-        i0 = difference // step0
-        holds_2 = simd.inside(i0, I0)
-        product = i0 * I1
-        for o1 in range(o1_start, o1_stop):
-            difference_2 = o1 - low1
-            i1 = difference_2 // step1
-            holds_3 = holds & simd.divisible(difference_2, step1) & holds_2 & simd.inside(i1, I1)
-            product_2 = (product + i1) * (I2 * O3)
-            for o2o3 in range(o2o3_start, o2o3_stop, LANES):
-                stays_inside = simd.spans(
-                    o2o3 + simd.minimum(simd.maximum(-low2, -O2), I2) * O3, I2 * O3, LANES - 1,
-                )
-                whole = simd.fork((o2o3 + LANES <= o2o3_stop) & stays_inside)
-                lanes = simd.lanes(LANES, o2o3_stop - o2o3, whole)
-                # y[o0, o1, o2, o3] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and 0 <= (o0
-                #     - low0) / step0 < I0 and 0 <= (o1 - low1) / step1 < I1 and 0 <= o2 - low2 < I2, x[(o0 -
-                #     low0) / step0, (o1 - low1) / step1, o2 - low2, o3], value)
-                holds_4 = whole | simd.inside(
-                    o2o3 + simd.minimum(simd.maximum(-low2, -O2), I2) * O3, I2 * O3, lanes,
-                )
-                total = product_2 + (o2o3 + simd.minimum(simd.maximum(-low2, -O2), I2) * O3)
-                x_value = simd.peek(x, total, LANES)
-                simd.store(
-                    y, (o0 * O1 + o1) * (O2 * O3) + o2o3, simd.where(holds_3 & holds_4, x_value, value),
-                    lanes,
-                )
-
-
-def pad_y_rank4(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, o3_start, o3_stop, x, y, I0, I1, I2, I3, O1, O2,
-    O3, low0, low1, low2, low3, step0, step1, step2, step3, value, LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        difference = o0 - low0
-        holds = simd.divisible(difference, step0)
-        i0 = difference // step0
-        holds_4 = simd.inside(i0, I0)
-        product = i0 * I1 * I2 * I3
-        for o1 in range(o1_start, o1_stop):
-            difference_2 = o1 - low1
-            holds_2 = holds & simd.divisible(difference_2, step1)
-            i1 = difference_2 // step1
-            holds_5 = simd.inside(i1, I1)
-            total = product + i1 * I2 * I3
-            for o2 in range(o2_start, o2_stop):
-                difference_3 = o2 - low2
-                holds_3 = holds_2 & simd.divisible(difference_3, step2)
-                i2 = difference_3 // step2
-                holds_7 = simd.inside(i2, I2)
-                total_2 = total + i2 * I3
-                for o3 in range(o3_start, o3_stop, LANES):
-                    i3_inside = simd.spans(o3 - low3, I3 * simd.maximum(step3, 0), LANES - 1)
-                    whole = simd.fork((o3 + LANES <= o3_stop) & i3_inside)
-                    lanes = simd.lanes(LANES, o3_stop - o3, whole)
-                    # y[o0, o1, o2, o3] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and (o2
-                    #     - low2) % step2 == 0 and (o3 - low3) % step3 == 0 and 0 <= (o0 - low0) / step0 < I0
-                    #     and 0 <= (o1 - low1) / step1 < I1 and 0 <= (o2 - low2) / step2 < I2 and 0 <= (o3 -
-                    #     low3) / step3 < I3, x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) / step2,
-                    #     (o3 - low3) / step3], value)
-                    holds_6 = holds_3 & simd.divisible(o3 - low3, step3, lanes) & holds_4 & holds_5
-                    holds_8 = holds_6 & holds_7 & (whole | simd.quotient_inside(o3 - low3, step3, I3, lanes))
-                    x_value = simd.spread(x, total_2, o3 - low3, step3, lanes)
-                    simd.store(
-                        y, ((o0 * O1 + o1) * O2 + o2) * O3 + o3, simd.where(holds_8, x_value, value), lanes,
-                    )
-
-
-def pad_y_rank5_whole_pixels(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, o3o4_start, o3o4_stop, x, y, I0, I1, I2, I3, O1,
-    O2, O3, O4, low0, low1, low2, low3, step0, step1, step2, value, LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        difference = o0 - low0
-        holds = simd.divisible(difference, step0)
-        i0 = difference // step0
-        holds_3 = simd.inside(i0, I0)
-        product = i0 * I1
-        for o1 in range(o1_start, o1_stop):
-            difference_2 = o1 - low1
-            holds_2 = holds & simd.divisible(difference_2, step1)
-            i1 = difference_2 // step1
-            holds_4 = simd.inside(i1, I1)
-            product_2 = (product + i1) * I2
-            for o2 in range(o2_start, o2_stop):
-                difference_3 = o2 - low2
-                holds_5 = holds_2 & simd.divisible(difference_3, step2) & holds_3 & holds_4
-                i2 = difference_3 // step2
-                holds_6 = holds_5 & simd.inside(i2, I2)
-                product_3 = (product_2 + i2) * (I3 * O4)
-                for o3o4 in range(o3o4_start, o3o4_stop, LANES):
-                    stays_inside = simd.spans(
-                        o3o4 + simd.minimum(simd.maximum(-low3, -O3), I3) * O4, I3 * O4, LANES - 1,
-                    )
-                    whole = simd.fork((o3o4 + LANES <= o3o4_stop) & stays_inside)
-                    lanes = simd.lanes(LANES, o3o4_stop - o3o4, whole)
-                    # y[o0, o1, o2, o3, o4] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0 and
-                    #     (o2 - low2) % step2 == 0 and 0 <= (o0 - low0) / step0 < I0 and 0 <= (o1 - low1) /
-                    #     step1 < I1 and 0 <= (o2 - low2) / step2 < I2 and 0 <= o3 - low3 < I3, x[(o0 - low0)
-                    #     / step0, (o1 - low1) / step1, (o2 - low2) / step2, o3 - low3, o4], value)
-                    holds_7 = whole | simd.inside(
-                        o3o4 + simd.minimum(simd.maximum(-low3, -O3), I3) * O4, I3 * O4, lanes,
-                    )
-                    total = product_3 + (o3o4 + simd.minimum(simd.maximum(-low3, -O3), I3) * O4)
-                    x_value = simd.peek(x, total, LANES)
-                    simd.store(
-                        y, ((o0 * O1 + o1) * O2 + o2) * (O3 * O4) + o3o4,
-                        simd.where(holds_6 & holds_7, x_value, value), lanes,
-                    )
-
-
-def pad_y_rank5(
-    o0_start, o0_stop, o1_start, o1_stop, o2_start, o2_stop, o3_start, o3_stop, o4_start, o4_stop, x, y, I0,
-    I1, I2, I3, I4, O1, O2, O3, O4, low0, low1, low2, low3, low4, step0, step1, step2, step3, step4, value,
-    LANES,
-):
-    for o0 in range(o0_start, o0_stop):
-        difference = o0 - low0
-        holds = simd.divisible(difference, step0)
-        i0 = difference // step0
-        holds_5 = simd.inside(i0, I0)
-        product = i0 * I1 * I2 * I3 * I4
-        for o1 in range(o1_start, o1_stop):
-            difference_2 = o1 - low1
-            holds_2 = holds & simd.divisible(difference_2, step1)
-            i1 = difference_2 // step1
-            holds_6 = simd.inside(i1, I1)
-            total = product + i1 * I2 * I3 * I4
-            for o2 in range(o2_start, o2_stop):
-                difference_3 = o2 - low2
-                holds_3 = holds_2 & simd.divisible(difference_3, step2)
-                i2 = difference_3 // step2
-                holds_8 = simd.inside(i2, I2)
-                total_2 = total + i2 * I3 * I4
-                for o3 in range(o3_start, o3_stop):
-                    difference_4 = o3 - low3
-                    holds_4 = holds_3 & simd.divisible(difference_4, step3)
-                    i3 = difference_4 // step3
-                    holds_9 = simd.inside(i3, I3)
-                    total_3 = total_2 + i3 * I4
-                    for o4 in range(o4_start, o4_stop, LANES):
-                        i4_inside = simd.spans(o4 - low4, I4 * simd.maximum(step4, 0), LANES - 1)
-                        whole = simd.fork((o4 + LANES <= o4_stop) & i4_inside)
-                        lanes = simd.lanes(LANES, o4_stop - o4, whole)
-                        # y[o0, o1, o2, o3, o4] = where((o0 - low0) % step0 == 0 and (o1 - low1) % step1 == 0
-                        #     and (o2 - low2) % step2 == 0 and (o3 - low3) % step3 == 0 and (o4 - low4) %
-                        #     step4 == 0 and 0 <= (o0 - low0) / step0 < I0 and 0 <= (o1 - low1) / step1 < I1
-                        #     and 0 <= (o2 - low2) / step2 < I2 and 0 <= (o3 - low3) / step3 < I3 and 0 <= (o4
-                        #     - low4) / step4 < I4, x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) /
-                        #     step2, (o3 - low3) / step3, (o4 - low4) / step4], value)
-                        holds_7 = holds_4 & simd.divisible(o4 - low4, step4, lanes) & holds_5 & holds_6
-                        holds_10 = holds_7 & holds_8 & holds_9 & (whole | simd.quotient_inside(o4 - low4, step4, I4, lanes))
-                        x_value = simd.spread(x, total_3, o4 - low4, step4, lanes)
-                        simd.store(
-                            y, (((o0 * O1 + o1) * O2 + o2) * O3 + o3) * O4 + o4,
-                            simd.where(holds_10, x_value, value), lanes,
-                        )
+"""The CPU kernels of `pad` and its gradient, and the schedules that launch them."""
 
 
 def schedule_rank1(plan, *, I0, O0, low0, step0, value, x, y, **_):
-    LANES = plan.lanes(plan.real)
-    _work = 28 * O0 / 16
-    _tiles = plan.tiles([O0], _work, [LANES])
-    plan.run(pad_y_rank1, *_tiles, x, y, I0, low0, plan.small(step0), value, plan.fixed(LANES), work=_work)
+    # y[o0] = fill(x[(o0 - low0) / step0], value)
+    plan.slice(y, x, plan.axis(O0, I0, shift=-low0, divisor=step0), fill=value)
 
 
 def schedule_rank2(plan, *, I0, I1, O0, O1, low0, low1, step0, step1, value, x, y, **_):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(
-        step0 == 1 and step1 == 1 and low1 == 0 and I1 == O1, is_possible=step0 == 1 and step1 == 1,
-    ):
-        _work = 7 * (O0 * O1) / 16
-        _tiles = plan.tiles([O0 * O1], _work, [LANES])
-        plan.run(
-            pad_y_rank2_whole_pixels, *_tiles, x, y, I0, O0, O1, low0, value, plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = 53 * O0 * O1 / 16
-        _tiles = plan.tiles([O0, O1], _work, [1, LANES])
-        plan.run(
-            pad_y_rank2, *_tiles, x, y, I0, I1, O1, low0, low1, plan.small(step0), plan.small(step1), value,
-            plan.fixed(LANES), work=_work,
-        )
+    # y[o0, o1] = fill(x[(o0 - low0) / step0, (o1 - low1) / step1], value)
+    plan.slice(
+        y, x, plan.axis(O0, I0, shift=-low0, divisor=step0), plan.axis(O1, I1, shift=-low1, divisor=step1),
+        fill=value,
+    )
 
 
 def schedule_rank3(plan, *, I0, I1, I2, O0, O1, O2, low0, low1, low2, step0, step1, step2, value, x, y, **_):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(
-        step1 == 1 and step2 == 1 and low2 == 0 and I2 == O2, is_possible=step1 == 1 and step2 == 1,
-    ):
-        _work = 32 * O0 * (O1 * O2) / 16
-        _tiles = plan.tiles([O0, O1 * O2], _work, [1, LANES])
-        plan.run(
-            pad_y_rank3_whole_pixels, *_tiles, x, y, I0, I1, O1, O2, low0, low1, plan.small(step0), value,
-            plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = 78 * O0 * O1 * O2 / 16
-        _tiles = plan.tiles([O0, O1, O2], _work, [1, 1, LANES])
-        plan.run(
-            pad_y_rank3, *_tiles, x, y, I0, I1, I2, O1, O2, low0, low1, low2, plan.small(step0),
-            plan.small(step1), plan.small(step2), value, plan.fixed(LANES), work=_work,
-        )
+    # y[o0, o1, o2] = fill(x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) / step2], value)
+    plan.slice(
+        y, x, plan.axis(O0, I0, shift=-low0, divisor=step0), plan.axis(O1, I1, shift=-low1, divisor=step1),
+        plan.axis(O2, I2, shift=-low2, divisor=step2), fill=value,
+    )
 
 
 def schedule_rank4(
     plan, *, I0, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3, step0, step1, step2, step3, value, x, y,
     **_,
 ):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(
-        step2 == 1 and step3 == 1 and low3 == 0 and I3 == O3, is_possible=step2 == 1 and step3 == 1,
-    ):
-        _work = 57 * O0 * O1 * (O2 * O3) / 16
-        _tiles = plan.tiles([O0, O1, O2 * O3], _work, [1, 1, LANES])
-        plan.run(
-            pad_y_rank4_whole_pixels, *_tiles, x, y, I0, I1, I2, O1, O2, O3, low0, low1, low2,
-            plan.small(step0), plan.small(step1), value, plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = 103 * O0 * O1 * O2 * O3 / 16
-        _tiles = plan.tiles([O0, O1, O2, O3], _work, [1, 1, 1, LANES])
-        plan.run(
-            pad_y_rank4, *_tiles, x, y, I0, I1, I2, I3, O1, O2, O3, low0, low1, low2, low3, plan.small(step0),
-            plan.small(step1), plan.small(step2), plan.small(step3), value, plan.fixed(LANES), work=_work,
-        )
+    # y[o0, o1, o2, o3] = fill(x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) / step2, (o3 - low3) /
+    #     step3], value)
+    plan.slice(
+        y, x, plan.axis(O0, I0, shift=-low0, divisor=step0), plan.axis(O1, I1, shift=-low1, divisor=step1),
+        plan.axis(O2, I2, shift=-low2, divisor=step2), plan.axis(O3, I3, shift=-low3, divisor=step3),
+        fill=value,
+    )
 
 
 def schedule_rank5(
     plan, *, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4, step0, step1, step2, step3,
     step4, value, x, y, **_,
 ):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(
-        step3 == 1 and step4 == 1 and low4 == 0 and I4 == O4, is_possible=step3 == 1 and step4 == 1,
-    ):
-        _work = 82 * O0 * O1 * O2 * (O3 * O4) / 16
-        _tiles = plan.tiles([O0, O1, O2, O3 * O4], _work, [1, 1, 1, LANES])
-        plan.run(
-            pad_y_rank5_whole_pixels, *_tiles, x, y, I0, I1, I2, I3, O1, O2, O3, O4, low0, low1, low2, low3,
-            plan.small(step0), plan.small(step1), plan.small(step2), value, plan.fixed(LANES), work=_work,
-        )
-    with plan.otherwise():
-        _work = 128 * O0 * O1 * O2 * O3 * O4 / 16
-        _tiles = plan.tiles([O0, O1, O2, O3, O4], _work, [1, 1, 1, 1, LANES])
-        plan.run(
-            pad_y_rank5, *_tiles, x, y, I0, I1, I2, I3, I4, O1, O2, O3, O4, low0, low1, low2, low3, low4,
-            plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3), plan.small(step4),
-            value, plan.fixed(LANES), work=_work,
-        )
+    # y[o0, o1, o2, o3, o4] = fill(x[(o0 - low0) / step0, (o1 - low1) / step1, (o2 - low2) / step2, (o3 -
+    #     low3) / step3, (o4 - low4) / step4], value)
+    plan.slice(
+        y, x, plan.axis(O0, I0, shift=-low0, divisor=step0), plan.axis(O1, I1, shift=-low1, divisor=step1),
+        plan.axis(O2, I2, shift=-low2, divisor=step2), plan.axis(O3, I3, shift=-low3, divisor=step3),
+        plan.axis(O4, I4, shift=-low4, divisor=step4), fill=value,
+    )
 
 
-__edition__ = "pad", "827c4993ded8"
+def grad_schedule_rank1(plan, *, I0, O0, dx, dy, low0, step0, wants_dx, **_):
+    if not wants_dx:
+        return
+    # dx[i0] = fill(dy[i0 * step0 + low0], 0.0)
+    plan.slice(dx, dy, plan.axis(I0, O0, shift=low0, step=step0), fill=0.0)
+
+
+def grad_schedule_rank2(plan, *, I0, I1, O0, O1, dx, dy, low0, low1, step0, step1, wants_dx, **_):
+    if not wants_dx:
+        return
+    # dx[i0, i1] = fill(dy[i0 * step0 + low0, i1 * step1 + low1], 0.0)
+    plan.slice(
+        dx, dy, plan.axis(I0, O0, shift=low0, step=step0), plan.axis(I1, O1, shift=low1, step=step1),
+        fill=0.0,
+    )
+
+
+def grad_schedule_rank3(
+    plan, *, I0, I1, I2, O0, O1, O2, dx, dy, low0, low1, low2, step0, step1, step2, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    # dx[i0, i1, i2] = fill(dy[i0 * step0 + low0, i1 * step1 + low1, i2 * step2 + low2], 0.0)
+    plan.slice(
+        dx, dy, plan.axis(I0, O0, shift=low0, step=step0), plan.axis(I1, O1, shift=low1, step=step1),
+        plan.axis(I2, O2, shift=low2, step=step2), fill=0.0,
+    )
+
+
+def grad_schedule_rank4(
+    plan, *, I0, I1, I2, I3, O0, O1, O2, O3, dx, dy, low0, low1, low2, low3, step0, step1, step2, step3,
+    wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    # dx[i0, i1, i2, i3] = fill(dy[i0 * step0 + low0, i1 * step1 + low1, i2 * step2 + low2, i3 * step3 +
+    #     low3], 0.0)
+    plan.slice(
+        dx, dy, plan.axis(I0, O0, shift=low0, step=step0), plan.axis(I1, O1, shift=low1, step=step1),
+        plan.axis(I2, O2, shift=low2, step=step2), plan.axis(I3, O3, shift=low3, step=step3), fill=0.0,
+    )
+
+
+def grad_schedule_rank5(
+    plan, *, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, dx, dy, low0, low1, low2, low3, low4, step0, step1,
+    step2, step3, step4, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    # dx[i0, i1, i2, i3, i4] = fill(dy[i0 * step0 + low0, i1 * step1 + low1, i2 * step2 + low2, i3 * step3 +
+    #     low3, i4 * step4 + low4], 0.0)
+    plan.slice(
+        dx, dy, plan.axis(I0, O0, shift=low0, step=step0), plan.axis(I1, O1, shift=low1, step=step1),
+        plan.axis(I2, O2, shift=low2, step=step2), plan.axis(I3, O3, shift=low3, step=step3),
+        plan.axis(I4, O4, shift=low4, step=step4), fill=0.0,
+    )
+
+
+__edition__ = "65b4738a93ce"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `relu6`, and the schedules that launch them."""
+"""The CPU kernels of `relu6` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def relu6_y(s_start, s_stop, x, y, LANES):
+def relu6_y(s_start, s_stop, x, y, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -17,20 +17,34 @@ def relu6_y(s_start, s_stop, x, y, LANES):
         simd.store(y, s, simd.where(x_s >= 6, 6, simd.where(x_s <= 0, 0, x_s)), lanes)
 
 
+def relu6_grad_dx(s_start, s_stop, x, dy, dx, *, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        # dx[s] = where(x[s] >= 6, 0.0, where(x[s] <= 0, 0.0, dy[s]))
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        simd.store(dx, s, simd.where(x_s >= 6, 0.0, simd.where(x_s <= 0, 0.0, dy_s)), lanes)
+
+
 def schedule_float(plan, *, S, x, y, **_):
     LANES = plan.lanes(plan.real)
-    _work = 7 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(relu6_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run_tiles(relu6_y, locals(), [S], [LANES], work=7 * S / 16)
     plan.allow_in_place(y, x)
 
 
 def schedule_int(plan, *, S, x, y, **_):
     LANES = plan.lanes(x.dtype, y.dtype)
-    _work = 7 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(relu6_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run_tiles(relu6_y, locals(), [S], [LANES], work=7 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "relu6", "b5db2c82d3ae"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    plan.run_tiles(relu6_grad_dx, locals(), [S], [LANES], work=8 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "d1a782311944"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `selu`, and the schedules that launch them."""
+"""The CPU kernels of `selu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def selu_y(s_start, s_stop, x, y, LANES):
+def selu_y(s_start, s_stop, x, y, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -18,12 +18,31 @@ def selu_y(s_start, s_stop, x, y, LANES):
         simd.store(y, s, product, lanes)
 
 
+def selu_grad_dx(s_start, s_stop, x, dy, dx, *, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
+        # dx[s] = where(x[s] > 0, 1.0507009873554805 * dy[s], 1.7580993408473766 * dy[s] * exp(x[s]))
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        chosen = simd.where(x_s > 0, 1.0507009873554805 * dy_s, 1.7580993408473766 * dy_s * simd.exp(x_s))
+        simd.store(dx, s, chosen, lanes)
+
+
 def schedule(plan, *, S, x, y, **_):
     LANES = plan.lanes(plan.real)
-    _work = 25 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(selu_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run_tiles(selu_y, locals(), [S], [LANES], work=25 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "selu", "33a108987cc5"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    plan.run_tiles(selu_grad_dx, locals(), [S], [LANES], work=23 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "ae25131b6f03"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `silu`, and the schedules that launch them."""
+"""The CPU kernels of `silu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def silu_y(s_start, s_stop, x, y, LANES):
+def silu_y(s_start, s_stop, x, y, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -18,12 +18,36 @@ def silu_y(s_start, s_stop, x, y, LANES):
         simd.store(y, s, chosen, lanes)
 
 
+def silu_grad_dx(s_start, s_stop, x, dy, dx, *, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
+        # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), dy[s] * sigmoid(x[s]) * (x[s] * (1 -
+        #     sigmoid(x[s])) + 1.0))
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        sigmoid_value = simd.sigmoid(x_s)
+        chosen = simd.where(
+            simd.absolute(x_s) > 1000, simd.where(x_s <= 0, 0.0, dy_s),
+            dy_s * sigmoid_value * (x_s * (1 - sigmoid_value) + 1.0),
+        )
+        simd.store(dx, s, chosen, lanes)
+
+
 def schedule(plan, *, S, x, y, **_):
     LANES = plan.lanes(plan.real, registers=4)
-    _work = 33 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(silu_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run_tiles(silu_y, locals(), [S], [LANES], work=33 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "silu", "03c0277bdf53"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real, registers=4)
+    plan.run_tiles(silu_grad_dx, locals(), [S], [LANES], work=38 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "612a39358a2f"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `softmax`, and the schedules that launch them."""
+"""The CPU kernels of `softmax` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def softmax_y_no_b_turned(a_start, a_stop, x, x_tile, e, y_tile, y, C, turn_x_in, TERM, turn_y_out, LANES):
+def softmax_y_no_b_turned(a_start, a_stop, x, x_tile, turn_x_in, e, y_tile, y, turn_y_out, C, *, TERM, LANES):
     for a in range(a_start, a_stop, LANES):
         lanes = simd.lanes(LANES, a_stop - a)
         simd.turn_rows(turn_x_in, x_tile, 0, x, a * C, C, C, lanes)
@@ -35,39 +35,51 @@ def softmax_y_no_b_turned(a_start, a_stop, x, x_tile, e, y_tile, y, C, turn_x_in
         simd.turn_rows(turn_y_out, y_tile, 0, y, a * C, C, C, lanes)
 
 
-def softmax_y_no_b(a_start, a_stop, x, e, y, C, TERM, LANES):
-    for a in range(a_start, a_stop):
-        # peak_max[a] = max(x[a, c])
-        peak_max_so_far = simd.reduction("max", TERM, LANES)
-        for c in range(0, C, LANES):
-            whole = simd.fork(c + LANES <= C)
-            lanes = simd.lanes(LANES, C - c, whole)
-            x_ac = simd.load(x, a * C + c, lanes)
-            peak_max_so_far = simd.accumulate(peak_max_so_far, x_ac, simd.in_use(lanes))
-        peak_max = simd.across_lanes(peak_max_so_far)
-        # share_sum[a] = sum(e[a, c])
-        share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
-        for c in range(0, C, LANES):
-            whole = simd.fork(c + LANES <= C)
-            lanes = simd.lanes(LANES, C - c, whole)
-            simd.fetch_ahead(x, a * C + c + simd.where(C <= 16384, simd.maximum(C, 512), 0), LANES)
-            # e[a, c] = exp(x[a, c] - peak_max[a])
-            x_ac = simd.load(x, a * C + c, lanes)
-            e_new = simd.exp(x_ac - peak_max)
-            share_sum_so_far = simd.accumulate(share_sum_so_far, e_new, simd.in_use(lanes))
-            simd.store(e, c, e_new, LANES)
-        share_sum = simd.across_lanes(share_sum_so_far)
-        # share[a] = 1 / share_sum[a]
-        share = 1 / share_sum
-        for c in range(0, C, LANES):
-            whole = simd.fork(c + LANES <= C)
-            lanes = simd.lanes(LANES, C - c, whole)
-            # y[a, c] = e[a, c] * share[a]
-            e_ac = simd.load(e, c, LANES)
-            simd.store(y, a * C + c, e_ac * share, lanes)
+def softmax_y_no_b(a_start, a_stop, x, peak_max, e, share, y, block_rows, C, *, TERM, LANES):
+    for a_block in range(a_start, a_stop, block_rows):
+        a_block_stop = min(a_block + block_rows, a_stop)
+        for a in range(a_block, a_block_stop):
+            # peak_max[a] = max(x[a, c])
+            peak_max_so_far = simd.reduction("max", TERM, LANES)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                x_ac = simd.load(x, a * C + c, lanes)
+                peak_max_so_far = simd.accumulate(peak_max_so_far, x_ac, simd.in_use(lanes))
+            peak_max_new = simd.across_lanes(peak_max_so_far)
+            simd.store(peak_max, a - a_block, peak_max_new)
+        for a in range(a_block, a_block_stop):
+            # share_sum[a] = sum(e[a, c])
+            share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            peak_max_a = simd.load(peak_max, a - a_block)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                simd.fetch_ahead(
+                    x, a * C + c + simd.where(C <= 16384, simd.maximum(block_rows * C, 512), 0), LANES,
+                )
+                # e[a, c] = exp(x[a, c] - peak_max[a])
+                x_ac = simd.load(x, a * C + c, lanes)
+                e_new = simd.exp(x_ac - peak_max_a)
+                share_sum_so_far = simd.accumulate(share_sum_so_far, e_new, simd.in_use(lanes))
+                simd.store(e, a * C + c - a_block * C, e_new, LANES)
+            share_sum = simd.across_lanes(share_sum_so_far)
+            # share[a] = 1 / share_sum[a]
+            share_new = 1 / share_sum
+            simd.store(share, a - a_block, share_new)
+        for a in range(a_block, a_block_stop):
+            skew = simd.skew(y, a * C, C, LANES)
+            share_a = simd.load(share, a - a_block)
+            for aligned_c in range(-skew, C, LANES):
+                c = max(aligned_c, 0)
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                # y[a, c] = e[a, c] * share[a]
+                e_ac = simd.load(e, a * C + c - a_block * C, LANES)
+                simd.store(y, a * C + c, e_ac * share_a, lanes)
 
 
-def softmax_y_turned(a_start, a_stop, x, x_tile, e, y_tile, y, B, C, turn_x_in, TERM, turn_y_out, LANES):
+def softmax_y_turned(a_start, a_stop, x, x_tile, turn_x_in, e, y_tile, y, turn_y_out, B, C, *, TERM, LANES):
     for a in range(a_start, a_stop, LANES):
         lanes = simd.lanes(LANES, a_stop - a)
         simd.turn_rows(turn_x_in, x_tile, 0, x, a * C * B, C * B, C * B, lanes)
@@ -96,7 +108,7 @@ def softmax_y_turned(a_start, a_stop, x, x_tile, e, y_tile, y, B, C, turn_x_in, 
         simd.turn_rows(turn_y_out, y_tile, 0, y, a * C * B, C * B, C * B, lanes)
 
 
-def softmax_y(a_start, a_stop, b_start, b_stop, x, e, y, B, C, TERM, LANES):
+def softmax_y(a_start, a_stop, b_start, b_stop, x, e, y, B, C, *, TERM, LANES):
     for a in range(a_start, a_stop):
         for b in range(b_start, b_stop, LANES):
             whole = simd.fork(b + LANES <= b_stop)
@@ -125,42 +137,305 @@ def softmax_y(a_start, a_stop, b_start, b_stop, x, e, y, B, C, TERM, LANES):
                 simd.store(y, (a * C + c) * B + b, e_acb * share, lanes)
 
 
+def softmax_grad_dx_no_b_turned(
+    a_start, a_stop, x, x_tile, turn_x_in, dy, dy_tile, turn_dy_in, y, y_tile, turn_y_in, e, dx_tile, dx,
+    turn_dx_out, C, *, has_y, TERM, LANES,
+):
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        if not has_y:
+            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C, C, C, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, a * C, C, C, lanes)
+        if has_y:
+            simd.turn_rows(turn_y_in, y_tile, 0, y, a * C, C, C, lanes)
+        # peak_max[a] = max(x[a, c])
+        peak_max_so_far = simd.reduction("max", TERM, LANES)
+        for c in range(C):
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            peak_max_so_far = simd.accumulate(peak_max_so_far, x_ac)
+        peak_max = simd.per_lane(peak_max_so_far)
+        # share_sum[a] = sum(e[a, c])
+        share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            # e[a, c] = exp(x[a, c] - peak_max[a])
+            x_ac = simd.load(x_tile, c * LANES, LANES)
+            e_new = simd.exp(x_ac - peak_max)
+            share_sum_so_far = simd.accumulate(share_sum_so_far, e_new)
+            if not has_y:
+                simd.store(e, c * LANES, e_new, LANES)
+        share_sum = simd.per_lane(share_sum_so_far)
+        # share[a] = 1 / share_sum[a]
+        share = 1 / share_sum
+        # dy_y_sum[a] = sum(dy[a, c] * where(has_y, y[a, c], e[a, c] * share[a]))
+        dy_y_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+        for c in range(C):
+            dy_ac = simd.load(dy_tile, c * LANES, LANES)
+            y_ac = simd.load(y_tile, c * LANES, LANES)
+            e_ac = simd.load(e, c * LANES, LANES)
+            dy_y_sum_so_far = simd.accumulate(dy_y_sum_so_far, dy_ac * simd.where(has_y, y_ac, e_ac * share))
+        dy_y_sum = simd.per_lane(dy_y_sum_so_far)
+        for c in range(C):
+            # dx[a, c] = where(has_y, y[a, c], e[a, c] * share[a]) * (dy[a, c] - dy_y_sum[a])
+            y_ac = simd.load(y_tile, c * LANES, LANES)
+            e_ac = simd.load(e, c * LANES, LANES)
+            dy_ac = simd.load(dy_tile, c * LANES, LANES)
+            simd.store(dx_tile, c * LANES, simd.where(has_y, y_ac, e_ac * share) * (dy_ac - dy_y_sum), LANES)
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C, C, C, lanes)
+
+
+def softmax_grad_dx_no_b(
+    a_start, a_stop, x, peak_max, dy, e, share, y, dy_y_sum, dx, block_rows, C, *, has_y, TERM, LANES,
+):
+    for a_block in range(a_start, a_stop, block_rows):
+        a_block_stop = min(a_block + block_rows, a_stop)
+        for a in range(a_block, a_block_stop):
+            # peak_max[a] = max(x[a, c])
+            peak_max_so_far = simd.reduction("max", TERM, LANES)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                x_ac = simd.load(x, a * C + c, lanes)
+                peak_max_so_far = simd.accumulate(peak_max_so_far, x_ac, simd.in_use(lanes))
+            peak_max_new = simd.across_lanes(peak_max_so_far)
+            if not has_y:
+                simd.store(peak_max, a - a_block, peak_max_new)
+        for a in range(a_block, a_block_stop):
+            # share_sum[a] = sum(e[a, c])
+            share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            peak_max_a = simd.load(peak_max, a - a_block)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                if not has_y:
+                    simd.fetch_ahead(
+                        x, a * C + c + simd.where(C <= 16384, simd.maximum(block_rows * C, 512), 0), LANES,
+                    )
+                simd.fetch_ahead(
+                    dy, a * C + c + simd.where(C <= 16384, simd.maximum(block_rows * C, 512), 0), LANES,
+                )
+                # e[a, c] = exp(x[a, c] - peak_max[a])
+                x_ac = simd.load(x, a * C + c, lanes)
+                e_new = simd.exp(x_ac - peak_max_a)
+                share_sum_so_far = simd.accumulate(share_sum_so_far, e_new, simd.in_use(lanes))
+                if not has_y:
+                    simd.store(e, a * C + c - a_block * C, e_new, LANES)
+            share_sum = simd.across_lanes(share_sum_so_far)
+            # share[a] = 1 / share_sum[a]
+            share_new = 1 / share_sum
+            if not has_y:
+                simd.store(share, a - a_block, share_new)
+        for a in range(a_block, a_block_stop):
+            # dy_y_sum[a] = sum(dy[a, c] * where(has_y, y[a, c], e[a, c] * share[a]))
+            dy_y_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            share_a = simd.load(share, a - a_block)
+            for c in range(0, C, LANES):
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                y_ac = simd.load(y, a * C + c, lanes)
+                e_ac = simd.load(e, a * C + c - a_block * C, LANES)
+                dy_y_sum_so_far = simd.accumulate(
+                    dy_y_sum_so_far, dy_ac * simd.where(has_y, y_ac, e_ac * share_a), simd.in_use(lanes),
+                )
+            dy_y_sum_new = simd.across_lanes(dy_y_sum_so_far)
+            simd.store(dy_y_sum, a - a_block, dy_y_sum_new)
+        for a in range(a_block, a_block_stop):
+            skew = simd.skew(dx, a * C, C, LANES)
+            share_a = simd.load(share, a - a_block)
+            dy_y_sum_a = simd.load(dy_y_sum, a - a_block)
+            for aligned_c in range(-skew, C, LANES):
+                c = max(aligned_c, 0)
+                whole = simd.fork(c + LANES <= C)
+                lanes = simd.lanes(LANES, C - c, whole)
+                if has_y:
+                    simd.fetch_ahead(
+                        y, a * C + c + simd.where(C <= 16384, simd.maximum(block_rows * C, 512), 0), LANES,
+                    )
+                # dx[a, c] = where(has_y, y[a, c], e[a, c] * share[a]) * (dy[a, c] - dy_y_sum[a])
+                y_ac = simd.load(y, a * C + c, lanes)
+                e_ac = simd.load(e, a * C + c - a_block * C, LANES)
+                dy_ac = simd.load(dy, a * C + c, lanes)
+                simd.store(
+                    dx, a * C + c, simd.where(has_y, y_ac, e_ac * share_a) * (dy_ac - dy_y_sum_a), lanes,
+                )
+
+
+def softmax_grad_dx_turned(
+    a_start, a_stop, x, x_tile, turn_x_in, dy, dy_tile, turn_dy_in, y, y_tile, turn_y_in, e, dx_tile, dx,
+    turn_dx_out, B, C, *, has_y, TERM, LANES,
+):
+    for a in range(a_start, a_stop, LANES):
+        lanes = simd.lanes(LANES, a_stop - a)
+        if not has_y:
+            simd.turn_rows(turn_x_in, x_tile, 0, x, a * C * B, C * B, C * B, lanes)
+        simd.turn_rows(turn_dy_in, dy_tile, 0, dy, a * C * B, C * B, C * B, lanes)
+        if has_y:
+            simd.turn_rows(turn_y_in, y_tile, 0, y, a * C * B, C * B, C * B, lanes)
+        for b in range(B):
+            # peak_max[a, b] = max(x[a, c, b])
+            peak_max_so_far = simd.reduction("max", TERM, LANES)
+            for c in range(C):
+                x_acb = simd.load(x_tile, (c * B + b) * LANES, LANES)
+                peak_max_so_far = simd.accumulate(peak_max_so_far, x_acb)
+            peak_max = simd.per_lane(peak_max_so_far)
+            # share_sum[a, b] = sum(e[a, c, b])
+            share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(C):
+                # e[a, c, b] = exp(x[a, c, b] - peak_max[a, b])
+                x_acb = simd.load(x_tile, (c * B + b) * LANES, LANES)
+                e_new = simd.exp(x_acb - peak_max)
+                share_sum_so_far = simd.accumulate(share_sum_so_far, e_new)
+                if not has_y:
+                    simd.store(e, c * LANES, e_new, LANES)
+            share_sum = simd.per_lane(share_sum_so_far)
+            # share[a, b] = 1 / share_sum[a, b]
+            share = 1 / share_sum
+            # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], e[a, c, b] * share[a, b]))
+            dy_y_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(C):
+                dy_acb = simd.load(dy_tile, (c * B + b) * LANES, LANES)
+                y_acb = simd.load(y_tile, (c * B + b) * LANES, LANES)
+                e_acb = simd.load(e, c * LANES, LANES)
+                dy_y_sum_so_far = simd.accumulate(
+                    dy_y_sum_so_far, dy_acb * simd.where(has_y, y_acb, e_acb * share),
+                )
+            dy_y_sum = simd.per_lane(dy_y_sum_so_far)
+            for c in range(C):
+                # dx[a, c, b] = where(has_y, y[a, c, b], e[a, c, b] * share[a, b]) * (dy[a, c, b] -
+                #     dy_y_sum[a, b])
+                y_acb = simd.load(y_tile, (c * B + b) * LANES, LANES)
+                e_acb = simd.load(e, c * LANES, LANES)
+                dy_acb = simd.load(dy_tile, (c * B + b) * LANES, LANES)
+                simd.store(
+                    dx_tile, (c * B + b) * LANES,
+                    simd.where(has_y, y_acb, e_acb * share) * (dy_acb - dy_y_sum), LANES,
+                )
+        simd.turn_rows(turn_dx_out, dx_tile, 0, dx, a * C * B, C * B, C * B, lanes)
+
+
+def softmax_grad_dx(a_start, a_stop, b_start, b_stop, x, dy, e, y, dx, B, C, *, has_y, TERM, LANES):
+    for a in range(a_start, a_stop):
+        for b in range(b_start, b_stop, LANES):
+            whole = simd.fork(b + LANES <= b_stop)
+            lanes = simd.lanes(LANES, b_stop - b, whole)
+            # peak_max[a, b] = max(x[a, c, b])
+            peak_max_so_far = simd.reduction("max", TERM, LANES)
+            for c in range(C):
+                x_acb = simd.load(x, (a * C + c) * B + b, lanes)
+                peak_max_so_far = simd.accumulate(peak_max_so_far, x_acb)
+            peak_max = simd.per_lane(peak_max_so_far)
+            # share_sum[a, b] = sum(e[a, c, b])
+            share_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(C):
+                if not has_y:
+                    simd.fetch_ahead(x, (a * C + c) * B + b + 4 * LANES, LANES)
+                simd.fetch_ahead(dy, (a * C + c) * B + b + 4 * LANES, LANES)
+                # e[a, c, b] = exp(x[a, c, b] - peak_max[a, b])
+                x_acb = simd.load(x, (a * C + c) * B + b, lanes)
+                e_new = simd.exp(x_acb - peak_max)
+                share_sum_so_far = simd.accumulate(share_sum_so_far, e_new)
+                if not has_y:
+                    simd.store(e, c * LANES, e_new, LANES)
+            share_sum = simd.per_lane(share_sum_so_far)
+            # share[a, b] = 1 / share_sum[a, b]
+            share = 1 / share_sum
+            # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], e[a, c, b] * share[a, b]))
+            dy_y_sum_so_far = simd.reduction("sum", TERM, LANES, C)
+            for c in range(C):
+                dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
+                y_acb = simd.load(y, (a * C + c) * B + b, lanes)
+                e_acb = simd.load(e, c * LANES, LANES)
+                dy_y_sum_so_far = simd.accumulate(
+                    dy_y_sum_so_far, dy_acb * simd.where(has_y, y_acb, e_acb * share),
+                )
+            dy_y_sum = simd.per_lane(dy_y_sum_so_far)
+            for c in range(C):
+                if has_y:
+                    simd.fetch_ahead(y, (a * C + c) * B + b + 4 * LANES, LANES)
+                # dx[a, c, b] = where(has_y, y[a, c, b], e[a, c, b] * share[a, b]) * (dy[a, c, b] -
+                #     dy_y_sum[a, b])
+                y_acb = simd.load(y, (a * C + c) * B + b, lanes)
+                e_acb = simd.load(e, c * LANES, LANES)
+                dy_acb = simd.load(dy, (a * C + c) * B + b, lanes)
+                simd.store(
+                    dx, (a * C + c) * B + b, simd.where(has_y, y_acb, e_acb * share) * (dy_acb - dy_y_sum),
+                    lanes,
+                )
+
+
 def schedule(plan, *, A, B, C, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(B == 1):
-        with plan.alternative(plan.suits_turning(A, C, C + C, longest=5.0)):
-            y_tile = plan.tile(y, C, LANES)
-            x_tile = plan.tile(x, C, LANES)
+        with plan.alternative(plan.suits_turning(A, C, 2 * C, longest=3.25)):
+            y_tile, turn_y_out = plan.tile_out(y, C, LANES)
+            x_tile, turn_x_in = plan.tile_in(x, C, LANES)
             e = plan.scratch(plan.real, C * LANES)
-            _work = (32 * A * C + 11 * A) / 16
-            _tiles = plan.tiles([A], _work, [LANES])
-            plan.run(
-                softmax_y_no_b_turned, *_tiles, x, x_tile, e, y_tile, y, C, plan.turn_in(x, LANES), plan.real,
-                plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
-            )
+            plan.run_tiles(softmax_y_no_b_turned, locals(), [A], [LANES], work=(32 * A * C + 11 * A) / 16)
         with plan.otherwise():
-            e = plan.scratch(plan.real, C + LANES)
-            _work = (32 * A * C + 811 * A) / 16
-            _tiles = plan.tiles([A], _work, [1])
-            plan.run(softmax_y_no_b, *_tiles, x, e, y, C, plan.real, plan.fixed(LANES), work=_work)
+            peak_max = plan.scratch(plan.real, plan.block_rows(C))
+            e = plan.scratch(plan.real, plan.block_rows(C) * C + LANES)
+            share = plan.scratch(plan.real, plan.block_rows(C))
+            plan.run_tiles(
+                softmax_y_no_b, locals(), [A], [1], block_rows=plan.block_rows(C),
+                work=(32 * A * C + 811 * A) / 16,
+            )
     with plan.otherwise():
         if plan.has_axes(B):
-            with plan.alternative(plan.suits_turning(A, B, C * B + C * B, longest=0.5)):
-                y_tile = plan.tile(y, C * B, LANES)
-                x_tile = plan.tile(x, C * B, LANES)
+            with plan.alternative(plan.suits_turning(A, B, 2 * C * B, longest=0.5)):
+                y_tile, turn_y_out = plan.tile_out(y, C * B, LANES)
+                x_tile, turn_x_in = plan.tile_in(x, C * B, LANES)
                 e = plan.scratch(plan.real, C * LANES)
-                _work = (32 * A * B * C + 11 * A * B) / 16
-                _tiles = plan.tiles([A], _work, [LANES])
-                plan.run(
-                    softmax_y_turned, *_tiles, x, x_tile, e, y_tile, y, B, C, plan.turn_in(x, LANES),
-                    plan.real, plan.turn_out(y, LANES), plan.fixed(LANES), work=_work,
+                plan.run_tiles(
+                    softmax_y_turned, locals(), [A], [LANES], work=(32 * A * B * C + 11 * A * B) / 16,
                 )
             with plan.otherwise():
                 e = plan.scratch(plan.real, C * LANES)
-                _work = (32 * A * B * C + 11 * A * B) / 16
-                _tiles = plan.tiles([A, B], _work, [1, LANES])
-                plan.run(softmax_y, *_tiles, x, e, y, B, C, plan.real, plan.fixed(LANES), work=_work)
+                plan.run_tiles(
+                    softmax_y, locals(), [A, B], [1, LANES], work=(32 * A * B * C + 11 * A * B) / 16,
+                )
     plan.allow_in_place(y, x)
 
 
-__edition__ = "softmax", "798547a93357"
+def grad_schedule(plan, *, A, B, C, dx, dy, has_y, wants_dx, x, y, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    with plan.alternative(B == 1):
+        with plan.alternative(plan.suits_turning(A, C, 4 * C, longest=1.0)):
+            dx_tile, turn_dx_out = plan.tile_out(dx, C, LANES)
+            x_tile, turn_x_in = plan.tile_in(x, C, LANES)
+            dy_tile, turn_dy_in = plan.tile_in(dy, C, LANES)
+            y_tile, turn_y_in = plan.tile_in(y, C, LANES)
+            e = plan.scratch(plan.real, C * LANES if not has_y else 0)
+            plan.run_tiles(
+                softmax_grad_dx_no_b_turned, locals(), [A], [LANES], work=(44 * A * C + 11 * A) / 16,
+            )
+        with plan.otherwise():
+            peak_max = plan.scratch(plan.real, plan.block_rows(C) if not has_y else 0)
+            e = plan.scratch(plan.real, plan.block_rows(C) * C + LANES if not has_y else 0)
+            share = plan.scratch(plan.real, plan.block_rows(C) if not has_y else 0)
+            dy_y_sum = plan.scratch(plan.real, plan.block_rows(C))
+            plan.run_tiles(
+                softmax_grad_dx_no_b, locals(), [A], [1], block_rows=plan.block_rows(C),
+                work=(44 * A * C + 1211 * A) / 16,
+            )
+    with plan.otherwise():
+        if plan.has_axes(B):
+            with plan.alternative(plan.suits_turning(A, B, 4 * C * B, longest=0.5)):
+                dx_tile, turn_dx_out = plan.tile_out(dx, C * B, LANES)
+                x_tile, turn_x_in = plan.tile_in(x, C * B, LANES)
+                dy_tile, turn_dy_in = plan.tile_in(dy, C * B, LANES)
+                y_tile, turn_y_in = plan.tile_in(y, C * B, LANES)
+                e = plan.scratch(plan.real, C * LANES if not has_y else 0)
+                plan.run_tiles(
+                    softmax_grad_dx_turned, locals(), [A], [LANES], work=(44 * A * B * C + 11 * A * B) / 16,
+                )
+            with plan.otherwise():
+                e = plan.scratch(plan.real, C * LANES if not has_y else 0)
+                plan.run_tiles(
+                    softmax_grad_dx, locals(), [A, B], [1, LANES], work=(44 * A * B * C + 11 * A * B) / 16,
+                )
+    plan.allow_in_place(dx, x, dy, y)
+
+
+__edition__ = "08ca5b8da33e"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `softplus`, and the schedules that launch them."""
+"""The CPU kernels of `softplus` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def softplus_y(s_start, s_stop, x, y, LANES):
+def softplus_y(s_start, s_stop, x, y, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -17,12 +17,31 @@ def softplus_y(s_start, s_stop, x, y, LANES):
         simd.store(y, s, simd.where(x_s > 40, x_s, simd.log1p(simd.exp(x_s))), lanes)
 
 
+def softplus_grad_dx(s_start, s_stop, x, dy, dx, *, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        simd.fetch_ahead(x, s + 512, LANES)
+        simd.fetch_ahead(dy, s + 512, LANES)
+        # dx[s] = where(x[s] > 40, dy[s], dy[s] * exp(x[s]) / (1 + exp(x[s])))
+        x_s = simd.load(x, s, lanes)
+        dy_s = simd.load(dy, s, lanes)
+        exp_value = simd.exp(x_s)
+        simd.store(dx, s, simd.where(x_s > 40, dy_s, dy_s * exp_value / (1 + exp_value)), lanes)
+
+
 def schedule(plan, *, S, x, y, **_):
     LANES = plan.lanes(plan.real, registers=4)
-    _work = 47 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(softplus_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run_tiles(softplus_y, locals(), [S], [LANES], work=47 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "softplus", "0dfcbb605e00"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    plan.run_tiles(softplus_grad_dx, locals(), [S], [LANES], work=30 * S / 16)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "3068120ec607"

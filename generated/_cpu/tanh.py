@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CPU kernels of `tanh`, and the schedules that launch them."""
+"""The CPU kernels of `tanh` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cpu import simd
 
 
-def tanh_y(s_start, s_stop, x, y, LANES):
+def tanh_y(s_start, s_stop, x, y, *, LANES):
     for s in range(s_start, s_stop, LANES):
         whole = simd.fork(s + LANES <= s_stop)
         lanes = simd.lanes(LANES, s_stop - s, whole)
@@ -17,12 +17,35 @@ def tanh_y(s_start, s_stop, x, y, LANES):
         simd.store(y, s, simd.tanh(x_s), lanes)
 
 
+def tanh_grad_dx(s_start, s_stop, dy, y, x, dx, *, has_y, LANES):
+    for s in range(s_start, s_stop, LANES):
+        whole = simd.fork(s + LANES <= s_stop)
+        lanes = simd.lanes(LANES, s_stop - s, whole)
+        simd.fetch_ahead(dy, s + 512, LANES)
+        if has_y:
+            simd.fetch_ahead(y, s + 512, LANES)
+        if not has_y:
+            simd.fetch_ahead(x, s + 512, LANES)
+        # dx[s] = dy[s] * (1 - where(has_y, y[s], tanh(x[s])) * where(has_y, y[s], tanh(x[s])))
+        dy_s = simd.load(dy, s, lanes)
+        y_s = simd.load(y, s, lanes)
+        x_s = simd.load(x, s, lanes)
+        chosen = simd.where(has_y, y_s, simd.tanh(x_s))
+        simd.store(dx, s, dy_s * (1 - chosen * chosen), lanes)
+
+
 def schedule(plan, *, S, x, y, **_):
     LANES = plan.lanes(plan.real)
-    _work = 27 * S / 16
-    _tiles = plan.tiles([S], _work, [LANES])
-    plan.run(tanh_y, *_tiles, x, y, plan.fixed(LANES), work=_work)
+    plan.run_tiles(tanh_y, locals(), [S], [LANES], work=27 * S / 16)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "tanh", "5ff56876189e"
+def grad_schedule(plan, *, S, dx, dy, has_y, wants_dx, x, y, **_):
+    if not wants_dx:
+        return
+    LANES = plan.lanes(plan.real)
+    plan.run_tiles(tanh_grad_dx, locals(), [S], [LANES], work=31 * S / 16)
+    plan.allow_in_place(dx, dy, y, x)
+
+
+__edition__ = "39cadd011a33"

@@ -7,10 +7,12 @@
 from .._runtime.cpu import simd
 
 
-def to_blocked_y_no_s(n_start, n_stop, b_start, b_stop, l_start, l_stop, x, y, B, C, L, LANES):
+def to_blocked_y_no_s(n_start, n_stop, b_start, b_stop, l_start, l_stop, y, x, B, C, L, *, LANES):
     for n in range(n_start, n_stop):
         for b in range(b_start, b_stop):
-            for l in range(l_start, l_stop, LANES):
+            skew = simd.skew(y, n * B * L + b * L + l_start, l_stop - l_start, LANES)
+            for aligned_l in range(l_start - skew, l_stop, LANES):
+                l = max(aligned_l, l_start)
                 c_inside = simd.spans(b * L + l, C, LANES - 1)
                 whole = simd.fork((l + LANES <= l_stop) & c_inside)
                 lanes = simd.lanes(LANES, l_stop - l, whole)
@@ -23,8 +25,8 @@ def to_blocked_y_no_s(n_start, n_stop, b_start, b_stop, l_start, l_stop, x, y, B
 
 
 def to_blocked_y_turned(
-    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, y_tile, y, B, C, L, S, turn_y_out,
-    LANES,
+    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, y_tile, y, turn_y_out, B, C, L, S,
+    *, LANES,
 ):
     for n in range(n_start, n_stop):
         for b in range(b_start, b_stop):
@@ -46,8 +48,8 @@ def to_blocked_y_turned(
 
 
 def to_blocked_y(
-    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, x_tile, y, B, C, L, S, turn_x_in,
-    LANES,
+    n_start, n_stop, b_start, b_stop, s_start, s_stop, l_start, l_stop, x, x_tile, turn_x_in, y, B, C, L, S,
+    *, LANES,
 ):
     for n in range(n_start, n_stop):
         for b in range(b_start, b_stop):
@@ -71,27 +73,20 @@ def to_blocked_y(
 def schedule(plan, *, B, C, L, N, S, x, y, **_):
     LANES = plan.lanes(plan.real)
     with plan.alternative(S == 1):
-        _work = 9 * B * L * N / 16
-        _tiles = plan.tiles([N, B, L], _work, [1, 1, LANES])
-        plan.run(to_blocked_y_no_s, *_tiles, x, y, B, C, L, plan.fixed(LANES), work=_work)
+        plan.run_tiles(to_blocked_y_no_s, locals(), [N, B, L], [1, 1, LANES], work=9 * B * L * N / 16)
     with plan.otherwise():
         if plan.has_axes(S):
             with plan.alternative(plan.suits_turning(S, L, 1, longest=0.5)):
-                y_tile = plan.tile(y, 128, LANES)
-                _work = 9 * B * L * N * S / 16
-                _tiles = plan.tiles([N, B, S, L], _work, [1, 1, LANES, LANES])
-                plan.run(
-                    to_blocked_y_turned, *_tiles, x, y_tile, y, B, C, L, S, plan.turn_out(y, LANES),
-                    plan.fixed(LANES), work=_work,
+                y_tile, turn_y_out = plan.tile_out(y, 128, LANES)
+                plan.run_tiles(
+                    to_blocked_y_turned, locals(), [N, B, S, L], [1, 1, LANES, LANES],
+                    work=9 * B * L * N * S / 16,
                 )
             with plan.otherwise():
-                x_tile = plan.tile(x, 128, LANES)
-                _work = 9 * B * L * N * S / 16
-                _tiles = plan.tiles([N, B, S, L], _work, [1, 1, LANES, LANES])
-                plan.run(
-                    to_blocked_y, *_tiles, x, x_tile, y, B, C, L, S, plan.turn_in(x, LANES),
-                    plan.fixed(LANES), work=_work,
+                x_tile, turn_x_in = plan.tile_in(x, 128, LANES)
+                plan.run_tiles(
+                    to_blocked_y, locals(), [N, B, S, L], [1, 1, LANES, LANES], work=9 * B * L * N * S / 16,
                 )
 
 
-__edition__ = "to_blocked", "32a11c398e2a"
+__edition__ = "ee3f15a9300e"

@@ -4,74 +4,10 @@
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 """The CPU kernels of `to_channels_first`, and the schedules that launch them."""
 
-from .._runtime.cpu import simd
-
-
-def to_channels_first_y_no_s(nc_start, nc_stop, x, y, LANES):
-    for nc in range(nc_start, nc_stop, LANES):
-        whole = simd.fork(nc + LANES <= nc_stop)
-        lanes = simd.lanes(LANES, nc_stop - nc, whole)
-        simd.fetch_ahead(x, nc + 512, LANES)
-        # y[n, c] = x[n, c]
-        x_nc = simd.load(x, nc, lanes)
-        simd.store(y, nc, x_nc, lanes)
-
-
-def to_channels_first_y_turned(
-    n_start, n_stop, c_start, c_stop, s_start, s_stop, x, y_tile, y, C, S, turn_y_out, LANES,
-):
-    for n in range(n_start, n_stop):
-        for s_block in range(s_start, s_stop, 128):
-            columns = min(128, s_stop - s_block)
-            for c in range(c_start, c_stop, LANES):
-                lanes = simd.lanes(LANES, c_stop - c)
-                for s in range(s_block, s_block + columns):
-                    # y[n, c, s] = x[n, s, c]
-                    x_nsc = simd.load(x, (n * S + s) * C + c, lanes)
-                    simd.store(y_tile, (s - s_block) * LANES, x_nsc, LANES)
-                simd.turn_rows(turn_y_out, y_tile, 0, y, n * C * S + c * S + s_block, S, columns, lanes)
-
-
-def to_channels_first_y(
-    n_start, n_stop, c_start, c_stop, s_start, s_stop, x, x_tile, y, C, S, turn_x_in, LANES,
-):
-    for n in range(n_start, n_stop):
-        for c_block in range(c_start, c_stop, 128):
-            columns = min(128, c_stop - c_block)
-            for s in range(s_start, s_stop, LANES):
-                lanes = simd.lanes(LANES, s_stop - s)
-                simd.turn_rows(turn_x_in, x_tile, 0, x, n * S * C + s * C + c_block, C, columns, lanes)
-                for c in range(c_block, c_block + columns):
-                    # y[n, c, s] = x[n, s, c]
-                    x_nsc = simd.load(x_tile, (c - c_block) * LANES, LANES)
-                    simd.store(y, (n * C + c) * S + s, x_nsc, lanes)
-
 
 def schedule(plan, *, C, N, S, x, y, **_):
-    LANES = plan.lanes(plan.real)
-    with plan.alternative(S == 1):
-        _work = 3 * (N * C) / 16
-        _tiles = plan.tiles([N * C], _work, [LANES])
-        plan.run(to_channels_first_y_no_s, *_tiles, x, y, plan.fixed(LANES), work=_work)
-        plan.allow_in_place(y, x)
-    with plan.otherwise():
-        if plan.has_axes(S):
-            with plan.alternative(plan.suits_turning(C, S, 1, longest=0.5)):
-                y_tile = plan.tile(y, 128, LANES)
-                _work = 3 * C * N * S / 16
-                _tiles = plan.tiles([N, C, S], _work, [1, LANES, LANES])
-                plan.run(
-                    to_channels_first_y_turned, *_tiles, x, y_tile, y, C, S, plan.turn_out(y, LANES),
-                    plan.fixed(LANES), work=_work,
-                )
-            with plan.otherwise():
-                x_tile = plan.tile(x, 128, LANES)
-                _work = 3 * C * N * S / 16
-                _tiles = plan.tiles([N, C, S], _work, [1, LANES, LANES])
-                plan.run(
-                    to_channels_first_y, *_tiles, x, x_tile, y, C, S, plan.turn_in(x, LANES),
-                    plan.fixed(LANES), work=_work,
-                )
+    # y[n, c, s] = x[n, s, c]
+    plan.reorder(y, x, (N, S * C), (C, 1), (S, C))
 
 
-__edition__ = "to_channels_first", "3bab8a9fe36b"
+__edition__ = "d6612bc55212"

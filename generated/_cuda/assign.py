@@ -17,7 +17,7 @@ def assign_new_ref(team, value, new_ref, S):
 
 def schedule_float(plan, *, S, new_ref, value, **_):
     _loops = [plan.each(S)]
-    plan.run(assign_new_ref, _loops, value, new_ref, S)
+    plan.run(assign_new_ref, locals(), _loops)
     plan.allow_in_place(new_ref, value)
 
 
@@ -30,4 +30,4 @@ schedule_complex = schedule_float
 schedule_bool = schedule_float
 
 
-__edition__ = "assign", "85847bae30b0"
+__edition__ = "c36b48e53891"

@@ -17,7 +17,7 @@ def assign_add_new_ref(team, ref, value, new_ref, S):
 
 def schedule_float(plan, *, S, new_ref, ref, value, **_):
     _loops = [plan.each(S)]
-    plan.run(assign_add_new_ref, _loops, ref, value, new_ref, S)
+    plan.run(assign_add_new_ref, locals(), _loops)
     plan.allow_in_place(new_ref, ref, value)
 
 
@@ -27,4 +27,4 @@ schedule_int = schedule_float
 schedule_complex = schedule_float
 
 
-__edition__ = "assign_add", "58d773cdbec4"
+__edition__ = "1e7c199387f3"

@@ -2,32 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `avg_pool1d`, and the schedules that launch them."""
+"""The CUDA kernels of `avg_pool1d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def avg_pool1d_y_nchw(team, x, y, C, I0, N, O0, dilation0, low0, start0, stop0, stride0, TERM, REAL):
-    x = x.shaped(N * C, I0)
-    y = y.shaped(N * C, O0)
-    (nc, o0), owns = team.outputs()
-    count = team.start("sum", TERM)
-    y_sum = team.start("sum", TERM)
-    for step in range(team.steps):
-        (r0,), live = team.terms(step)
-        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 *
-        #     dilation0 - low0 < stop0)
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        count = count.add(REAL(1.0), live & (start0 <= i0) & (i0 < stop0))
-        # y_sum[n, c, o0] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-        y_sum = y_sum.add(x[nc, i0], live & simt.inside(i0, I0))
-    count, y_sum = team.combine(count, y_sum)
-    # y[n, c, o0] = y_sum[n, c, o0] / count[o0]
-    y_value = y_sum / count
-    y.store((nc, o0), y_value, owns)
-
-
-def avg_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, start0, stop0, stride0, TERM, REAL):
+def avg_pool1d_y_nhwc(team, x, y, C, I0, N, O0, low0, start0, stop0, *, dilation0, stride0, TERM, REAL):
     x = x.shaped(N, I0, C)
     y = y.shaped(N, O0, C)
     (n, o0, c), owns = team.outputs()
@@ -47,22 +27,78 @@ def avg_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, start0, stop0, 
     y.store((n, o0, c), y_value, owns)
 
 
-def schedule_nchw(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, stride0, x, y, **_):
-    _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
-    plan.run(
-        avg_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, start0, stop0,
-        plan.small(stride0), plan.real, plan.real, reductions=2,
-        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-    )
+def avg_pool1d_grad_dx_factor_nhwc(
+    team, dx_factor, O0, low0, start0, stop0, *, dilation0, stride0, TERM, REAL,
+):
+    dx_factor = dx_factor.shaped(O0)
+    (o0,), owns = team.outputs()
+    count = team.start("sum", TERM)
+    for step in range(team.steps):
+        (r0,), live = team.terms(step)
+        # count[o0] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0 *
+        #     dilation0 - low0 < stop0)
+        difference = o0 * stride0 + r0 * dilation0 - low0
+        count = count.add(REAL(1.0), live & (start0 <= difference) & (difference < stop0))
+    (count,) = team.combine(count)
+    # dx_factor[o0] = 1 / count[o0]
+    dx_factor_value = 1 / count
+    dx_factor.store((o0,), dx_factor_value, owns)
+
+
+def avg_pool1d_grad_dx_nhwc(team, dy, dx_factor, dx, C, I0, N, O0, *, R0, dilation0, low0, stride0, TERM):
+    dy = dy.shaped(N, O0, C)
+    dx_factor = dx_factor.shaped(O0)
+    dx = dx.shaped(N, I0, C)
+    (n, i0, c), owns = team.outputs()
+    dx_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (r0,), live = team.terms(step)
+        r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
+        live = live & (r0 < R0)
+        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c] * dx_factor[(i0 - r0 *
+        #     dilation0 + low0) / stride0])
+        total = i0 - r0 * dilation0 + low0
+        o0 = total // stride0
+        dx_sum = dx_sum.add(
+            dy[n, o0, c] * dx_factor[o0], live & simt.divisible(total, stride0) & simt.inside(o0, O0),
+        )
+    (dx_sum,) = team.combine(dx_sum)
+    # dx[n, i0, c] = dx_sum[n, i0, c]
+    dx.store((n, i0, c), dx_sum, owns)
+
+
+def schedule_nchw(plan, *, C, N, **_):
+    schedule_nhwc(plan, N=N * C, C=1, **_)
 
 
 def schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, low0, start0, stop0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        avg_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, start0, stop0,
-        plan.small(stride0), plan.real, plan.real, reductions=2,
+        avg_pool1d_y_nhwc, locals(), _loops, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
 
-__edition__ = "avg_pool1d", "0b86010762a0"
+def grad_schedule_nchw(plan, *, C, N, **_):
+    grad_schedule_nhwc(plan, N=N * C, C=1, **_)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, start0, stop0, stride0, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    dx_factor = plan.temporary(plan.real, O0)
+    _loops = [plan.over(R0), plan.each(O0)]
+    plan.run(
+        avg_pool1d_grad_dx_factor_nhwc, locals(), _loops, reductions=1,
+        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
+    _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
+    plan.run(
+        avg_pool1d_grad_dx_nhwc, locals(), _loops, reductions=1,
+        reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
+
+
+__edition__ = "b7bc21ea7a1a"

@@ -2,40 +2,14 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `avg_pool2d`, and the schedules that launch them."""
+"""The CUDA kernels of `avg_pool2d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def avg_pool2d_y_nchw(
-    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1, stride0,
-    stride1, TERM, REAL,
-):
-    x = x.shaped(N * C, I0, I1)
-    y = y.shaped(N * C, O0, O1)
-    (nc, o0, o1), owns = team.outputs()
-    count = team.start("sum", TERM)
-    y_sum = team.start("sum", TERM)
-    for step in range(team.steps):
-        (r0, r1), live = team.terms(step)
-        # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0
-        #     * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 * stride1 +
-        #     r1 * dilation1 - low1 < stop1)
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        i1 = o1 * stride1 + r1 * dilation1 - low1
-        count = count.add(REAL(1.0), live & (start0 <= i0) & (i0 < stop0) & (start1 <= i1) & (i1 < stop1))
-        # y_sum[n, c, o0, o1] = sum(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
-        #     dilation1 - low1])
-        y_sum = y_sum.add(x[nc, i0, i1], live & simt.inside(i0, I0) & simt.inside(i1, I1))
-    count, y_sum = team.combine(count, y_sum)
-    # y[n, c, o0, o1] = y_sum[n, c, o0, o1] / count[o0, o1]
-    y_value = y_sum / count
-    y.store((nc, o0, o1), y_value, owns)
-
-
 def avg_pool2d_y_nhwc(
-    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1, stride0,
-    stride1, TERM, REAL,
+    team, x, y, C, I0, I1, N, O0, O1, low0, low1, start0, start1, stop0, stop1, *, dilation0, dilation1,
+    stride0, stride1, TERM, REAL,
 ):
     x = x.shaped(N, I0, I1, C)
     y = y.shaped(N, O0, O1, C)
@@ -59,23 +33,59 @@ def avg_pool2d_y_nhwc(
     y.store((n, o0, o1, c), y_value, owns)
 
 
-def schedule_nchw(
-    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, start0, start1, stop0, stop1,
-    stride0, stride1, x, y, **_,
+def avg_pool2d_grad_dx_factor_nhwc(
+    team, dx_factor, O0, O1, low0, low1, start0, start1, stop0, stop1, *, dilation0, dilation1, stride0,
+    stride1, TERM, REAL,
 ):
-    _loops = [
-        plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
-        plan.each(O1, gathered=True),
-    ]
-    plan.run(
-        avg_pool2d_y_nchw, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
-        low0, low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real,
-        plan.real, reductions=2,
-        reach=max(
-            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
-        ),
-    )
+    dx_factor = dx_factor.shaped(O0, O1)
+    (o0, o1), owns = team.outputs()
+    count = team.start("sum", TERM)
+    for step in range(team.steps):
+        (r0, r1), live = team.terms(step)
+        # count[o0, o1] = sum(1.0, where=start0 <= o0 * stride0 + r0 * dilation0 - low0 and o0 * stride0 + r0
+        #     * dilation0 - low0 < stop0 and start1 <= o1 * stride1 + r1 * dilation1 - low1 and o1 * stride1 +
+        #     r1 * dilation1 - low1 < stop1)
+        difference = o0 * stride0 + r0 * dilation0 - low0
+        difference_2 = o1 * stride1 + r1 * dilation1 - low1
+        holds = (start0 <= difference) & (difference < stop0) & (start1 <= difference_2)
+        count = count.add(REAL(1.0), live & holds & (difference_2 < stop1))
+    (count,) = team.combine(count)
+    # dx_factor[o0, o1] = 1 / count[o0, o1]
+    dx_factor_value = 1 / count
+    dx_factor.store((o0, o1), dx_factor_value, owns)
+
+
+def avg_pool2d_grad_dx_nhwc(
+    team, dy, dx_factor, dx, C, I0, I1, N, O0, O1, *, R0, R1, dilation0, dilation1, low0, low1, stride0,
+    stride1, TERM,
+):
+    dy = dy.shaped(N, O0, O1, C)
+    dx_factor = dx_factor.shaped(O0, O1)
+    dx = dx.shaped(N, I0, I1, C)
+    (n, i0, i1, c), owns = team.outputs()
+    dx_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (r0, r1), live = team.terms(step)
+        r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
+        live = live & (r0 < R0)
+        r1 = simt.in_phase(r1, -dilation1, i1 + low1, stride1)
+        live = live & (r1 < R1)
+        # dx_sum[n, i0, i1, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
+        #     low1) / stride1, c] * dx_factor[(i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
+        #     low1) / stride1])
+        total = i0 - r0 * dilation0 + low0
+        o0 = total // stride0
+        total_2 = i1 - r1 * dilation1 + low1
+        o1 = total_2 // stride1
+        holds = simt.divisible(total, stride0) & simt.inside(o0, O0) & simt.divisible(total_2, stride1)
+        dx_sum = dx_sum.add(dy[n, o0, o1, c] * dx_factor[o0, o1], live & holds & simt.inside(o1, O1))
+    (dx_sum,) = team.combine(dx_sum)
+    # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
+    dx.store((n, i0, i1, c), dx_sum, owns)
+
+
+def schedule_nchw(plan, *, C, N, **_):
+    schedule_nhwc(plan, N=N * C, C=1, **_)
 
 
 def schedule_nhwc(
@@ -87,9 +97,7 @@ def schedule_nhwc(
         plan.each(O1, gathered=True), plan.each(C),
     ]
     plan.run(
-        avg_pool2d_y_nhwc, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
-        low0, low1, start0, start1, stop0, stop1, plan.small(stride0), plan.small(stride1), plan.real,
-        plan.real, reductions=2,
+        avg_pool2d_y_nhwc, locals(), _loops, reductions=2,
         reach=max(
             O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
             O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
@@ -97,4 +105,35 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "avg_pool2d", "fe470225fe53"
+def grad_schedule_nchw(plan, *, C, N, **_):
+    grad_schedule_nhwc(plan, N=N * C, C=1, **_)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, start0, start1, stop0,
+    stop1, stride0, stride1, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    dx_factor = plan.temporary(plan.real, O0 * O1)
+    _loops = [plan.over(R0), plan.over(R1), plan.each(O0), plan.each(O1)]
+    plan.run(
+        avg_pool2d_grad_dx_factor_nhwc, locals(), _loops, reductions=1,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
+    )
+    _loops = [
+        plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True),
+        plan.window(R1, -dilation1, stride1), plan.each(I1, gathered=True), plan.each(C),
+    ]
+    plan.run(
+        avg_pool2d_grad_dx_nhwc, locals(), _loops, reductions=1,
+        reach=max(
+            I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
+    )
+
+
+__edition__ = "be1c188844d6"

@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `batch_norm_inference`, and the schedules that launch them."""
+"""The CUDA kernels of `batch_norm_inference` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -17,10 +17,95 @@ def batch_norm_inference_y(team, x, mean, variance, scale, offset, y, A, B, C, e
     y.store((a, c, b), y_value, owns)
 
 
+def batch_norm_inference_grad_dx_rows(
+    team, variance, scale, dy, x, mean, dx, dscale, doffset, A, B, C, epsilon, *, wants_doffset, wants_dscale,
+):
+    variance, scale, mean, dscale, doffset = simt.shaped((variance, scale, mean, dscale, doffset), C)
+    dy, x, dx = simt.shaped((dy, x, dx), A, C, B)
+    (c,), owns = team.outputs()
+    (a, b), live = team.row()
+    # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
+    dx_rsqrt = simt.rsqrt(variance[c] + epsilon)
+    # dx_factor[c] = dx_rsqrt[c] * scale[c]
+    dx_factor = dx_rsqrt * scale[c]
+    # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - mean[c]))
+    dy_acb = dy[a, c, b]
+    dy_x_sum = team.reduce("sum", dy_acb * (x[a, c, b] - mean[c]), live & wants_dscale)
+    # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+    dscale_value = simt.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+    # doffset_sum[c] = sum(dy[a, c, b])
+    doffset_sum = team.reduce("sum", dy_acb, live & wants_doffset)
+    # doffset[c] = doffset_sum[c]
+    # dx[a, c, b] = dy[a, c, b] * dx_factor[c]
+    dx_value = dy_acb * dx_factor
+    dx.store((a, c, b), dx_value, live)
+    dscale.store((c,), dscale_value, owns)
+    doffset.store((c,), doffset_sum, owns)
+
+
+def batch_norm_inference_grad_dx_sweep1(
+    team, variance, scale, dy, x, mean, dx_factor, dscale, doffset, A, B, C, epsilon, *, wants_doffset,
+    wants_dscale, TERM,
+):
+    variance, scale, mean, dx_factor, dscale, doffset = simt.shaped(
+        (variance, scale, mean, dx_factor, dscale, doffset), C,
+    )
+    dy, x = simt.shaped((dy, x), A, C, B)
+    (c,), owns = team.outputs()
+    # dx_rsqrt[c] = rsqrt(variance[c] + epsilon)
+    dx_rsqrt = simt.rsqrt(variance[c] + epsilon)
+    # dx_factor[c] = dx_rsqrt[c] * scale[c]
+    dx_factor_value = dx_rsqrt * scale[c]
+    dy_x_sum = team.start("sum", TERM, wants_dscale)
+    doffset_sum = team.start("sum", TERM, wants_doffset)
+    mean_c = mean[c]
+    for step in range(team.steps):
+        (a, b), live = team.terms(step)
+        # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - mean[c]))
+        dy_acb = dy[a, c, b]
+        dy_x_sum = dy_x_sum.add(dy_acb * (x[a, c, b] - mean_c), live)
+        # doffset_sum[c] = sum(dy[a, c, b])
+        doffset_sum = doffset_sum.add(dy_acb, live)
+    dy_x_sum, doffset_sum = team.combine(dy_x_sum, doffset_sum)
+    # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+    dscale_value = simt.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+    # doffset[c] = doffset_sum[c]
+    dx_factor.store((c,), dx_factor_value, owns)
+    dscale.store((c,), dscale_value, owns)
+    doffset.store((c,), doffset_sum, owns)
+
+
+def batch_norm_inference_grad_dx_sweep2(team, dy, dx_factor, dx, A, B, C):
+    dy, dx = simt.shaped((dy, dx), A, C, B)
+    dx_factor = dx_factor.shaped(C)
+    (a, c, b), owns = team.outputs()
+    # dx[a, c, b] = dy[a, c, b] * dx_factor[c]
+    dx_value = dy[a, c, b] * dx_factor[c]
+    dx.store((a, c, b), dx_value, owns)
+
+
 def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     _loops = [plan.each(A), plan.each(C), plan.each(B)]
-    plan.run(batch_norm_inference_y, _loops, x, mean, variance, scale, offset, y, A, B, C, epsilon)
+    plan.run(batch_norm_inference_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_inference", "02dfb5afe87a"
+def grad_schedule(
+    plan, *, A, B, C, doffset, dscale, dx, dy, epsilon, mean, scale, variance, wants_doffset, wants_dscale,
+    wants_dx, x, **_,
+):
+    dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
+    if wants_dscale or wants_dx or wants_doffset:
+        _loops = [plan.over(A), plan.each(C), plan.over(B)]
+        if not plan.run_rows(batch_norm_inference_grad_dx_rows, locals(), _loops, held=[dy, x]):
+            plan.run(
+                batch_norm_inference_grad_dx_sweep1, locals(), _loops, reductions=2,
+                reducing=wants_dscale or wants_doffset,
+            )
+            _loops = [plan.each(A), plan.each(C), plan.each(B)]
+            if wants_dx:
+                plan.run(batch_norm_inference_grad_dx_sweep2, locals(), _loops)
+    plan.allow_in_place(dx, dy, x)
+
+
+__edition__ = "bdef46725a85"

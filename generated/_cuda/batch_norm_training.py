@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `batch_norm_training`, and the schedules that launch them."""
+"""The CUDA kernels of `batch_norm_training` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def batch_norm_training_y_rows(team, x, scale, offset, y, mean, variance, A, B, C, epsilon, REAL):
+def batch_norm_training_y_rows(team, x, scale, offset, y, mean, variance, A, B, C, epsilon, *, REAL):
     x, y = simt.shaped((x, y), A, C, B)
     scale, offset, mean, variance = simt.shaped((scale, offset, mean, variance), C)
     (c,), owns = team.outputs()
@@ -34,10 +34,12 @@ def batch_norm_training_y_rows(team, x, scale, offset, y, mean, variance, A, B, 
 
 
 def batch_norm_training_y_sweep1(
-    team, x, scale, mean_value, mean, y_factor, variance, A, B, C, epsilon, TERM, REAL,
+    team, x, scale, mean_value, mean, y_factor, variance, A, B, C, epsilon, *, TERM, REAL,
 ):
     x = x.shaped(A, C, B)
-    scale, mean_value, mean, y_factor, variance = simt.shaped((scale, mean_value, mean, y_factor, variance), C)
+    scale, mean_value, mean, y_factor, variance = simt.shaped(
+        (scale, mean_value, mean, y_factor, variance), C,
+    )
     (c,), owns = team.outputs()
     mean_sum = team.start("sum", TERM)
     variance_sum = team.start("deviation", TERM)
@@ -72,21 +74,158 @@ def batch_norm_training_y_sweep2(team, x, mean_value, y_factor, offset, y, A, B,
     y.store((a, c, b), y_value, owns)
 
 
+def batch_norm_training_grad_dx_rows(
+    team, x, dy, mean, variance, scale, dx, dscale, doffset, A, B, C, epsilon, *, has_mean, has_variance,
+    wants_doffset, wants_dscale, wants_dx, REAL,
+):
+    x, dy, dx = simt.shaped((x, dy, dx), A, C, B)
+    mean, variance, scale, dscale, doffset = simt.shaped((mean, variance, scale, dscale, doffset), C)
+    (c,), owns = team.outputs()
+    (a, b), live = team.row()
+    # mean_sum[c] = sum(x[a, c, b])
+    x_acb = x[a, c, b]
+    mean_sum = team.reduce("sum", x_acb, live & ~has_mean & (wants_dx | wants_dscale))
+    # mean_value_computed[c] = mean_sum[c] / (A * B)
+    number = REAL(A * B)
+    mean_value_computed = mean_sum / number
+    # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
+    dy_acb = dy[a, c, b]
+    difference = x_acb - simt.where(has_mean, mean[c], mean_value_computed)
+    dy_x_sum = team.reduce("sum", dy_acb * difference, live & (wants_dscale | wants_dx))
+    # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b] -
+    #     where(has_mean, mean[c], mean_value_computed[c])))
+    variance_sum = team.reduce(
+        "sum", difference * difference, live & ~has_variance & (wants_dscale | wants_dx),
+    )
+    # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / (A * B)) + epsilon)
+    total = simt.where(has_variance, variance[c], variance_sum / number) + epsilon
+    dx_rsqrt = simt.rsqrt(total)
+    # dx_factor[c] = dx_rsqrt[c] * scale[c]
+    scale_c = scale[c]
+    dx_factor = dx_rsqrt * scale_c
+    # dx_factor2[c] = dy_x_sum[c] * scale[c] * dx_rsqrt[c] * dx_rsqrt[c] * dx_rsqrt[c] / (A * B)
+    dx_factor2 = dy_x_sum * scale_c * dx_rsqrt * dx_rsqrt * dx_rsqrt / number
+    # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+    dscale_value = simt.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+    # doffset_sum[c] = sum(dy[a, c, b])
+    doffset_sum = team.reduce("sum", dy_acb, live & (wants_doffset | wants_dx))
+    # dx_factor3[c] = doffset_sum[c] * dx_rsqrt[c] * scale[c] * (-1 / (A * B))
+    dx_factor3 = doffset_sum * dx_rsqrt * scale_c * (-1 / number)
+    # doffset[c] = doffset_sum[c]
+    # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c],
+    #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
+    dx_value = dy_acb * dx_factor - difference * dx_factor2 + dx_factor3
+    dx.store((a, c, b), dx_value, live)
+    dscale.store((c,), dscale_value, owns)
+    doffset.store((c,), doffset_sum, owns)
+
+
+def batch_norm_training_grad_dx_sweep1(team, x, mean_value_computed, A, B, C, *, TERM, REAL):
+    x = x.shaped(A, C, B)
+    mean_value_computed = mean_value_computed.shaped(C)
+    (c,), owns = team.outputs()
+    mean_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (a, b), live = team.terms(step)
+        # mean_sum[c] = sum(x[a, c, b])
+        mean_sum = mean_sum.add(x[a, c, b], live)
+    (mean_sum,) = team.combine(mean_sum)
+    # mean_value_computed[c] = mean_sum[c] / (A * B)
+    mean_value_computed_value = mean_sum / REAL(A * B)
+    mean_value_computed.store((c,), mean_value_computed_value, owns)
+
+
+def batch_norm_training_grad_dx_sweep2(
+    team, dy, x, mean, mean_value_computed, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3,
+    doffset, A, B, C, epsilon, *, has_mean, has_variance, wants_doffset, wants_dscale, wants_dx, TERM, REAL,
+):
+    dy, x = simt.shaped((dy, x), A, C, B)
+    mean, mean_value_computed, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3 = simt.shaped(
+        (mean, mean_value_computed, variance, scale, dx_factor, dx_factor2, dscale, dx_factor3), C,
+    )
+    doffset = doffset.shaped(C)
+    (c,), owns = team.outputs()
+    dy_x_sum = team.start("sum", TERM, wants_dscale | wants_dx)
+    variance_sum = team.start("sum", TERM, ~has_variance & (wants_dscale | wants_dx))
+    doffset_sum = team.start("sum", TERM, wants_doffset | wants_dx)
+    chosen = simt.where(has_mean, mean[c], mean_value_computed[c])
+    for step in range(team.steps):
+        (a, b), live = team.terms(step)
+        # dy_x_sum[c] = sum(dy[a, c, b] * (x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])))
+        dy_acb = dy[a, c, b]
+        difference = x[a, c, b] - chosen
+        dy_x_sum = dy_x_sum.add(dy_acb * difference, live)
+        # variance_sum[c] = sum((x[a, c, b] - where(has_mean, mean[c], mean_value_computed[c])) * (x[a, c, b]
+        #     - where(has_mean, mean[c], mean_value_computed[c])))
+        variance_sum = variance_sum.add(difference * difference, live)
+        # doffset_sum[c] = sum(dy[a, c, b])
+        doffset_sum = doffset_sum.add(dy_acb, live)
+    dy_x_sum, variance_sum, doffset_sum = team.combine(dy_x_sum, variance_sum, doffset_sum)
+    # dx_rsqrt[c] = rsqrt(where(has_variance, variance[c], variance_sum[c] / (A * B)) + epsilon)
+    number = REAL(A * B)
+    total = simt.where(has_variance, variance[c], variance_sum / number) + epsilon
+    dx_rsqrt = simt.rsqrt(total)
+    # dx_factor[c] = dx_rsqrt[c] * scale[c]
+    scale_c = scale[c]
+    dx_factor_value = dx_rsqrt * scale_c
+    # dx_factor2[c] = dy_x_sum[c] * scale[c] * dx_rsqrt[c] * dx_rsqrt[c] * dx_rsqrt[c] / (A * B)
+    dx_factor2_value = dy_x_sum * scale_c * dx_rsqrt * dx_rsqrt * dx_rsqrt / number
+    # dscale[c] = where(A > 0 and B > 0, dy_x_sum[c] * dx_rsqrt[c], 0.0)
+    dscale_value = simt.where((A > 0) & (B > 0), dy_x_sum * dx_rsqrt, 0.0)
+    # dx_factor3[c] = doffset_sum[c] * dx_rsqrt[c] * scale[c] * (-1 / (A * B))
+    dx_factor3_value = doffset_sum * dx_rsqrt * scale_c * (-1 / number)
+    # doffset[c] = doffset_sum[c]
+    dx_factor.store((c,), dx_factor_value, owns)
+    dx_factor2.store((c,), dx_factor2_value, owns)
+    dscale.store((c,), dscale_value, owns)
+    dx_factor3.store((c,), dx_factor3_value, owns)
+    doffset.store((c,), doffset_sum, owns)
+
+
+def batch_norm_training_grad_dx_sweep3(
+    team, dy, dx_factor, x, mean, mean_value_computed, dx_factor2, dx_factor3, dx, A, B, C, *, has_mean,
+):
+    dy, x, dx = simt.shaped((dy, x, dx), A, C, B)
+    dx_factor, mean, mean_value_computed, dx_factor2, dx_factor3 = simt.shaped(
+        (dx_factor, mean, mean_value_computed, dx_factor2, dx_factor3), C,
+    )
+    (a, c, b), owns = team.outputs()
+    # dx[a, c, b] = dy[a, c, b] * dx_factor[c] - (x[a, c, b] - where(has_mean, mean[c],
+    #     mean_value_computed[c])) * dx_factor2[c] + dx_factor3[c]
+    difference = x[a, c, b] - simt.where(has_mean, mean[c], mean_value_computed[c])
+    total = dy[a, c, b] * dx_factor[c] - difference * dx_factor2[c] + dx_factor3[c]
+    dx.store((a, c, b), total, owns)
+
+
 def schedule(plan, *, A, B, C, epsilon, mean, offset, scale, variance, x, y, **_):
     mean_value = plan.temporary(plan.real, C)
     y_factor = plan.temporary(plan.real, C)
     _loops = [plan.over(A), plan.each(C), plan.over(B)]
-    if not plan.run_rows(
-        batch_norm_training_y_rows, _loops, x, scale, offset, y, mean, variance, A, B, C, epsilon, plan.real,
-        held=[x], reach=A * B,
-    ):
-        plan.run(
-            batch_norm_training_y_sweep1, _loops, x, scale, mean_value, mean, y_factor, variance, A, B, C,
-            epsilon, plan.real, plan.real, reductions=2, reach=A * B,
-        )
+    if not plan.run_rows(batch_norm_training_y_rows, locals(), _loops, held=[x], reach=A * B):
+        plan.run(batch_norm_training_y_sweep1, locals(), _loops, reductions=2, reach=A * B)
         _loops = [plan.each(A), plan.each(C), plan.each(B)]
-        plan.run(batch_norm_training_y_sweep2, _loops, x, mean_value, y_factor, offset, y, A, B, C)
+        plan.run(batch_norm_training_y_sweep2, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "batch_norm_training", "579fc43cfcad"
+def grad_schedule(
+    plan, *, A, B, C, doffset, dscale, dx, dy, epsilon, has_mean, has_variance, mean, scale, variance,
+    wants_doffset, wants_dscale, wants_dx, x, **_,
+):
+    mean_value_computed = plan.temporary(plan.real, C if not has_mean and (wants_dx or wants_dscale) else 0)
+    dx_factor = plan.temporary(plan.real, C if wants_dx else 0)
+    dx_factor2 = plan.temporary(plan.real, C if wants_dx else 0)
+    dx_factor3 = plan.temporary(plan.real, C if wants_dx else 0)
+    if wants_dscale or wants_dx or wants_doffset:
+        _loops = [plan.over(A), plan.each(C), plan.over(B)]
+        if not plan.run_rows(batch_norm_training_grad_dx_rows, locals(), _loops, held=[x, dy], reach=A * B):
+            if not has_mean and (wants_dx or wants_dscale):
+                plan.run(batch_norm_training_grad_dx_sweep1, locals(), _loops, reductions=1, reach=A * B)
+            plan.run(batch_norm_training_grad_dx_sweep2, locals(), _loops, reductions=3, reach=A * B)
+            _loops = [plan.each(A), plan.each(C), plan.each(B)]
+            if wants_dx:
+                plan.run(batch_norm_training_grad_dx_sweep3, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "025f676fa007"

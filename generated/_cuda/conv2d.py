@@ -2,9 +2,37 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `conv2d`, and the schedules that launch them."""
+"""The CUDA kernels of `conv2d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import contraction
+
+
+def conv2d_grad_dbias_nchw(team, dy, dbias, G, K, N, O0, O1, *, TERM):
+    dy = dy.shaped(N, G * K, O0 * O1)
+    dbias = dbias.shaped(G * K)
+    (gk,), owns = team.outputs()
+    dy_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (n, o0o1), live = team.terms(step)
+        # dy_sum[g, k] = sum(dy[n, g, k, o0, o1])
+        dy_sum = dy_sum.add(dy[n, gk, o0o1], live)
+    (dy_sum,) = team.combine(dy_sum)
+    # dbias[g, k] = dy_sum[g, k]
+    dbias.store((gk,), dy_sum, owns)
+
+
+def conv2d_grad_dbias_nhwc(team, dy, dbias, G, K, N, O0, O1, *, TERM):
+    dy = dy.shaped(N * O0 * O1, G * K)
+    dbias = dbias.shaped(G * K)
+    (gk,), owns = team.outputs()
+    dy_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (no0o1,), live = team.terms(step)
+        # dy_sum[g, k] = sum(dy[n, o0, o1, g, k])
+        dy_sum = dy_sum.add(dy[no0o1, gk], live)
+    (dy_sum,) = team.combine(dy_sum)
+    # dbias[g, k] = dy_sum[g, k]
+    dbias.store((gk,), dy_sum, owns)
 
 
 def schedule_nchw(
@@ -43,4 +71,72 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv2d", "ea7554721bf0"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, dbias, dilation0, dilation1, dw, dx, dy, input_dilation0,
+    input_dilation1, low0, low1, stride0, stride1, w, wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    if wants_dbias:
+        _loops = [plan.over(N), plan.each(G * K), plan.over(O0 * O1)]
+        plan.run(conv2d_grad_dbias_nchw, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[n, g, c, i0, i1] = sum(dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+        #     (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1] * w[g, k, c, r0, r1])
+        n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1], "sum",
+            contraction.Array(dy, N, G, K, O0, O1)[
+                n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1,
+            ],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[k, r0, r1],
+        )
+    if wants_dw:
+        # dw_sum[g, k, c, r0, r1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * dy[n, g, k, o0, o1])
+        g, k, c, r0, r1, n, o0, o1 = contraction.indices(G, K, C, R0, R1, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0, R1)[g, k, c, r0, r1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(dy, N, G, K, O0, O1)[n, g, k, o0, o1], over=[n, o0, o1],
+        )
+    plan.allow_in_place(dw, w)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, dbias, dilation0, dilation1, dw, dx, dy, input_dilation0,
+    input_dilation1, low0, low1, stride0, stride1, w, wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    if wants_dbias:
+        _loops = [plan.over(N * O0 * O1), plan.each(G * K)]
+        plan.run(conv2d_grad_dbias_nhwc, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[n, i0, i1, g, c] = sum(dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1, g, k] * w[r0, r1, c, g, k])
+        n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c], "sum",
+            contraction.Array(dy, N, O0, O1, G, K)[
+                n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k,
+            ],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[k, r0, r1],
+        )
+    if wants_dw:
+        # dw_sum[r0, r1, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * dy[n, o0, o1, g, k])
+        r0, r1, c, g, k, n, o0, o1 = contraction.indices(R0, R1, C, G, K, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, C, G, K)[r0, r1, c, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(dy, N, O0, O1, G, K)[n, o0, o1, g, k], over=[n, o0, o1],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "da91b3c7c5b8"

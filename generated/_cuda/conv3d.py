@@ -2,9 +2,37 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `conv3d`, and the schedules that launch them."""
+"""The CUDA kernels of `conv3d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import contraction
+
+
+def conv3d_grad_dbias_nchw(team, dy, dbias, G, K, N, O0, O1, O2, *, TERM):
+    dy = dy.shaped(N, G * K, O0 * O1 * O2)
+    dbias = dbias.shaped(G * K)
+    (gk,), owns = team.outputs()
+    dy_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (n, o0o1o2), live = team.terms(step)
+        # dy_sum[g, k] = sum(dy[n, g, k, o0, o1, o2])
+        dy_sum = dy_sum.add(dy[n, gk, o0o1o2], live)
+    (dy_sum,) = team.combine(dy_sum)
+    # dbias[g, k] = dy_sum[g, k]
+    dbias.store((gk,), dy_sum, owns)
+
+
+def conv3d_grad_dbias_nhwc(team, dy, dbias, G, K, N, O0, O1, O2, *, TERM):
+    dy = dy.shaped(N * O0 * O1 * O2, G * K)
+    dbias = dbias.shaped(G * K)
+    (gk,), owns = team.outputs()
+    dy_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (no0o1o2,), live = team.terms(step)
+        # dy_sum[g, k] = sum(dy[n, o0, o1, o2, g, k])
+        dy_sum = dy_sum.add(dy[no0o1o2, gk], live)
+    (dy_sum,) = team.combine(dy_sum)
+    # dbias[g, k] = dy_sum[g, k]
+    dbias.store((gk,), dy_sum, owns)
 
 
 def schedule_nchw(
@@ -49,4 +77,82 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "conv3d", "3e71f83058a5"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, input_dilation0, input_dilation1, input_dilation2, low0, low1, low2, stride0, stride1, stride2, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    if wants_dbias:
+        _loops = [plan.over(N), plan.each(G * K), plan.over(O0 * O1 * O2)]
+        plan.run(conv3d_grad_dbias_nchw, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[n, g, c, i0, i1, i2] = sum(dy[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) /
+        #     stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, (i2 * input_dilation2 - r2 *
+        #     dilation2 + low2) / stride2] * w[g, k, c, r0, r1, r2])
+        n, g, c, i0, i1, i2, k, r0, r1, r2 = contraction.indices(N, G, C, I0, I1, I2, K, R0, R1, R2)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1, I2)[n, g, c, i0, i1, i2], "sum",
+            contraction.Array(dy, N, G, K, O0, O1, O2)[
+                n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1,
+                (i2 * input_dilation2 - r2 * dilation2 + low2) / stride2,
+            ],
+            contraction.Array(w, G, K, C, R0, R1, R2)[g, k, c, r0, r1, r2], over=[k, r0, r1, r2],
+        )
+    if wants_dw:
+        # dw_sum[g, k, c, r0, r1, r2] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) /
+        #     input_dilation0, (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, (o2 * stride2 + r2 *
+        #     dilation2 - low2) / input_dilation2] * dy[n, g, k, o0, o1, o2])
+        g, k, c, r0, r1, r2, n, o0, o1, o2 = contraction.indices(G, K, C, R0, R1, R2, N, O0, O1, O2)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0, R1, R2)[g, k, c, r0, r1, r2], "sum",
+            contraction.Array(x, N, G, C, I0, I1, I2)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+                (o2 * stride2 + r2 * dilation2 - low2) / input_dilation2,
+            ],
+            contraction.Array(dy, N, G, K, O0, O1, O2)[n, g, k, o0, o1, o2], over=[n, o0, o1, o2],
+        )
+    plan.allow_in_place(dw, w)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, I1, I2, K, N, O0, O1, O2, R0, R1, R2, dbias, dilation0, dilation1, dilation2, dw, dx,
+    dy, input_dilation0, input_dilation1, input_dilation2, low0, low1, low2, stride0, stride1, stride2, w,
+    wants_dbias, wants_dw, wants_dx, x, **_,
+):
+    if wants_dbias:
+        _loops = [plan.over(N * O0 * O1 * O2), plan.each(G * K)]
+        plan.run(conv3d_grad_dbias_nhwc, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[n, i0, i1, i2, g, c] = sum(dy[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+        #     (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, (i2 * input_dilation2 - r2 * dilation2
+        #     + low2) / stride2, g, k] * w[r0, r1, r2, c, g, k])
+        n, i0, i1, i2, g, c, k, r0, r1, r2 = contraction.indices(N, I0, I1, I2, G, C, K, R0, R1, R2)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, I2, G, C)[n, i0, i1, i2, g, c], "sum",
+            contraction.Array(dy, N, O0, O1, O2, G, K)[
+                n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1,
+                (i2 * input_dilation2 - r2 * dilation2 + low2) / stride2, g, k,
+            ],
+            contraction.Array(w, R0, R1, R2, C, G, K)[r0, r1, r2, c, g, k], over=[k, r0, r1, r2],
+        )
+    if wants_dw:
+        # dw_sum[r0, r1, r2, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1
+        #     * stride1 + r1 * dilation1 - low1) / input_dilation1, (o2 * stride2 + r2 * dilation2 - low2) /
+        #     input_dilation2, g, c] * dy[n, o0, o1, o2, g, k])
+        r0, r1, r2, c, g, k, n, o0, o1, o2 = contraction.indices(R0, R1, R2, C, G, K, N, O0, O1, O2)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, R2, C, G, K)[r0, r1, r2, c, g, k], "sum",
+            contraction.Array(x, N, I0, I1, I2, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+                (o2 * stride2 + r2 * dilation2 - low2) / input_dilation2, g, c,
+            ],
+            contraction.Array(dy, N, O0, O1, O2, G, K)[n, o0, o1, o2, g, k], over=[n, o0, o1, o2],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "28f8ec00e1d5"

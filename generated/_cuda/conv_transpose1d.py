@@ -2,9 +2,37 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `conv_transpose1d`, and the schedules that launch them."""
+"""The CUDA kernels of `conv_transpose1d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import contraction
+
+
+def conv_transpose1d_grad_dbias_nchw(team, dy, dbias, G, K, N, O0, *, TERM):
+    dy = dy.shaped(N, G * K, O0)
+    dbias = dbias.shaped(G * K)
+    (gk,), owns = team.outputs()
+    dy_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (n, o0), live = team.terms(step)
+        # dy_sum[g, k] = sum(dy[n, g, k, o0])
+        dy_sum = dy_sum.add(dy[n, gk, o0], live)
+    (dy_sum,) = team.combine(dy_sum)
+    # dbias[g, k] = dy_sum[g, k]
+    dbias.store((gk,), dy_sum, owns)
+
+
+def conv_transpose1d_grad_dbias_nhwc(team, dy, dbias, G, K, N, O0, *, TERM):
+    dy = dy.shaped(N * O0, G, K)
+    dbias = dbias.shaped(G, K)
+    (g, k), owns = team.outputs()
+    dy_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (no0,), live = team.terms(step)
+        # dy_sum[k, g] = sum(dy[n, o0, g, k])
+        dy_sum = dy_sum.add(dy[no0, g, k], live)
+    (dy_sum,) = team.combine(dy_sum)
+    # dbias[g, k] = dy_sum[k, g]
+    dbias.store((g, k), dy_sum, owns)
 
 
 def schedule_nchw(plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, low0, stride0, w, x, y, **_):
@@ -29,4 +57,56 @@ def schedule_nhwc(plan, *, C, G, I0, K, N, O0, R0, bias, dilation0, has_bias, lo
     )
 
 
-__edition__ = "conv_transpose1d", "d810a2c00a14"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, low0, stride0, w, wants_dbias, wants_dw,
+    wants_dx, x, **_,
+):
+    if wants_dbias:
+        _loops = [plan.over(N), plan.each(G * K), plan.over(O0)]
+        plan.run(conv_transpose1d_grad_dbias_nchw, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[n, g, c, i0] = sum(dy[n, g, k, i0 * stride0 - low0 + r0 * dilation0] * w[g, c, k, r0])
+        n, g, c, i0, k, r0 = contraction.indices(N, G, C, I0, K, R0)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0)[n, g, c, i0], "sum",
+            contraction.Array(dy, N, G, K, O0)[n, g, k, i0 * stride0 + r0 * dilation0 - low0],
+            contraction.Array(w, G, C, K, R0)[g, c, k, r0], over=[k, r0],
+        )
+    if wants_dw:
+        # dw_sum[g, c, k, r0] = sum(x[n, g, c, (o0 + low0 - r0 * dilation0) / stride0] * dy[n, g, k, o0])
+        g, c, k, r0, n, o0 = contraction.indices(G, C, K, R0, N, O0)
+        contraction.run(
+            plan, contraction.Array(dw, G, C, K, R0)[g, c, k, r0], "sum",
+            contraction.Array(x, N, G, C, I0)[n, g, c, (o0 - r0 * dilation0 + low0) / stride0],
+            contraction.Array(dy, N, G, K, O0)[n, g, k, o0], over=[n, o0],
+        )
+    plan.allow_in_place(dw, w)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, K, N, O0, R0, dbias, dilation0, dw, dx, dy, low0, stride0, w, wants_dbias, wants_dw,
+    wants_dx, x, **_,
+):
+    if wants_dbias:
+        _loops = [plan.over(N * O0), plan.each(G), plan.each(K)]
+        plan.run(conv_transpose1d_grad_dbias_nhwc, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[n, i0, g, c] = sum(dy[n, i0 * stride0 - low0 + r0 * dilation0, g, k] * w[r0, k, g, c])
+        n, i0, g, c, k, r0 = contraction.indices(N, I0, G, C, K, R0)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, G, C)[n, i0, g, c], "sum",
+            contraction.Array(dy, N, O0, G, K)[n, i0 * stride0 + r0 * dilation0 - low0, g, k],
+            contraction.Array(w, R0, K, G, C)[r0, k, g, c], over=[k, r0],
+        )
+    if wants_dw:
+        # dw_sum[r0, k, g, c] = sum(x[n, (o0 + low0 - r0 * dilation0) / stride0, g, c] * dy[n, o0, g, k])
+        r0, k, g, c, n, o0 = contraction.indices(R0, K, G, C, N, O0)
+        contraction.run(
+            plan, contraction.Array(dw, R0, K, G, C)[r0, k, g, c], "sum",
+            contraction.Array(x, N, I0, G, C)[n, (o0 - r0 * dilation0 + low0) / stride0, g, c],
+            contraction.Array(dy, N, O0, G, K)[n, o0, g, k], over=[n, o0],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "acc4b1b9cf88"

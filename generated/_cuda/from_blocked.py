@@ -18,7 +18,7 @@ def from_blocked_y(team, x, y, B, C, L, N, S):
     y.store((n, c, s), y_value, owns)
 
 
-def from_blocked_subscript_check0(team, violated, subscript, B, L, N, S):
+def from_blocked_subscript_check0(team, violated, subscript, B, N, S, *, L):
     _, owns = team.outputs()
     violated_sum = team.start("sum", simt.int64)
     subscript_max = team.start("max", simt.int64)
@@ -37,7 +37,7 @@ def from_blocked_subscript_check0(team, violated, subscript, B, L, N, S):
     subscript.store((), subscript_max, owns)
 
 
-def from_blocked_subscript_check1(team, violated, subscript, L, N, S):
+def from_blocked_subscript_check1(team, violated, subscript, N, S, *, L):
     _, owns = team.outputs()
     violated_sum = team.start("sum", simt.int64)
     subscript_max = team.start("max", simt.int64)
@@ -58,17 +58,17 @@ def from_blocked_subscript_check1(team, violated, subscript, L, N, S):
 
 def schedule(plan, *, B, C, L, N, S, x, y, **_):
     _loops = [plan.each(N), plan.each(C, crosswise=True), plan.each(S)]
-    plan.run(from_blocked_y, _loops, x, y, B, C, L, N, S)
+    plan.run(from_blocked_y, locals(), _loops)
 
 
 def schedule_check0(plan, *, B, C, L, N, S, subscript, violated, **_):
     _loops = [plan.over(C)]
-    plan.run(from_blocked_subscript_check0, _loops, violated, subscript, B, plan.small(L), N, S, reductions=2)
+    plan.run(from_blocked_subscript_check0, locals(), _loops, reductions=2)
 
 
 def schedule_check1(plan, *, C, L, N, S, subscript, violated, **_):
     _loops = [plan.over(C)]
-    plan.run(from_blocked_subscript_check1, _loops, violated, subscript, plan.small(L), N, S, reductions=2)
+    plan.run(from_blocked_subscript_check1, locals(), _loops, reductions=2)
 
 
-__edition__ = "from_blocked", "18c92f573b19"
+__edition__ = "b1d7c7ce0b4e"

@@ -2,18 +2,21 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `fused_batch_norm`, and the schedules that launch them."""
+"""The CUDA kernels of `fused_batch_norm` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
 def fused_batch_norm_y_nchw_rows(
     team, x, running_mean, running_variance, scale, offset, side_input, y, saved_mean, new_mean,
-    saved_inv_std, new_variance, C, N, S, count, activation_is_relu, epsilon, has_side_input, momentum,
+    saved_inv_std, new_variance, C, N, S, count, epsilon, momentum, *, activation_is_relu, has_side_input,
     training, REAL,
 ):
     x, side_input, y = simt.shaped((x, side_input, y), N, C, S)
-    running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std, new_variance = simt.shaped((running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std, new_variance), C)
+    running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std = simt.shaped(
+        (running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std), C,
+    )
+    new_variance = new_variance.shaped(C)
     (c,), owns = team.outputs()
     (n, s), live = team.row()
     # batch_mean_sum[c] = sum(x[n, c, s])
@@ -65,10 +68,13 @@ def fused_batch_norm_y_nchw_rows(
 
 def fused_batch_norm_y_nchw_sweep1(
     team, x, running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std,
-    new_variance, C, N, S, count, epsilon, momentum, training, TERM, REAL,
+    new_variance, C, N, S, count, epsilon, momentum, *, training, TERM, REAL,
 ):
     x = x.shaped(N, C, S)
-    running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance = simt.shaped((running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance), C)
+    running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor = simt.shaped(
+        (running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor), C,
+    )
+    saved_inv_std, new_variance = simt.shaped((saved_inv_std, new_variance), C)
     (c,), owns = team.outputs()
     batch_mean_sum = team.start("sum", TERM)
     batch_variance_sum = team.start("deviation", TERM)
@@ -115,7 +121,7 @@ def fused_batch_norm_y_nchw_sweep1(
 
 
 def fused_batch_norm_y_nchw_sweep2(
-    team, x, batch_mean, running_mean, y_factor, offset, side_input, y, C, N, S, activation_is_relu,
+    team, x, batch_mean, running_mean, y_factor, offset, side_input, y, C, N, S, *, activation_is_relu,
     has_side_input, training,
 ):
     x, side_input, y = simt.shaped((x, side_input, y), N, C, S)
@@ -132,129 +138,238 @@ def fused_batch_norm_y_nchw_sweep2(
     y.store((n, c, s), chosen, owns)
 
 
-def fused_batch_norm_y_nhwc_rows(
-    team, x, running_mean, running_variance, scale, offset, side_input, y, saved_mean, new_mean,
-    saved_inv_std, new_variance, C, N, S, count, activation_is_relu, epsilon, has_side_input, momentum,
-    training, REAL,
+def fused_batch_norm_grad_dside_input_nchw_rows(
+    team, x, saved_mean, running_variance, saved_inv_std, scale, dy, running_mean, offset, side_input, dx,
+    dside_input, doffset, dscale, C, N, S, epsilon, *, activation_is_relu, has_saved_inv_std, has_saved_mean,
+    has_side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, REAL,
 ):
-    x, side_input, y = simt.shaped((x, side_input, y), N * S, C)
-    running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std, new_variance = simt.shaped((running_mean, running_variance, scale, offset, saved_mean, new_mean, saved_inv_std, new_variance), C)
+    x, dy, side_input, dx, dside_input = simt.shaped((x, dy, side_input, dx, dside_input), N, C, S)
+    saved_mean, running_variance, saved_inv_std, scale, running_mean, offset, doffset = simt.shaped(
+        (saved_mean, running_variance, saved_inv_std, scale, running_mean, offset, doffset), C,
+    )
+    dscale = dscale.shaped(C)
     (c,), owns = team.outputs()
-    (ns,), live = team.row()
-    # batch_mean_sum[c] = sum(x[n, s, c])
-    x_nsc = x[ns, c]
-    batch_mean_sum = team.reduce("sum", x_nsc, live & training)
-    # batch_mean[c] = batch_mean_sum[c] / (N * S)
+    (n, s), live = team.row()
+    # batch_mean_sum[c] = sum(x[n, c, s])
+    x_ncs = x[n, c, s]
+    holds = activation_is_relu & (wants_dside_input & has_side_input | wants_doffset)
+    batch_mean_sum = team.reduce(
+        "sum", x_ncs, live & ~has_saved_mean & training & (holds | wants_dx | wants_dscale),
+    )
+    # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
     number = REAL(N * S)
-    ratio = batch_mean_sum / number
-    # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
-    running_mean_c = running_mean[c]
-    chosen = simt.where(training, ratio, running_mean_c)
-    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
-    #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
-    holds = count > 0
-    difference = 1 - momentum
-    chosen_2 = simt.where(holds, difference * running_mean_c + momentum * chosen, running_mean_c)
-    new_mean_value = simt.where(training, chosen_2, running_mean_c)
-    # batch_variance_sum[c] = sum((x[n, s, c] - batch_mean_sum[c] / (N * S)) * (x[n, s, c] - batch_mean_sum[c]
-    #     / (N * S)))
-    difference_2 = x_nsc - ratio
-    batch_variance_sum = team.reduce("sum", difference_2 * difference_2, live & training)
-    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    batch_mean_computed = batch_mean_sum / number
+    # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])))
+    saved_mean_c = saved_mean[c]
+    chosen = simt.where(has_saved_mean & training, saved_mean_c, batch_mean_computed)
+    difference = x_ncs - chosen
+    holds_2 = ~has_saved_inv_std & training & (holds | wants_dscale | wants_dx)
+    batch_variance_sum = team.reduce("sum", difference * difference, live & holds_2)
+    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
     #     epsilon)
-    running_variance_c = running_variance[c]
-    chosen_3 = simt.where(training, batch_variance_sum / number, running_variance_c)
-    saved_inv_std_rsqrt = simt.rsqrt(chosen_3 + epsilon)
-    # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
-    y_factor = saved_inv_std_rsqrt * scale[c]
-    # saved_inv_std[c] = saved_inv_std_rsqrt[c]
-    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
-    #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
-    #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
-    product = chosen_3 * (momentum * REAL(count) / REAL(simt.maximum(count - 1, 1)))
-    chosen_4 = simt.where(holds, difference * running_variance_c + product, running_variance_c)
-    new_variance_value = simt.where(training, chosen_4, running_variance_c)
-    # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c],
-    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, 0,
-    #     (x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
-    #     where(has_side_input, side_input[n, s, c], 0)), (x[n, s, c] - where(training, batch_mean[c],
-    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0))
-    total = (x_nsc - chosen) * y_factor + offset[c] + simt.where(has_side_input, side_input[ns, c], 0)
-    chosen_5 = simt.where(activation_is_relu, simt.where(total <= 0, 0, total), total)
-    y.store((ns, c), chosen_5, live)
-    saved_mean.store((c,), chosen, owns)
-    new_mean.store((c,), new_mean_value, owns)
-    saved_inv_std.store((c,), saved_inv_std_rsqrt, owns)
-    new_variance.store((c,), new_variance_value, owns)
+    chosen_2 = simt.where(training, batch_variance_sum / number, running_variance[c])
+    doffset_rsqrt = simt.rsqrt(chosen_2 + epsilon)
+    # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
+    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt)
+    scale_c = scale[c]
+    doffset_factor = chosen_3 * scale_c
+    # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training and
+    #     has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+    #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+    dy_ncs = dy[n, c, s]
+    chosen_4 = simt.where(
+        training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed, running_mean[c]),
+    )
+    difference_2 = x_ncs - chosen_4
+    total = difference_2 * doffset_factor + offset[c] + simt.where(has_side_input, side_input[n, c, s], 0)
+    holds_3 = simt.where(activation_is_relu, ~(total <= 0), True)
+    doffset_sum = team.reduce("sum", dy_ncs, live & (wants_doffset | wants_dx & training) & holds_3)
+    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+    chosen_5 = simt.where(doffset_sum != 0, doffset_sum * chosen_3 * scale_c * (-1 / number), 0.0)
+    # doffset[c] = doffset_sum[c]
+    # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c],
+    #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+    #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, c, s], 0) <= 0, True))
+    dy_x_sum = team.reduce(
+        "sum", dy_ncs * difference_2, live & (wants_dscale | wants_dx & training) & holds_3,
+    )
+    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+    #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) *
+    #     where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N * S)), 0.0)
+    holds_4 = dy_x_sum != 0
+    product = dy_x_sum * scale_c * chosen_3 * chosen_3 * chosen_3 * (-0.5 / number)
+    dx_factor = 2 * simt.where(holds_4, product, 0.0)
+    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]), 0.0)
+    dscale_value = simt.where(holds_4, dy_x_sum * chosen_3, 0.0)
+    # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + where(where(activation_is_relu, not
+    #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, c, s], 0) <= 0, True), dy[n, c, s] * doffset_factor[c], 0.0)
+    total_2 = simt.where(
+        training, difference * dx_factor + chosen_5, 0.0,
+    ) + simt.where(holds_3, dy_ncs * doffset_factor, 0.0)
+    # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s] -
+    #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+    #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0)
+    #     <= 0, True), dy[n, c, s], 0.0), 0.0)
+    chosen_6 = simt.where(has_side_input, simt.where(holds_3, dy_ncs, 0.0), 0.0)
+    dx.store((n, c, s), total_2, live)
+    dside_input.store((n, c, s), chosen_6, live)
+    doffset.store((c,), doffset_sum, owns)
+    dscale.store((c,), dscale_value, owns)
 
 
-def fused_batch_norm_y_nhwc_sweep1(
-    team, x, running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std,
-    new_variance, C, N, S, count, epsilon, momentum, training, TERM, REAL,
-):
-    x = x.shaped(N * S, C)
-    running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance = simt.shaped((running_mean, running_variance, scale, batch_mean, saved_mean, new_mean, y_factor, saved_inv_std, new_variance), C)
+def fused_batch_norm_grad_dside_input_nchw_sweep1(team, x, batch_mean_computed, C, N, S, *, TERM, REAL):
+    x = x.shaped(N, C, S)
+    batch_mean_computed = batch_mean_computed.shaped(C)
     (c,), owns = team.outputs()
     batch_mean_sum = team.start("sum", TERM)
-    batch_variance_sum = team.start("deviation", TERM)
     for step in range(team.steps):
-        (ns,), live = team.terms(step)
-        # batch_mean_sum[c] = sum(x[n, s, c])
-        x_nsc = x[ns, c]
-        batch_mean_sum = batch_mean_sum.add(x_nsc, live)
-        # batch_variance_sum[c] = deviation(x[n, s, c])
-        batch_variance_sum = batch_variance_sum.add(x_nsc, live)
-    batch_mean_sum, batch_variance_sum = team.combine(batch_mean_sum, batch_variance_sum)
-    # batch_mean[c] = batch_mean_sum[c] / (N * S)
-    number = REAL(N * S)
-    batch_mean_value = batch_mean_sum / number
-    # saved_mean[c] = where(training, batch_mean[c], running_mean[c])
-    running_mean_c = running_mean[c]
-    chosen = simt.where(training, batch_mean_value, running_mean_c)
-    # new_mean[c] = where(training, where(count > 0, (1 - momentum) * running_mean[c] + momentum *
-    #     where(training, batch_mean[c], running_mean[c]), running_mean[c]), running_mean[c])
-    holds = count > 0
-    difference = 1 - momentum
-    chosen_2 = simt.where(holds, difference * running_mean_c + momentum * chosen, running_mean_c)
-    new_mean_value = simt.where(training, chosen_2, running_mean_c)
-    # saved_inv_std_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
-    #     epsilon)
-    running_variance_c = running_variance[c]
-    chosen_3 = simt.where(training, batch_variance_sum / number, running_variance_c)
-    saved_inv_std_rsqrt = simt.rsqrt(chosen_3 + epsilon)
-    # y_factor[c] = saved_inv_std_rsqrt[c] * scale[c]
-    y_factor_value = saved_inv_std_rsqrt * scale[c]
-    # saved_inv_std[c] = saved_inv_std_rsqrt[c]
-    # new_variance[c] = where(training, where(count > 0, (1 - momentum) * running_variance[c] +
-    #     where(training, batch_variance_sum[c] / (N * S), running_variance[c]) * (momentum * count /
-    #     maximum(count - 1, 1)), running_variance[c]), running_variance[c])
-    product = chosen_3 * (momentum * REAL(count) / REAL(simt.maximum(count - 1, 1)))
-    chosen_4 = simt.where(holds, difference * running_variance_c + product, running_variance_c)
-    new_variance_value = simt.where(training, chosen_4, running_variance_c)
-    batch_mean.store((c,), batch_mean_value, owns)
-    saved_mean.store((c,), chosen, owns)
-    new_mean.store((c,), new_mean_value, owns)
-    y_factor.store((c,), y_factor_value, owns)
-    saved_inv_std.store((c,), saved_inv_std_rsqrt, owns)
-    new_variance.store((c,), new_variance_value, owns)
+        (n, s), live = team.terms(step)
+        # batch_mean_sum[c] = sum(x[n, c, s])
+        batch_mean_sum = batch_mean_sum.add(x[n, c, s], live)
+    (batch_mean_sum,) = team.combine(batch_mean_sum)
+    # batch_mean_computed[c] = batch_mean_sum[c] / (N * S)
+    batch_mean_computed_value = batch_mean_sum / REAL(N * S)
+    batch_mean_computed.store((c,), batch_mean_computed_value, owns)
 
 
-def fused_batch_norm_y_nhwc_sweep2(
-    team, x, batch_mean, running_mean, y_factor, offset, side_input, y, C, N, S, activation_is_relu,
-    has_side_input, training,
+def fused_batch_norm_grad_dside_input_nchw_sweep2(
+    team, x, saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt,
+    doffset_factor, C, N, S, epsilon, *, has_saved_inv_std, has_saved_mean, training, TERM, REAL,
 ):
-    x, side_input, y = simt.shaped((x, side_input, y), N * S, C)
-    batch_mean, running_mean, y_factor, offset = simt.shaped((batch_mean, running_mean, y_factor, offset), C)
-    (ns, c), owns = team.outputs()
-    # y[n, s, c] = where(activation_is_relu, where((x[n, s, c] - where(training, batch_mean[c],
-    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0) <= 0, 0,
-    #     (x[n, s, c] - where(training, batch_mean[c], running_mean[c])) * y_factor[c] + offset[c] +
-    #     where(has_side_input, side_input[n, s, c], 0)), (x[n, s, c] - where(training, batch_mean[c],
-    #     running_mean[c])) * y_factor[c] + offset[c] + where(has_side_input, side_input[n, s, c], 0))
-    product = (x[ns, c] - simt.where(training, batch_mean[c], running_mean[c])) * y_factor[c]
-    total = product + offset[c] + simt.where(has_side_input, side_input[ns, c], 0)
-    chosen = simt.where(activation_is_relu, simt.where(total <= 0, 0, total), total)
-    y.store((ns, c), chosen, owns)
+    x = x.shaped(N, C, S)
+    saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt = simt.shaped(
+        (saved_mean, batch_mean_computed, running_variance, saved_inv_std, scale, doffset_rsqrt), C,
+    )
+    doffset_factor = doffset_factor.shaped(C)
+    (c,), owns = team.outputs()
+    batch_variance_sum = team.start("sum", TERM)
+    chosen = simt.where(has_saved_mean & training, saved_mean[c], batch_mean_computed[c])
+    for step in range(team.steps):
+        (n, s), live = team.terms(step)
+        # batch_variance_sum[c] = sum((x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])) * (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+        #     batch_mean_computed[c])))
+        difference = x[n, c, s] - chosen
+        batch_variance_sum = batch_variance_sum.add(difference * difference, live)
+    (batch_variance_sum,) = team.combine(batch_variance_sum)
+    # doffset_rsqrt[c] = rsqrt(where(training, batch_variance_sum[c] / (N * S), running_variance[c]) +
+    #     epsilon)
+    chosen_2 = simt.where(training, batch_variance_sum / REAL(N * S), running_variance[c])
+    doffset_rsqrt_value = simt.rsqrt(chosen_2 + epsilon)
+    # doffset_factor[c] = where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * scale[c]
+    chosen_3 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt_value)
+    doffset_factor_value = chosen_3 * scale[c]
+    doffset_rsqrt.store((c,), doffset_rsqrt_value, owns)
+    doffset_factor.store((c,), doffset_factor_value, owns)
+
+
+def fused_batch_norm_grad_dside_input_nchw_sweep3(
+    team, dy, x, saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, side_input,
+    saved_inv_std, doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale, C, N, S, *,
+    activation_is_relu, has_saved_inv_std, has_saved_mean, has_side_input, training, wants_doffset,
+    wants_dscale, wants_dx, TERM, REAL,
+):
+    dy, x, side_input = simt.shaped((dy, x, side_input), N, C, S)
+    saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, saved_inv_std = simt.shaped(
+        (saved_mean, batch_mean_computed, running_mean, doffset_factor, offset, saved_inv_std), C,
+    )
+    doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale = simt.shaped(
+        (doffset_rsqrt, scale, dx_choice, doffset, dx_factor, dscale), C,
+    )
+    (c,), owns = team.outputs()
+    doffset_sum = team.start("sum", TERM, wants_doffset | wants_dx & training)
+    dy_x_sum = team.start("sum", TERM, wants_dscale | wants_dx & training)
+    chosen = simt.where(
+        training & has_saved_mean, saved_mean[c],
+        simt.where(training, batch_mean_computed[c], running_mean[c]),
+    )
+    doffset_factor_c = doffset_factor[c]
+    offset_c = offset[c]
+    for step in range(team.steps):
+        (n, s), live = team.terms(step)
+        # doffset_sum[c] = sum(dy[n, c, s], where=where(activation_is_relu, not (x[n, c, s] - where(training
+        #     and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c], running_mean[c]))) *
+        #     doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+        dy_ncs = dy[n, c, s]
+        difference = x[n, c, s] - chosen
+        total = difference * doffset_factor_c + offset_c + simt.where(has_side_input, side_input[n, c, s], 0)
+        holds = simt.where(activation_is_relu, ~(total <= 0), True)
+        doffset_sum = doffset_sum.add(dy_ncs, live & holds)
+        # dy_x_sum[c] = sum(dy[n, c, s] * (x[n, c, s] - where(training and has_saved_mean, saved_mean[c],
+        #     where(training, batch_mean_computed[c], running_mean[c]))), where=where(activation_is_relu, not
+        #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+        #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] +
+        #     where(has_side_input, side_input[n, c, s], 0) <= 0, True))
+        dy_x_sum = dy_x_sum.add(dy_ncs * difference, live & holds)
+    doffset_sum, dy_x_sum = team.combine(doffset_sum, dy_x_sum)
+    # dx_choice[c] = where(doffset_sum[c] != 0, doffset_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]) * scale[c] * (-1 / (N * S)), 0.0)
+    chosen_2 = simt.where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c])
+    scale_c = scale[c]
+    number = REAL(N * S)
+    chosen_3 = simt.where(doffset_sum != 0, doffset_sum * chosen_2 * scale_c * (-1 / number), 0.0)
+    # doffset[c] = doffset_sum[c]
+    # dx_factor[c] = 2 * where(dy_x_sum[c] != 0, dy_x_sum[c] * scale[c] * where(has_saved_inv_std,
+    #     saved_inv_std[c], doffset_rsqrt[c]) * where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) *
+    #     where(has_saved_inv_std, saved_inv_std[c], doffset_rsqrt[c]) * (-0.5 / (N * S)), 0.0)
+    holds = dy_x_sum != 0
+    product = dy_x_sum * scale_c * chosen_2 * chosen_2 * chosen_2 * (-0.5 / number)
+    dx_factor_value = 2 * simt.where(holds, product, 0.0)
+    # dscale[c] = where(dy_x_sum[c] != 0, dy_x_sum[c] * where(has_saved_inv_std, saved_inv_std[c],
+    #     doffset_rsqrt[c]), 0.0)
+    dscale_value = simt.where(holds, dy_x_sum * chosen_2, 0.0)
+    dx_choice.store((c,), chosen_3, owns)
+    doffset.store((c,), doffset_sum, owns)
+    dx_factor.store((c,), dx_factor_value, owns)
+    dscale.store((c,), dscale_value, owns)
+
+
+def fused_batch_norm_grad_dside_input_nchw_sweep4(
+    team, x, saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor, offset,
+    side_input, dy, dx, dside_input, C, N, S, *, activation_is_relu, has_saved_mean, has_side_input, training,
+):
+    x, side_input, dy, dx, dside_input = simt.shaped((x, side_input, dy, dx, dside_input), N, C, S)
+    saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor = simt.shaped(
+        (saved_mean, batch_mean_computed, dx_factor, dx_choice, running_mean, doffset_factor), C,
+    )
+    offset = offset.shaped(C)
+    (n, c, s), owns = team.outputs()
+    # dx[n, c, s] = where(training, (x[n, c, s] - where(has_saved_mean and training, saved_mean[c],
+    #     batch_mean_computed[c])) * dx_factor[c] + dx_choice[c], 0.0) + where(where(activation_is_relu, not
+    #     (x[n, c, s] - where(training and has_saved_mean, saved_mean[c], where(training,
+    #     batch_mean_computed[c], running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input,
+    #     side_input[n, c, s], 0) <= 0, True), dy[n, c, s] * doffset_factor[c], 0.0)
+    x_ncs = x[n, c, s]
+    saved_mean_c = saved_mean[c]
+    batch_mean_computed_c = batch_mean_computed[c]
+    chosen = simt.where(has_saved_mean & training, saved_mean_c, batch_mean_computed_c)
+    chosen_2 = simt.where(training, (x_ncs - chosen) * dx_factor[c] + dx_choice[c], 0.0)
+    chosen_3 = simt.where(
+        training & has_saved_mean, saved_mean_c, simt.where(training, batch_mean_computed_c, running_mean[c]),
+    )
+    doffset_factor_c = doffset_factor[c]
+    total = (x_ncs - chosen_3) * doffset_factor_c + offset[c] + simt.where(
+        has_side_input, side_input[n, c, s], 0,
+    )
+    holds = simt.where(activation_is_relu, ~(total <= 0), True)
+    dy_ncs = dy[n, c, s]
+    dx_value = chosen_2 + simt.where(holds, dy_ncs * doffset_factor_c, 0.0)
+    # dside_input[n, c, s] = where(has_side_input, where(where(activation_is_relu, not (x[n, c, s] -
+    #     where(training and has_saved_mean, saved_mean[c], where(training, batch_mean_computed[c],
+    #     running_mean[c]))) * doffset_factor[c] + offset[c] + where(has_side_input, side_input[n, c, s], 0)
+    #     <= 0, True), dy[n, c, s], 0.0), 0.0)
+    dside_input_value = simt.where(has_side_input, simt.where(holds, dy_ncs, 0.0), 0.0)
+    dx.store((n, c, s), dx_value, owns)
+    dside_input.store((n, c, s), dside_input_value, owns)
 
 
 def schedule_nchw(
@@ -265,49 +380,88 @@ def schedule_nchw(
     y_factor = plan.temporary(plan.real, C)
     _loops = [plan.over(N), plan.each(C), plan.over(S)]
     if not plan.run_rows(
-        fused_batch_norm_y_nchw_rows, _loops, x, running_mean, running_variance, scale, offset, side_input, y,
-        saved_mean, new_mean, saved_inv_std, new_variance, C, N, S, count, activation_is_relu, epsilon,
-        has_side_input, momentum, training, plan.real, held=[x], reach=max(N * S, plan.abs(count) + 1),
+        fused_batch_norm_y_nchw_rows, locals(), _loops, held=[x], reach=max(N * S, plan.abs(count) + 1),
     ):
         plan.run(
-            fused_batch_norm_y_nchw_sweep1, _loops, x, running_mean, running_variance, scale, batch_mean,
-            saved_mean, new_mean, y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon, momentum,
-            training, plan.real, plan.real, reductions=2, reducing=training,
+            fused_batch_norm_y_nchw_sweep1, locals(), _loops, reductions=2, reducing=training,
             reach=max(N * S, plan.abs(count) + 1),
         )
         _loops = [plan.each(N), plan.each(C), plan.each(S)]
-        plan.run(
-            fused_batch_norm_y_nchw_sweep2, _loops, x, batch_mean, running_mean, y_factor, offset, side_input,
-            y, C, N, S, activation_is_relu, has_side_input, training,
-        )
+        plan.run(fused_batch_norm_y_nchw_sweep2, locals(), _loops)
     plan.allow_in_place(y, x, side_input)
 
 
-def schedule_nhwc(
-    plan, *, C, N, S, activation_is_relu, count, epsilon, has_side_input, momentum, new_mean, new_variance,
-    offset, running_mean, running_variance, saved_inv_std, saved_mean, scale, side_input, training, x, y, **_,
+def schedule_nhwc(plan, *, N, S, **_):
+    schedule_nchw(plan, N=N * S, S=1, **_)
+
+
+def grad_schedule_nchw(
+    plan, *, C, N, S, activation_is_relu, doffset, dscale, dside_input, dx, dy, epsilon, has_saved_inv_std,
+    has_saved_mean, has_side_input, offset, running_mean, running_variance, saved_inv_std, saved_mean, scale,
+    side_input, training, wants_doffset, wants_dscale, wants_dside_input, wants_dx, x, **_,
 ):
-    batch_mean = plan.temporary(plan.real, C if training else 0)
-    y_factor = plan.temporary(plan.real, C)
-    _loops = [plan.over(N * S), plan.each(C)]
-    if not plan.run_rows(
-        fused_batch_norm_y_nhwc_rows, _loops, x, running_mean, running_variance, scale, offset, side_input, y,
-        saved_mean, new_mean, saved_inv_std, new_variance, C, N, S, count, activation_is_relu, epsilon,
-        has_side_input, momentum, training, plan.real, held=[x],
-        reach=max(plan.abs(N) * plan.abs(S), plan.abs(count) + 1),
-    ):
-        plan.run(
-            fused_batch_norm_y_nhwc_sweep1, _loops, x, running_mean, running_variance, scale, batch_mean,
-            saved_mean, new_mean, y_factor, saved_inv_std, new_variance, C, N, S, count, epsilon, momentum,
-            training, plan.real, plan.real, reductions=2, reducing=training,
-            reach=max(plan.abs(N) * plan.abs(S), plan.abs(count) + 1),
+    _needs_batch_mean_computed = (
+        not has_saved_mean and training
+        and (
+            activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx
+            or wants_dscale
         )
-        _loops = [plan.each(N * S), plan.each(C)]
-        plan.run(
-            fused_batch_norm_y_nhwc_sweep2, _loops, x, batch_mean, running_mean, y_factor, offset, side_input,
-            y, C, N, S, activation_is_relu, has_side_input, training,
+    )
+    batch_mean_computed = plan.temporary(plan.real, C if _needs_batch_mean_computed else 0)
+    _needs_doffset_rsqrt = (
+        not has_saved_inv_std
+        and (
+            activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dscale
+            or wants_dx
         )
-    plan.allow_in_place(y, x, side_input)
+    )
+    doffset_rsqrt = plan.temporary(plan.real, C if _needs_doffset_rsqrt else 0)
+    _needs_doffset_factor = (
+        activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset)
+        or wants_dx
+    )
+    doffset_factor = plan.temporary(plan.real, C if _needs_doffset_factor else 0)
+    dx_choice = plan.temporary(plan.real, C if wants_dx and training else 0)
+    dx_factor = plan.temporary(plan.real, C if wants_dx and training else 0)
+    if wants_dx or wants_doffset or wants_dscale or wants_dside_input:
+        _loops = [plan.over(N), plan.each(C), plan.over(S)]
+        if not plan.run_rows(
+            fused_batch_norm_grad_dside_input_nchw_rows, locals(), _loops, held=[x, dy, side_input],
+            reach=N * S,
+        ):
+            if (
+                not has_saved_mean and training
+                and (
+                    activation_is_relu and (wants_dside_input and has_side_input or wants_doffset) or wants_dx
+                    or wants_dscale
+                )
+            ):
+                plan.run(
+                    fused_batch_norm_grad_dside_input_nchw_sweep1, locals(), _loops, reductions=1,
+                    reach=N * S,
+                )
+            if (
+                activation_is_relu and (wants_dside_input and has_side_input or wants_dscale or wants_doffset)
+                or not has_saved_inv_std and wants_dscale or wants_dx
+            ):
+                plan.run(
+                    fused_batch_norm_grad_dside_input_nchw_sweep2, locals(), _loops, reductions=1,
+                    reducing=not has_saved_inv_std and training, reach=N * S,
+                )
+            if wants_doffset or wants_dscale or wants_dx and training:
+                plan.run(
+                    fused_batch_norm_grad_dside_input_nchw_sweep3, locals(), _loops, reductions=2,
+                    reach=N * S,
+                )
+            _loops = [plan.each(N), plan.each(C), plan.each(S)]
+            if wants_dx or wants_dside_input:
+                plan.run(fused_batch_norm_grad_dside_input_nchw_sweep4, locals(), _loops)
+    plan.allow_in_place(dx, x, dy, side_input)
+    plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "fused_batch_norm", "745cde6952f0"
+def grad_schedule_nhwc(plan, *, N, S, **_):
+    grad_schedule_nchw(plan, N=N * S, S=1, **_)
+
+
+__edition__ = "1bc9e6454b26"

@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `fused_conv2d`, and the schedules that launch them."""
+"""The CUDA kernels of `fused_conv2d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import contraction, simt
 
@@ -29,6 +29,202 @@ def fused_conv2d_y_epilogue(
     chosen_7 = simt.where(activation_is_leaky_relu, simt.where(holds, total, alpha * total), chosen_6)
     chosen_8 = simt.where(activation_is_relu6, simt.where(total >= 6, 6, chosen), chosen_7)
     return simt.where(activation_is_relu, chosen, chosen_8)
+
+
+def fused_conv2d_grad_d_conv_sum_computed_nchw(
+    team, y, bias, conv_sum, residual, dy, d_conv_sum_computed, G, K, N, O0, O1, alpha, *, activation_is_elu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, has_bias, has_residual, has_y,
+):
+    y, conv_sum, residual, dy, d_conv_sum_computed = simt.shaped(
+        (y, conv_sum, residual, dy, d_conv_sum_computed), N, G * K, O0 * O1,
+    )
+    bias = bias.shaped(G * K)
+    (n, gk, o0o1), owns = team.outputs()
+    # d_conv_sum_computed[n, g, k, o0, o1] = where(activation_is_relu, (_3 := where((_2 := where(has_y and
+    #     (activation_is_relu or activation_is_relu6), y[n, g, k, o0, o1], (_1 := where(has_bias, bias[g, k],
+    #     0) + conv_sum[n, g, k, o0, o1] + where(has_residual, residual[n, g, k, o0, o1], 0))) <= 0), 0.0,
+    #     dy[n, g, k, o0, o1])), where(activation_is_relu6, where(_2, 0.0, where(where(has_y and not
+    #     activation_is_relu and activation_is_relu6, y[n, g, k, o0, o1], _1) >= 6, 0.0, dy[n, g, k, o0,
+    #     o1])), where(activation_is_leaky_relu, where((_4 := _1 > 0), dy[n, g, k, o0, o1], dy[n, g, k, o0,
+    #     o1] * alpha), where(activation_is_elu, where(_4, dy[n, g, k, o0, o1], dy[n, g, k, o0, o1] *
+    #     exp(_1)), where(activation_is_silu, where((_5 := abs(_1) > 1000), _3, dy[n, g, k, o0, o1] * (_6 :=
+    #     sigmoid(_1)) * (_1 * (1 - _6) + 1.0)), where(activation_is_hardswish, where(_1 <= -3, 0.0, where(_1
+    #     >= 3, dy[n, g, k, o0, o1], 0.16666666666666666 * dy[n, g, k, o0, o1] * (_1 + 3 + _1))), where(_5,
+    #     _3, dy[n, g, k, o0, o1] * (0.3989422804014327 * _1 * exp(-((_7 := _1 * -0.7071067811865476) * _7)) +
+    #     0.5 * erfc(_7)))))))))
+    y_value = y[n, gk, o0o1]
+    total = (
+        simt.where(has_bias, bias[gk], 0) + conv_sum[n, gk, o0o1]
+        + simt.where(has_residual, residual[n, gk, o0o1], 0)
+    )
+    chosen = simt.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
+    holds = chosen <= 0
+    dy_value = dy[n, gk, o0o1]
+    chosen_2 = simt.where(holds, 0.0, dy_value)
+    chosen_3 = simt.where(has_y & ~activation_is_relu & activation_is_relu6, y_value, total)
+    holds_2 = total > 0
+    holds_3 = simt.absolute(total) > 1000
+    sigmoid_value = simt.sigmoid(total)
+    chosen_4 = simt.where(holds_3, chosen_2, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0))
+    chosen_5 = simt.where(total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total))
+    product = total * -0.7071067811865476
+    total_2 = 0.3989422804014327 * total * simt.exp(-(product * product)) + 0.5 * simt.erfc(product)
+    chosen_6 = simt.where(
+        activation_is_hardswish, simt.where(total <= -3, 0.0, chosen_5),
+        simt.where(holds_3, chosen_2, dy_value * total_2),
+    )
+    chosen_7 = simt.where(
+        activation_is_elu, simt.where(holds_2, dy_value, dy_value * simt.exp(total)),
+        simt.where(activation_is_silu, chosen_4, chosen_6),
+    )
+    chosen_8 = simt.where(activation_is_leaky_relu, simt.where(holds_2, dy_value, dy_value * alpha), chosen_7)
+    chosen_9 = simt.where(
+        activation_is_relu6, simt.where(holds, 0.0, simt.where(chosen_3 >= 6, 0.0, dy_value)), chosen_8,
+    )
+    d_conv_sum_computed_value = simt.where(activation_is_relu, chosen_2, chosen_9)
+    d_conv_sum_computed.store((n, gk, o0o1), d_conv_sum_computed_value, owns)
+
+
+def fused_conv2d_grad_dbias_nchw(
+    team, dy, d_conv_sum_computed, dbias, G, K, N, O0, O1, *, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, TERM,
+):
+    dy, d_conv_sum_computed = simt.shaped((dy, d_conv_sum_computed), N, G * K, O0 * O1)
+    dbias = dbias.shaped(G * K)
+    (gk,), owns = team.outputs()
+    terms_sum = team.start("sum", TERM)
+    holds = ~activation_is_relu & ~activation_is_relu6 & ~activation_is_leaky_relu
+    holds_2 = holds & ~activation_is_elu & ~activation_is_silu & ~activation_is_hardswish
+    for step in range(team.steps):
+        (n, o0o1), live = team.terms(step)
+        # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0, o1], d_conv_sum_computed[n,
+        #     g, k, o0, o1]))
+        chosen = simt.where(holds_2 & ~activation_is_gelu, dy[n, gk, o0o1], d_conv_sum_computed[n, gk, o0o1])
+        terms_sum = terms_sum.add(chosen, live)
+    (terms_sum,) = team.combine(terms_sum)
+    # dbias[g, k] = terms_sum[g, k]
+    dbias.store((gk,), terms_sum, owns)
+
+
+def fused_conv2d_grad_dresidual_nchw(
+    team, dy, d_conv_sum_computed, dresidual, G, K, N, O0, O1, *, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu,
+):
+    dy, d_conv_sum_computed, dresidual = simt.shaped(
+        (dy, d_conv_sum_computed, dresidual), N * G * K * O0 * O1,
+    )
+    (ngko0o1,), owns = team.outputs()
+    # dresidual[n, g, k, o0, o1] = where(not activation_is_relu and not activation_is_relu6 and not
+    #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+    #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0, o1], d_conv_sum_computed[n, g,
+    #     k, o0, o1])
+    holds = ~activation_is_relu & ~activation_is_relu6 & ~activation_is_leaky_relu
+    holds_2 = holds & ~activation_is_elu & ~activation_is_silu & ~activation_is_hardswish
+    chosen = simt.where(holds_2 & ~activation_is_gelu, dy[ngko0o1], d_conv_sum_computed[ngko0o1])
+    dresidual.store((ngko0o1,), chosen, owns)
+
+
+def fused_conv2d_grad_d_conv_sum_computed_nhwc(
+    team, y, bias, conv_sum, residual, dy, d_conv_sum_computed, G, K, N, O0, O1, alpha, *, activation_is_elu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, has_bias, has_residual, has_y,
+):
+    y, conv_sum, residual, dy, d_conv_sum_computed = simt.shaped(
+        (y, conv_sum, residual, dy, d_conv_sum_computed), N * O0 * O1, G * K,
+    )
+    bias = bias.shaped(G * K)
+    (no0o1, gk), owns = team.outputs()
+    # d_conv_sum_computed[n, o0, o1, g, k] = where(activation_is_relu, (_3 := where((_2 := where(has_y and
+    #     (activation_is_relu or activation_is_relu6), y[n, o0, o1, g, k], (_1 := where(has_bias, bias[g, k],
+    #     0) + conv_sum[n, o0, o1, g, k] + where(has_residual, residual[n, o0, o1, g, k], 0))) <= 0), 0.0,
+    #     dy[n, o0, o1, g, k])), where(activation_is_relu6, where(_2, 0.0, where(where(has_y and not
+    #     activation_is_relu and activation_is_relu6, y[n, o0, o1, g, k], _1) >= 6, 0.0, dy[n, o0, o1, g,
+    #     k])), where(activation_is_leaky_relu, where((_4 := _1 > 0), dy[n, o0, o1, g, k], dy[n, o0, o1, g, k]
+    #     * alpha), where(activation_is_elu, where(_4, dy[n, o0, o1, g, k], dy[n, o0, o1, g, k] * exp(_1)),
+    #     where(activation_is_silu, where((_5 := abs(_1) > 1000), _3, dy[n, o0, o1, g, k] * (_6 :=
+    #     sigmoid(_1)) * (_1 * (1 - _6) + 1.0)), where(activation_is_hardswish, where(_1 <= -3, 0.0, where(_1
+    #     >= 3, dy[n, o0, o1, g, k], 0.16666666666666666 * dy[n, o0, o1, g, k] * (_1 + 3 + _1))), where(_5,
+    #     _3, dy[n, o0, o1, g, k] * (0.3989422804014327 * _1 * exp(-((_7 := _1 * -0.7071067811865476) * _7)) +
+    #     0.5 * erfc(_7)))))))))
+    y_value = y[no0o1, gk]
+    total = (
+        simt.where(has_bias, bias[gk], 0) + conv_sum[no0o1, gk]
+        + simt.where(has_residual, residual[no0o1, gk], 0)
+    )
+    chosen = simt.where(has_y & (activation_is_relu | activation_is_relu6), y_value, total)
+    holds = chosen <= 0
+    dy_value = dy[no0o1, gk]
+    chosen_2 = simt.where(holds, 0.0, dy_value)
+    chosen_3 = simt.where(has_y & ~activation_is_relu & activation_is_relu6, y_value, total)
+    holds_2 = total > 0
+    holds_3 = simt.absolute(total) > 1000
+    sigmoid_value = simt.sigmoid(total)
+    chosen_4 = simt.where(holds_3, chosen_2, dy_value * sigmoid_value * (total * (1 - sigmoid_value) + 1.0))
+    chosen_5 = simt.where(total >= 3, dy_value, 0.16666666666666666 * dy_value * (total + 3 + total))
+    product = total * -0.7071067811865476
+    total_2 = 0.3989422804014327 * total * simt.exp(-(product * product)) + 0.5 * simt.erfc(product)
+    chosen_6 = simt.where(
+        activation_is_hardswish, simt.where(total <= -3, 0.0, chosen_5),
+        simt.where(holds_3, chosen_2, dy_value * total_2),
+    )
+    chosen_7 = simt.where(
+        activation_is_elu, simt.where(holds_2, dy_value, dy_value * simt.exp(total)),
+        simt.where(activation_is_silu, chosen_4, chosen_6),
+    )
+    chosen_8 = simt.where(activation_is_leaky_relu, simt.where(holds_2, dy_value, dy_value * alpha), chosen_7)
+    chosen_9 = simt.where(
+        activation_is_relu6, simt.where(holds, 0.0, simt.where(chosen_3 >= 6, 0.0, dy_value)), chosen_8,
+    )
+    d_conv_sum_computed_value = simt.where(activation_is_relu, chosen_2, chosen_9)
+    d_conv_sum_computed.store((no0o1, gk), d_conv_sum_computed_value, owns)
+
+
+def fused_conv2d_grad_dbias_nhwc(
+    team, dy, d_conv_sum_computed, dbias, G, K, N, O0, O1, *, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, TERM,
+):
+    dy, d_conv_sum_computed = simt.shaped((dy, d_conv_sum_computed), N * O0 * O1, G * K)
+    dbias = dbias.shaped(G * K)
+    (gk,), owns = team.outputs()
+    terms_sum = team.start("sum", TERM)
+    holds = ~activation_is_relu & ~activation_is_relu6 & ~activation_is_leaky_relu
+    holds_2 = holds & ~activation_is_elu & ~activation_is_silu & ~activation_is_hardswish
+    for step in range(team.steps):
+        (no0o1,), live = team.terms(step)
+        # terms_sum[g, k] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g, k], d_conv_sum_computed[n,
+        #     o0, o1, g, k]))
+        chosen = simt.where(holds_2 & ~activation_is_gelu, dy[no0o1, gk], d_conv_sum_computed[no0o1, gk])
+        terms_sum = terms_sum.add(chosen, live)
+    (terms_sum,) = team.combine(terms_sum)
+    # dbias[g, k] = terms_sum[g, k]
+    dbias.store((gk,), terms_sum, owns)
+
+
+def fused_conv2d_grad_dresidual_nhwc(
+    team, dy, d_conv_sum_computed, dresidual, G, K, N, O0, O1, *, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu,
+):
+    dy, d_conv_sum_computed, dresidual = simt.shaped(
+        (dy, d_conv_sum_computed, dresidual), N * O0 * O1 * G * K,
+    )
+    (no0o1gk,), owns = team.outputs()
+    # dresidual[n, o0, o1, g, k] = where(not activation_is_relu and not activation_is_relu6 and not
+    #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+    #     activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g, k], d_conv_sum_computed[n, o0,
+    #     o1, g, k])
+    holds = ~activation_is_relu & ~activation_is_relu6 & ~activation_is_leaky_relu
+    holds_2 = holds & ~activation_is_elu & ~activation_is_silu & ~activation_is_hardswish
+    chosen = simt.where(holds_2 & ~activation_is_gelu, dy[no0o1gk], d_conv_sum_computed[no0o1gk])
+    dresidual.store((no0o1gk,), chosen, owns)
 
 
 def schedule_nchw(
@@ -83,4 +279,212 @@ def schedule_nhwc(
     )
 
 
-__edition__ = "fused_conv2d", "29271b87e289"
+def grad_schedule_nchw(
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dbias, dilation0, dilation1, dresidual, dw, dx, dy, has_bias,
+    has_residual, has_y, input_dilation0, input_dilation1, low0, low1, residual, stride0, stride1, w,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, x, y, **_,
+):
+    if not (wants_dbias or wants_dw or wants_dx or wants_dresidual):
+        return
+    _needs_conv_sum = (
+        not activation_is_relu and not activation_is_relu6
+        and (
+            activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu
+            or activation_is_leaky_relu
+        )
+        or not has_y
+        and (
+            not activation_is_leaky_relu and not activation_is_elu
+            and (activation_is_gelu and not activation_is_hardswish or activation_is_silu)
+            or activation_is_relu6 or activation_is_relu
+        )
+    )
+    conv_sum = plan.temporary(plan.real, N * G * K * O0 * O1 if _needs_conv_sum else 0)
+    if _needs_conv_sum:
+        # conv_sum[n, g, k, o0, o1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * w[g, k, c, r0, r1])
+        n, g, k, o0, o1, c, r0, r1 = contraction.indices(N, G, K, O0, O1, C, R0, R1)
+        contraction.run(
+            plan, contraction.Array(conv_sum, N, G, K, O0, O1)[n, g, k, o0, o1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[c, r0, r1],
+        )
+    _needs_d_conv_sum_computed = (
+        activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu
+        or activation_is_silu or activation_is_hardswish or activation_is_gelu
+    )
+    d_conv_sum_computed = plan.temporary(plan.real, N * G * K * O0 * O1 if _needs_d_conv_sum_computed else 0)
+    if _needs_d_conv_sum_computed:
+        _loops = [plan.each(N), plan.each(G * K), plan.each(O0 * O1)]
+        plan.run(fused_conv2d_grad_d_conv_sum_computed_nchw, locals(), _loops)
+    if wants_dbias:
+        _loops = [plan.over(N), plan.each(G * K), plan.over(O0 * O1)]
+        plan.run(fused_conv2d_grad_dbias_nchw, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[n, g, c, i0, i1] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, g, k, (i0 * input_dilation0 - r0 *
+        #     dilation0 + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1],
+        #     d_conv_sum_computed[n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1]) * w[g, k, c, r0, r1])
+        n, g, c, i0, i1, k, r0, r1 = contraction.indices(N, G, C, I0, I1, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, G, C, I0, I1)[n, g, c, i0, i1], "sum",
+            contraction.Array(
+                (
+                    dy
+                    if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu
+                    and not activation_is_elu and not activation_is_silu and not activation_is_hardswish
+                    and not activation_is_gelu
+                    else d_conv_sum_computed
+                ),
+                N, G, K, O0, O1,
+            )[
+                n, g, k, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1,
+            ],
+            contraction.Array(w, G, K, C, R0, R1)[g, k, c, r0, r1], over=[k, r0, r1],
+        )
+    if wants_dw:
+        # dw_sum[g, k, c, r0, r1] = sum(x[n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+        #     (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1] * where(not activation_is_relu and not
+        #     activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not
+        #     activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, g, k, o0,
+        #     o1], d_conv_sum_computed[n, g, k, o0, o1]))
+        g, k, c, r0, r1, n, o0, o1 = contraction.indices(G, K, C, R0, R1, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, G, K, C, R0, R1)[g, k, c, r0, r1], "sum",
+            contraction.Array(x, N, G, C, I0, I1)[
+                n, g, c, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1,
+            ],
+            contraction.Array(
+                (
+                    dy
+                    if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu
+                    and not activation_is_elu and not activation_is_silu and not activation_is_hardswish
+                    and not activation_is_gelu
+                    else d_conv_sum_computed
+                ),
+                N, G, K, O0, O1,
+            )[n, g, k, o0, o1],
+            over=[n, o0, o1],
+        )
+    if wants_dresidual:
+        _loops = [plan.each(N * G * K * O0 * O1)]
+        plan.run(fused_conv2d_grad_dresidual_nchw, locals(), _loops)
+    plan.allow_in_place(dw, w)
+    plan.allow_in_place(dbias, bias)
+    plan.allow_in_place(dresidual, y, residual, dy)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, G, I0, I1, K, N, O0, O1, R0, R1, activation_is_elu, activation_is_gelu,
+    activation_is_hardswish, activation_is_leaky_relu, activation_is_relu, activation_is_relu6,
+    activation_is_silu, alpha, bias, dbias, dilation0, dilation1, dresidual, dw, dx, dy, has_bias,
+    has_residual, has_y, input_dilation0, input_dilation1, low0, low1, residual, stride0, stride1, w,
+    wants_dbias, wants_dresidual, wants_dw, wants_dx, x, y, **_,
+):
+    if not (wants_dbias or wants_dw or wants_dx or wants_dresidual):
+        return
+    _needs_conv_sum = (
+        not activation_is_relu and not activation_is_relu6
+        and (
+            activation_is_hardswish or activation_is_silu or activation_is_gelu or activation_is_elu
+            or activation_is_leaky_relu
+        )
+        or not has_y
+        and (
+            not activation_is_leaky_relu and not activation_is_elu
+            and (activation_is_gelu and not activation_is_hardswish or activation_is_silu)
+            or activation_is_relu6 or activation_is_relu
+        )
+    )
+    conv_sum = plan.temporary(plan.real, N * O0 * O1 * G * K if _needs_conv_sum else 0)
+    if _needs_conv_sum:
+        # conv_sum[n, o0, o1, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * w[r0, r1, c, g, k])
+        n, o0, o1, g, k, c, r0, r1 = contraction.indices(N, O0, O1, G, K, C, R0, R1)
+        contraction.run(
+            plan, contraction.Array(conv_sum, N, O0, O1, G, K)[n, o0, o1, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[c, r0, r1],
+        )
+    _needs_d_conv_sum_computed = (
+        activation_is_relu or activation_is_relu6 or activation_is_leaky_relu or activation_is_elu
+        or activation_is_silu or activation_is_hardswish or activation_is_gelu
+    )
+    d_conv_sum_computed = plan.temporary(plan.real, N * O0 * O1 * G * K if _needs_d_conv_sum_computed else 0)
+    if _needs_d_conv_sum_computed:
+        _loops = [plan.each(N * O0 * O1), plan.each(G * K)]
+        plan.run(fused_conv2d_grad_d_conv_sum_computed_nhwc, locals(), _loops)
+    if wants_dbias:
+        _loops = [plan.over(N * O0 * O1), plan.each(G * K)]
+        plan.run(fused_conv2d_grad_dbias_nhwc, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[n, i0, i1, g, c] = sum(where(not activation_is_relu and not activation_is_relu6 and not
+        #     activation_is_leaky_relu and not activation_is_elu and not activation_is_silu and not
+        #     activation_is_hardswish and not activation_is_gelu, dy[n, (i0 * input_dilation0 - r0 * dilation0
+        #     + low0) / stride0, (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k],
+        #     d_conv_sum_computed[n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0, (i1 *
+        #     input_dilation1 - r1 * dilation1 + low1) / stride1, g, k]) * w[r0, r1, c, g, k])
+        n, i0, i1, g, c, k, r0, r1 = contraction.indices(N, I0, I1, G, C, K, R0, R1)
+        contraction.run(
+            plan, contraction.Array(dx, N, I0, I1, G, C)[n, i0, i1, g, c], "sum",
+            contraction.Array(
+                (
+                    dy
+                    if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu
+                    and not activation_is_elu and not activation_is_silu and not activation_is_hardswish
+                    and not activation_is_gelu
+                    else d_conv_sum_computed
+                ),
+                N, O0, O1, G, K,
+            )[
+                n, (i0 * input_dilation0 - r0 * dilation0 + low0) / stride0,
+                (i1 * input_dilation1 - r1 * dilation1 + low1) / stride1, g, k,
+            ],
+            contraction.Array(w, R0, R1, C, G, K)[r0, r1, c, g, k], over=[k, r0, r1],
+        )
+    if wants_dw:
+        # dw_sum[r0, r1, c, g, k] = sum(x[n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0, (o1 *
+        #     stride1 + r1 * dilation1 - low1) / input_dilation1, g, c] * where(not activation_is_relu and not
+        #     activation_is_relu6 and not activation_is_leaky_relu and not activation_is_elu and not
+        #     activation_is_silu and not activation_is_hardswish and not activation_is_gelu, dy[n, o0, o1, g,
+        #     k], d_conv_sum_computed[n, o0, o1, g, k]))
+        r0, r1, c, g, k, n, o0, o1 = contraction.indices(R0, R1, C, G, K, N, O0, O1)
+        contraction.run(
+            plan, contraction.Array(dw, R0, R1, C, G, K)[r0, r1, c, g, k], "sum",
+            contraction.Array(x, N, I0, I1, G, C)[
+                n, (o0 * stride0 + r0 * dilation0 - low0) / input_dilation0,
+                (o1 * stride1 + r1 * dilation1 - low1) / input_dilation1, g, c,
+            ],
+            contraction.Array(
+                (
+                    dy
+                    if not activation_is_relu and not activation_is_relu6 and not activation_is_leaky_relu
+                    and not activation_is_elu and not activation_is_silu and not activation_is_hardswish
+                    and not activation_is_gelu
+                    else d_conv_sum_computed
+                ),
+                N, O0, O1, G, K,
+            )[n, o0, o1, g, k],
+            over=[n, o0, o1],
+        )
+    if wants_dresidual:
+        _loops = [plan.each(N * O0 * O1 * G * K)]
+        plan.run(fused_conv2d_grad_dresidual_nhwc, locals(), _loops)
+    plan.allow_in_place(dw, w)
+    plan.allow_in_place(dbias, bias)
+    plan.allow_in_place(dresidual, y, residual, dy)
+
+
+__edition__ = "bfa275f4309b"

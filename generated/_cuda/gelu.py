@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `gelu`, and the schedules that launch them."""
+"""The CUDA kernels of `gelu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def gelu_y(team, x, y, S, approximate_is_tanh):
+def gelu_y(team, x, y, S, *, approximate_is_tanh):
     x, y = simt.shaped((x, y), S)
     (s,), owns = team.outputs()
     # y[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0, x[s]), where(approximate_is_tanh, x[s] * sigmoid(x[s]
@@ -22,10 +22,41 @@ def gelu_y(team, x, y, S, approximate_is_tanh):
     y.store((s,), chosen_2, owns)
 
 
+def gelu_grad_dx(team, x, dy, dx, S, *, approximate_is_tanh):
+    x, dy, dx = simt.shaped((x, dy, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), where(approximate_is_tanh, dy[s] *
+    #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s]))) * (x[s] * (1 -
+    #     sigmoid(x[s] * (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s])))) * (1.5957691216057308 +
+    #     0.07135481627260025 * (x[s] * x[s])) + 0.1427096325452005 * x[s] * (1 - sigmoid(x[s] *
+    #     (1.5957691216057308 + 0.07135481627260025 * (x[s] * x[s])))) * x[s] * x[s] + 1.0), dy[s] *
+    #     (0.3989422804014327 * x[s] * exp(-(x[s] * -0.7071067811865476 * (x[s] * -0.7071067811865476))) + 0.5
+    #     * erfc(x[s] * -0.7071067811865476))))
+    x_s = x[s]
+    dy_s = dy[s]
+    total = 1.5957691216057308 + 0.07135481627260025 * (x_s * x_s)
+    sigmoid_value = simt.sigmoid(x_s * total)
+    difference = 1 - sigmoid_value
+    total_2 = x_s * difference * total + 0.1427096325452005 * x_s * difference * x_s * x_s
+    product = x_s * -0.7071067811865476
+    total_3 = 0.3989422804014327 * x_s * simt.exp(-(product * product)) + 0.5 * simt.erfc(product)
+    chosen = simt.where(approximate_is_tanh, dy_s * sigmoid_value * (total_2 + 1.0), dy_s * total_3)
+    chosen_2 = simt.where(simt.absolute(x_s) > 1000, simt.where(x_s <= 0, 0.0, dy_s), chosen)
+    dx.store((s,), chosen_2, owns)
+
+
 def schedule(plan, *, S, approximate_is_tanh, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(gelu_y, _loops, x, y, S, approximate_is_tanh)
+    plan.run(gelu_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "gelu", "8455abe01d2e"
+def grad_schedule(plan, *, S, approximate_is_tanh, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(gelu_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "f0b9aaef2410"

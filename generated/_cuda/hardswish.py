@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `hardswish`, and the schedules that launch them."""
+"""The CUDA kernels of `hardswish` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -16,10 +16,29 @@ def hardswish_y(team, x, y, S):
     y.store((s,), chosen, owns)
 
 
+def hardswish_grad_dx(team, x, dy, dx, S):
+    x, dy, dx = simt.shaped((x, dy, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = where(x[s] <= -3, 0.0, where(x[s] >= 3, dy[s], 0.16666666666666666 * dy[s] * (x[s] + 3 + x[s])))
+    x_s = x[s]
+    dy_s = dy[s]
+    chosen = simt.where(x_s >= 3, dy_s, 0.16666666666666666 * dy_s * (x_s + 3 + x_s))
+    dx_value = simt.where(x_s <= -3, 0.0, chosen)
+    dx.store((s,), dx_value, owns)
+
+
 def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(hardswish_y, _loops, x, y, S)
+    plan.run(hardswish_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "hardswish", "4201bb0bd562"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(hardswish_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "217bd609e476"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `layer_norm`, and the schedules that launch them."""
+"""The CUDA kernels of `layer_norm` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def layer_norm_y_rows(team, x, scale, offset, y, A, C, epsilon, REAL):
+def layer_norm_y_rows(team, x, scale, offset, y, A, C, epsilon, *, REAL):
     x, y = simt.shaped((x, y), A, C)
     scale, offset = simt.shaped((scale, offset), C)
     (a,), _ = team.outputs()
@@ -28,7 +28,7 @@ def layer_norm_y_rows(team, x, scale, offset, y, A, C, epsilon, REAL):
     y.store((a, c), y_value, live)
 
 
-def layer_norm_y_sweep1(team, x, mean, inv_std, A, C, epsilon, TERM, REAL):
+def layer_norm_y_sweep1(team, x, mean, inv_std, A, C, epsilon, *, TERM, REAL):
     x = x.shaped(A, C)
     mean, inv_std = simt.shaped((mean, inv_std), A)
     (a,), owns = team.outputs()
@@ -61,17 +61,157 @@ def layer_norm_y_sweep2(team, x, mean, inv_std, scale, offset, y, A, C):
     y.store((a, c), y_value, owns)
 
 
+def layer_norm_grad_dx_rows(team, x, dy, scale, dx, mean, inv_std, A, C, epsilon, *, wants_dx, REAL):
+    x, dy, dx = simt.shaped((x, dy, dx), A, C)
+    scale = scale.shaped(C)
+    mean, inv_std = simt.shaped((mean, inv_std), A)
+    (a,), owns = team.outputs()
+    (c,), live = team.row()
+    # mean_sum[a] = sum(x[a, c])
+    x_ac = x[a, c]
+    mean_sum = team.reduce("sum", x_ac, live)
+    # mean[a] = mean_sum[a] / C
+    number = REAL(C)
+    ratio = mean_sum / number
+    # dy_x_scale_sum[a] = sum(dy[a, c] * (x[a, c] - mean[a]) * scale[c])
+    dy_ac = dy[a, c]
+    difference = x_ac - ratio
+    scale_c = scale[c]
+    dy_x_scale_sum = team.reduce("sum", dy_ac * difference * scale_c, live & wants_dx)
+    # inv_std_sum[a] = sum((x[a, c] - mean_sum[a] / C) * (x[a, c] - mean_sum[a] / C))
+    difference_2 = x_ac - ratio
+    inv_std_sum = team.reduce("sum", difference_2 * difference_2, live)
+    # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
+    inv_std_value = simt.rsqrt(inv_std_sum / number + epsilon)
+    # dx_factor[a] = dy_x_scale_sum[a] * inv_std[a] * inv_std[a] * inv_std[a] / C
+    ratio_2 = dy_x_scale_sum * inv_std_value * inv_std_value * inv_std_value / number
+    # dy_scale_sum[a] = sum(dy[a, c] * scale[c])
+    product = dy_ac * scale_c
+    dy_scale_sum = team.reduce("sum", product, live & wants_dx)
+    # dx_factor2[a] = dy_scale_sum[a] * inv_std[a] * (-1 / C)
+    dx_factor2 = dy_scale_sum * inv_std_value * (-1 / number)
+    # dx[a, c] = dy[a, c] * scale[c] * inv_std[a] - (x[a, c] - mean[a]) * dx_factor[a] + dx_factor2[a]
+    dx_value = product * inv_std_value - difference * ratio_2 + dx_factor2
+    dx.store((a, c), dx_value, live)
+    mean.store((a,), ratio, owns)
+    inv_std.store((a,), inv_std_value, owns)
+
+
+def layer_norm_grad_dx_sweep1(team, x, mean, A, C, *, TERM, REAL):
+    x = x.shaped(A, C)
+    mean = mean.shaped(A)
+    (a,), owns = team.outputs()
+    mean_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (c,), live = team.terms(step)
+        # mean_sum[a] = sum(x[a, c])
+        mean_sum = mean_sum.add(x[a, c], live)
+    (mean_sum,) = team.combine(mean_sum)
+    # mean[a] = mean_sum[a] / C
+    mean_value = mean_sum / REAL(C)
+    mean.store((a,), mean_value, owns)
+
+
+def layer_norm_grad_dx_sweep2(
+    team, dy, x, mean, scale, inv_std, dx_factor, dx_factor2, A, C, epsilon, *, wants_dx, TERM, REAL,
+):
+    dy, x = simt.shaped((dy, x), A, C)
+    mean, inv_std, dx_factor, dx_factor2 = simt.shaped((mean, inv_std, dx_factor, dx_factor2), A)
+    scale = scale.shaped(C)
+    (a,), owns = team.outputs()
+    dy_x_scale_sum = team.start("sum", TERM, wants_dx)
+    inv_std_sum = team.start("deviation", TERM)
+    dy_scale_sum = team.start("sum", TERM, wants_dx)
+    mean_a = mean[a]
+    for step in range(team.steps):
+        (c,), live = team.terms(step)
+        # dy_x_scale_sum[a] = sum(dy[a, c] * (x[a, c] - mean[a]) * scale[c])
+        dy_ac = dy[a, c]
+        x_ac = x[a, c]
+        scale_c = scale[c]
+        dy_x_scale_sum = dy_x_scale_sum.add(dy_ac * (x_ac - mean_a) * scale_c, live)
+        # inv_std_sum[a] = deviation(x[a, c])
+        inv_std_sum = inv_std_sum.add(x_ac, live)
+        # dy_scale_sum[a] = sum(dy[a, c] * scale[c])
+        dy_scale_sum = dy_scale_sum.add(dy_ac * scale_c, live)
+    dy_x_scale_sum, inv_std_sum, dy_scale_sum = team.combine(dy_x_scale_sum, inv_std_sum, dy_scale_sum)
+    # inv_std[a] = rsqrt(inv_std_sum[a] / C + epsilon)
+    number = REAL(C)
+    inv_std_value = simt.rsqrt(inv_std_sum / number + epsilon)
+    # dx_factor[a] = dy_x_scale_sum[a] * inv_std[a] * inv_std[a] * inv_std[a] / C
+    ratio = dy_x_scale_sum * inv_std_value * inv_std_value * inv_std_value / number
+    # dx_factor2[a] = dy_scale_sum[a] * inv_std[a] * (-1 / C)
+    dx_factor2_value = dy_scale_sum * inv_std_value * (-1 / number)
+    inv_std.store((a,), inv_std_value, owns)
+    dx_factor.store((a,), ratio, owns)
+    dx_factor2.store((a,), dx_factor2_value, owns)
+
+
+def layer_norm_grad_dx_sweep3(team, dy, scale, inv_std, x, mean, dx_factor, dx_factor2, dx, A, C):
+    dy, x, dx = simt.shaped((dy, x, dx), A, C)
+    scale = scale.shaped(C)
+    inv_std, mean, dx_factor, dx_factor2 = simt.shaped((inv_std, mean, dx_factor, dx_factor2), A)
+    (a, c), owns = team.outputs()
+    # dx[a, c] = dy[a, c] * scale[c] * inv_std[a] - (x[a, c] - mean[a]) * dx_factor[a] + dx_factor2[a]
+    difference = dy[a, c] * scale[c] * inv_std[a] - (x[a, c] - mean[a]) * dx_factor[a]
+    dx_value = difference + dx_factor2[a]
+    dx.store((a, c), dx_value, owns)
+
+
+def layer_norm_grad_dscale(
+    team, dy, x, mean, inv_std, doffset, dscale, A, C, *, wants_doffset, wants_dscale, TERM,
+):
+    dy, x = simt.shaped((dy, x), A, C)
+    mean, inv_std = simt.shaped((mean, inv_std), A)
+    doffset, dscale = simt.shaped((doffset, dscale), C)
+    (c,), owns = team.outputs()
+    doffset_sum = team.start("sum", TERM, wants_doffset)
+    dscale_sum = team.start("sum", TERM, wants_dscale)
+    for step in range(team.steps):
+        (a,), live = team.terms(step)
+        # doffset_sum[c] = sum(dy[a, c])
+        dy_ac = dy[a, c]
+        doffset_sum = doffset_sum.add(dy_ac, live)
+        # dscale_sum[c] = sum(dy[a, c] * (x[a, c] - mean[a]) * inv_std[a])
+        dscale_sum = dscale_sum.add(dy_ac * (x[a, c] - mean[a]) * inv_std[a], live)
+    doffset_sum, dscale_sum = team.combine(doffset_sum, dscale_sum)
+    # doffset[c] = doffset_sum[c]
+    # dscale[c] = dscale_sum[c]
+    doffset.store((c,), doffset_sum, owns)
+    dscale.store((c,), dscale_sum, owns)
+
+
 def schedule(plan, *, A, C, epsilon, offset, scale, x, y, **_):
     mean = plan.temporary(plan.real, A)
     inv_std = plan.temporary(plan.real, A)
     _loops = [plan.each(A), plan.over(C)]
-    if not plan.run_rows(layer_norm_y_rows, _loops, x, scale, offset, y, A, C, epsilon, plan.real, held=[x]):
-        plan.run(
-            layer_norm_y_sweep1, _loops, x, mean, inv_std, A, C, epsilon, plan.real, plan.real, reductions=2,
-        )
+    if not plan.run_rows(layer_norm_y_rows, locals(), _loops, held=[x]):
+        plan.run(layer_norm_y_sweep1, locals(), _loops, reductions=2)
         _loops = [plan.each(A), plan.each(C)]
-        plan.run(layer_norm_y_sweep2, _loops, x, mean, inv_std, scale, offset, y, A, C)
+        plan.run(layer_norm_y_sweep2, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "layer_norm", "f1da3191111f"
+def grad_schedule(
+    plan, *, A, C, doffset, dscale, dx, dy, epsilon, scale, wants_doffset, wants_dscale, wants_dx, x, **_,
+):
+    mean = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
+    inv_std = plan.temporary(plan.real, A if wants_dx or wants_dscale else 0)
+    dx_factor = plan.temporary(plan.real, A if wants_dx else 0)
+    dx_factor2 = plan.temporary(plan.real, A if wants_dx else 0)
+    if wants_dx or wants_dscale:
+        _loops = [plan.each(A), plan.over(C)]
+        if not plan.run_rows(layer_norm_grad_dx_rows, locals(), _loops, held=[x, dy, scale]):
+            plan.run(layer_norm_grad_dx_sweep1, locals(), _loops, reductions=1)
+            plan.run(layer_norm_grad_dx_sweep2, locals(), _loops, reductions=3)
+            _loops = [plan.each(A), plan.each(C)]
+            if wants_dx:
+                plan.run(layer_norm_grad_dx_sweep3, locals(), _loops)
+    if wants_doffset or wants_dscale:
+        _loops = [plan.over(A), plan.each(C)]
+        plan.run(layer_norm_grad_dscale, locals(), _loops, reductions=2)
+    plan.allow_in_place(dscale, scale)
+    plan.allow_in_place(doffset, scale)
+
+
+__edition__ = "e7937b9eb0b9"

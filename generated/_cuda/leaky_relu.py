@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `leaky_relu`, and the schedules that launch them."""
+"""The CUDA kernels of `leaky_relu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -16,10 +16,27 @@ def leaky_relu_y(team, x, y, S, alpha):
     y.store((s,), y_value, owns)
 
 
+def leaky_relu_grad_dx(team, x, dy, dx, S, alpha):
+    x, dy, dx = simt.shaped((x, dy, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = where(x[s] > 0, dy[s], dy[s] * alpha)
+    dy_s = dy[s]
+    dx_value = simt.where(x[s] > 0, dy_s, dy_s * alpha)
+    dx.store((s,), dx_value, owns)
+
+
 def schedule(plan, *, S, alpha, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(leaky_relu_y, _loops, x, y, S, alpha)
+    plan.run(leaky_relu_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "leaky_relu", "2a5b22eafb40"
+def grad_schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(leaky_relu_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "93a537c173bb"

@@ -2,9 +2,23 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `linear`, and the schedules that launch them."""
+"""The CUDA kernels of `linear` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import contraction
+
+
+def linear_grad_dbias(team, dy, dbias, A, K, *, TERM):
+    dy = dy.shaped(A, K)
+    dbias = dbias.shaped(K)
+    (k,), owns = team.outputs()
+    dy_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (a,), live = team.terms(step)
+        # dy_sum[k] = sum(dy[a, k])
+        dy_sum = dy_sum.add(dy[a, k], live)
+    (dy_sum,) = team.combine(dy_sum)
+    # dbias[k] = dy_sum[k]
+    dbias.store((k,), dy_sum, owns)
 
 
 def schedule(plan, *, A, C, K, bias, has_bias, w, x, y, **_):
@@ -16,4 +30,25 @@ def schedule(plan, *, A, C, K, bias, has_bias, w, x, y, **_):
     )
 
 
-__edition__ = "linear", "86959133d2aa"
+def grad_schedule(plan, *, A, C, K, dbias, dw, dx, dy, w, wants_dbias, wants_dw, wants_dx, x, **_):
+    if wants_dbias:
+        _loops = [plan.over(A), plan.each(K)]
+        plan.run(linear_grad_dbias, locals(), _loops, reductions=1)
+    if wants_dx:
+        # dx_sum[a, c] = sum(dy[a, k] * w[k, c])
+        a, c, k = contraction.indices(A, C, K)
+        contraction.run(
+            plan, contraction.Array(dx, A, C)[a, c], "sum", contraction.Array(dy, A, K)[a, k],
+            contraction.Array(w, K, C)[k, c], over=[k],
+        )
+    if wants_dw:
+        # dw_sum[k, c] = sum(dy[a, k] * x[a, c])
+        k, c, a = contraction.indices(K, C, A)
+        contraction.run(
+            plan, contraction.Array(dw, K, C)[k, c], "sum", contraction.Array(dy, A, K)[a, k],
+            contraction.Array(x, A, C)[a, c], over=[a],
+        )
+    plan.allow_in_place(dw, w)
+
+
+__edition__ = "5faf042c0b65"

@@ -2,27 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool1d`, and the schedules that launch them."""
+"""The CUDA kernels of `max_pool1d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def max_pool1d_y_nchw(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TERM):
-    x = x.shaped(N * C, I0)
-    y = y.shaped(N * C, O0)
-    (nc, o0), owns = team.outputs()
-    y_max = team.start("max", TERM)
-    for step in range(team.steps):
-        (r0,), live = team.terms(step)
-        # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        y_max = y_max.add(x[nc, i0], live & simt.inside(i0, I0))
-    (y_max,) = team.combine(y_max)
-    # y[n, c, o0] = y_max[n, c, o0]
-    y.store((nc, o0), y_max, owns)
-
-
-def max_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TERM):
+def max_pool1d_y_nhwc(team, x, y, C, I0, N, O0, low0, *, dilation0, stride0, TERM):
     x = x.shaped(N, I0, C)
     y = y.shaped(N, O0, C)
     (n, o0, c), owns = team.outputs()
@@ -37,36 +22,87 @@ def max_pool1d_y_nhwc(team, x, y, C, I0, N, O0, dilation0, low0, stride0, TERM):
     y.store((n, o0, c), y_max, owns)
 
 
-def schedule_nchw_float(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
-    _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
-    plan.run(
-        max_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
-        plan.real, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-    )
+def max_pool1d_grad_y_max_position_nhwc(
+    team, x, y_max_position, C, I0, N, O0, low0, *, dilation0, stride0, TERM,
+):
+    x = x.shaped(N, I0, C)
+    y_max_position = y_max_position.shaped(N, O0, C)
+    (n, o0, c), owns = team.outputs()
+    y_max_position_value = team.start("argmax", TERM)
+    for step in range(team.steps):
+        (r0,), live = team.terms(step)
+        # y_max_position[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
+        i0 = o0 * stride0 + r0 * dilation0 - low0
+        y_max_position_value = y_max_position_value.add(x[n, i0, c], live & simt.inside(i0, I0), r0)
+    (y_max_position_value,) = team.combine(y_max_position_value)
+    y_max_position.store((n, o0, c), y_max_position_value, owns)
 
 
-def schedule_nchw_int(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
-    _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
-    plan.run(
-        max_pool1d_y_nchw, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
-        x.dtype, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-    )
+def max_pool1d_grad_dx_nhwc(
+    team, dy, y_max_position, dx, C, I0, N, O0, *, R0, dilation0, low0, stride0, TERM,
+):
+    dy, y_max_position = simt.shaped((dy, y_max_position), N, O0, C)
+    dx = dx.shaped(N, I0, C)
+    (n, i0, c), owns = team.outputs()
+    dx_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (r0,), live = team.terms(step)
+        r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
+        live = live & (r0 < R0)
+        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c], where=y_max_position[n, (i0
+        #     - r0 * dilation0 + low0) / stride0, c] == r0)
+        total = i0 - r0 * dilation0 + low0
+        o0 = total // stride0
+        holds = (y_max_position[n, o0, c] == r0) & simt.divisible(total, stride0)
+        dx_sum = dx_sum.add(dy[n, o0, c], live & holds & simt.inside(o0, O0))
+    (dx_sum,) = team.combine(dx_sum)
+    # dx[n, i0, c] = dx_sum[n, i0, c]
+    dx.store((n, i0, c), dx_sum, owns)
+
+
+def schedule_nchw_float(plan, *, C, N, **_):
+    schedule_nhwc_float(plan, N=N * C, C=1, **_)
+
+
+def schedule_nchw_int(plan, *, C, N, **_):
+    schedule_nhwc_int(plan, N=N * C, C=1, **_)
 
 
 def schedule_nhwc_float(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        max_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
-        plan.real, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+        max_pool1d_y_nhwc, locals(), _loops, reductions=1,
+        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
 
 def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        max_pool1d_y_nhwc, _loops, x, y, C, I0, N, O0, plan.small(dilation0), low0, plan.small(stride0),
-        x.dtype, reductions=1, reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+        max_pool1d_y_nhwc, locals(), _loops, TERM=x.dtype, reductions=1,
+        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
 
-__edition__ = "max_pool1d", "06fb5c8cc9ea"
+def grad_schedule_nchw(plan, *, C, N, **_):
+    grad_schedule_nhwc(plan, N=N * C, C=1, **_)
+
+
+def grad_schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, stride0, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    y_max_position = plan.temporary(plan.positions(R0), N * O0 * C)
+    _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
+    plan.run(
+        max_pool1d_grad_y_max_position_nhwc, locals(), _loops, reductions=1,
+        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
+    _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
+    plan.run(
+        max_pool1d_grad_dx_nhwc, locals(), _loops, reductions=1,
+        reach=I0 + R0 * plan.abs(dilation0) + plan.abs(low0),
+    )
+    plan.allow_in_place(dx, x)
+
+
+__edition__ = "ba6520ab2069"

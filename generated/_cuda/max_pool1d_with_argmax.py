@@ -2,34 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool1d_with_argmax`, and the schedules that launch them."""
+"""The CUDA kernels of `max_pool1d_with_argmax` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def max_pool1d_with_argmax_argmax_nchw(team, x, y, argmax, C, I0, N, O0, dilation0, low0, stride0, TERM):
-    x = x.shaped(N * C, I0)
-    y, argmax = simt.shaped((y, argmax), N * C, O0)
-    (nc, o0), owns = team.outputs()
-    y_max = team.start("max", TERM)
-    argmax_found = team.start("argmax", TERM)
-    for step in range(team.steps):
-        (r0,), live = team.terms(step)
-        # y_max[n, c, o0] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        x_value = x[nc, i0]
-        holds = simt.inside(i0, I0)
-        y_max = y_max.add(x_value, live & holds)
-        # argmax_found[n, c, o0] = argmax(x[n, c, o0 * stride0 + r0 * dilation0 - low0])
-        argmax_found = argmax_found.add(x_value, live & holds, r0)
-    y_max, argmax_found = team.combine(y_max, argmax_found)
-    # y[n, c, o0] = y_max[n, c, o0]
-    # argmax[n, c, o0] = argmax_found[n, c, o0]
-    y.store((nc, o0), y_max, owns)
-    argmax.store((nc, o0), argmax_found, owns)
-
-
-def max_pool1d_with_argmax_argmax_nhwc(team, x, y, argmax, C, I0, N, O0, dilation0, low0, stride0, TERM):
+def max_pool1d_with_argmax_argmax_nhwc(team, x, y, argmax, C, I0, N, O0, low0, *, dilation0, stride0, TERM):
     x = x.shaped(N, I0, C)
     y, argmax = simt.shaped((y, argmax), N, O0, C)
     (n, o0, c), owns = team.outputs()
@@ -51,29 +29,58 @@ def max_pool1d_with_argmax_argmax_nhwc(team, x, y, argmax, C, I0, N, O0, dilatio
     argmax.store((n, o0, c), argmax_found, owns)
 
 
-def schedule_nchw_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
-    _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
-    plan.run(
-        max_pool1d_with_argmax_argmax_nchw, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
-        plan.small(stride0), plan.real, reductions=2,
-        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-    )
+def max_pool1d_with_argmax_grad_argmax_found_nhwc(
+    team, x, argmax_found, C, I0, N, O0, low0, *, dilation0, stride0, TERM,
+):
+    x = x.shaped(N, I0, C)
+    argmax_found = argmax_found.shaped(N, O0, C)
+    (n, o0, c), owns = team.outputs()
+    argmax_found_value = team.start("argmax", TERM)
+    for step in range(team.steps):
+        (r0,), live = team.terms(step)
+        # argmax_found[n, o0, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, c])
+        i0 = o0 * stride0 + r0 * dilation0 - low0
+        argmax_found_value = argmax_found_value.add(x[n, i0, c], live & simt.inside(i0, I0), r0)
+    (argmax_found_value,) = team.combine(argmax_found_value)
+    argmax_found.store((n, o0, c), argmax_found_value, owns)
 
 
-def schedule_nchw_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
-    _loops = [plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True)]
-    plan.run(
-        max_pool1d_with_argmax_argmax_nchw, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
-        plan.small(stride0), x.dtype, reductions=2,
-        reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-    )
+def max_pool1d_with_argmax_grad_dx_nhwc(
+    team, dy, argmax, argmax_found, dx, C, I0, N, O0, *, R0, dilation0, low0, stride0, has_argmax, TERM,
+):
+    dy, argmax, argmax_found = simt.shaped((dy, argmax, argmax_found), N, O0, C)
+    dx = dx.shaped(N, I0, C)
+    (n, i0, c), owns = team.outputs()
+    dx_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (r0,), live = team.terms(step)
+        r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
+        live = live & (r0 < R0)
+        # dx_sum[n, i0, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, c], where=where(has_argmax,
+        #     int(argmax[n, (i0 - r0 * dilation0 + low0) / stride0, c]), argmax_found[n, (i0 - r0 * dilation0
+        #     + low0) / stride0, c]) == r0)
+        total = i0 - r0 * dilation0 + low0
+        o0 = total // stride0
+        chosen = simt.where(has_argmax, simt.to_index(argmax[n, o0, c]), argmax_found[n, o0, c])
+        holds = (chosen == r0) & simt.divisible(total, stride0) & simt.inside(o0, O0)
+        dx_sum = dx_sum.add(dy[n, o0, c], live & holds)
+    (dx_sum,) = team.combine(dx_sum)
+    # dx[n, i0, c] = dx_sum[n, i0, c]
+    dx.store((n, i0, c), dx_sum, owns)
+
+
+def schedule_nchw_float(plan, *, C, N, **_):
+    schedule_nhwc_float(plan, N=N * C, C=1, **_)
+
+
+def schedule_nchw_int(plan, *, C, N, **_):
+    schedule_nhwc_int(plan, N=N * C, C=1, **_)
 
 
 def schedule_nhwc_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        max_pool1d_with_argmax_argmax_nhwc, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
-        plan.small(stride0), plan.real, reductions=2,
+        max_pool1d_with_argmax_argmax_nhwc, locals(), _loops, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
@@ -81,10 +88,33 @@ def schedule_nhwc_float(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stri
 def schedule_nhwc_int(plan, *, C, I0, N, O0, R0, argmax, dilation0, low0, stride0, x, y, **_):
     _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
     plan.run(
-        max_pool1d_with_argmax_argmax_nhwc, _loops, x, y, argmax, C, I0, N, O0, plan.small(dilation0), low0,
-        plan.small(stride0), x.dtype, reductions=2,
+        max_pool1d_with_argmax_argmax_nhwc, locals(), _loops, TERM=x.dtype, reductions=2,
         reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
     )
 
 
-__edition__ = "max_pool1d_with_argmax", "f202c2b6a939"
+def grad_schedule_nchw(plan, *, C, N, **_):
+    grad_schedule_nhwc(plan, N=N * C, C=1, **_)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, I0, N, O0, R0, argmax, dilation0, dx, dy, has_argmax, low0, stride0, wants_dx, x, **_,
+):
+    if not wants_dx:
+        return
+    argmax_found = plan.temporary(plan.positions(R0), N * O0 * C if not has_argmax else 0)
+    if not has_argmax:
+        _loops = [plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.each(C)]
+        plan.run(
+            max_pool1d_with_argmax_grad_argmax_found_nhwc, locals(), _loops, reductions=1,
+            reach=O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+        )
+    _loops = [plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True), plan.each(C)]
+    plan.run(
+        max_pool1d_with_argmax_grad_dx_nhwc, locals(), _loops, reductions=1,
+        reach=max(I0 + R0 * plan.abs(dilation0) + plan.abs(low0), 1 + R0),
+    )
+    plan.allow_in_place(dx, x)
+
+
+__edition__ = "5d93b91eacde"

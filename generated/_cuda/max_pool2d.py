@@ -2,32 +2,13 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `max_pool2d`, and the schedules that launch them."""
+"""The CUDA kernels of `max_pool2d` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def max_pool2d_y_nchw(
-    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, stride0, stride1, TERM,
-):
-    x = x.shaped(N * C, I0, I1)
-    y = y.shaped(N * C, O0, O1)
-    (nc, o0, o1), owns = team.outputs()
-    y_max = team.start("max", TERM)
-    for step in range(team.steps):
-        (r0, r1), live = team.terms(step)
-        # y_max[n, c, o0, o1] = max(x[n, c, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
-        #     dilation1 - low1])
-        i0 = o0 * stride0 + r0 * dilation0 - low0
-        i1 = o1 * stride1 + r1 * dilation1 - low1
-        y_max = y_max.add(x[nc, i0, i1], live & simt.inside(i0, I0) & simt.inside(i1, I1))
-    (y_max,) = team.combine(y_max)
-    # y[n, c, o0, o1] = y_max[n, c, o0, o1]
-    y.store((nc, o0, o1), y_max, owns)
-
-
 def max_pool2d_y_nhwc(
-    team, x, y, C, I0, I1, N, O0, O1, dilation0, dilation1, low0, low1, stride0, stride1, TERM,
+    team, x, y, C, I0, I1, N, O0, O1, low0, low1, *, dilation0, dilation1, stride0, stride1, TERM,
 ):
     x = x.shaped(N, I0, I1, C)
     y = y.shaped(N, O0, O1, C)
@@ -45,38 +26,62 @@ def max_pool2d_y_nhwc(
     y.store((n, o0, o1, c), y_max, owns)
 
 
-def schedule_nchw_float(
-    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
+def max_pool2d_grad_y_max_position_nhwc(
+    team, x, y_max_position, C, I0, I1, N, O0, O1, low0, low1, *, R1, dilation0, dilation1, stride0, stride1,
+    TERM,
 ):
-    _loops = [
-        plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
-        plan.each(O1, gathered=True),
-    ]
-    plan.run(
-        max_pool2d_y_nchw, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
-        low0, low1, plan.small(stride0), plan.small(stride1), plan.real, reductions=1,
-        reach=max(
-            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
-        ),
-    )
+    x = x.shaped(N, I0, I1, C)
+    y_max_position = y_max_position.shaped(N, O0, O1, C)
+    (n, o0, o1, c), owns = team.outputs()
+    y_max_position_value = team.start("argmax", TERM)
+    for step in range(team.steps):
+        (r0, r1), live = team.terms(step)
+        # y_max_position[n, o0, o1, c] = argmax(x[n, o0 * stride0 + r0 * dilation0 - low0, o1 * stride1 + r1 *
+        #     dilation1 - low1, c])
+        i0 = o0 * stride0 + r0 * dilation0 - low0
+        i1 = o1 * stride1 + r1 * dilation1 - low1
+        y_max_position_value = y_max_position_value.add(
+            x[n, i0, i1, c], live & simt.inside(i0, I0) & simt.inside(i1, I1), r0 * R1 + r1,
+        )
+    (y_max_position_value,) = team.combine(y_max_position_value)
+    y_max_position.store((n, o0, o1, c), y_max_position_value, owns)
 
 
-def schedule_nchw_int(
-    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, low0, low1, stride0, stride1, x, y, **_,
+def max_pool2d_grad_dx_nhwc(
+    team, dy, y_max_position, dx, C, I0, I1, N, O0, O1, *, R0, R1, dilation0, dilation1, low0, low1, stride0,
+    stride1, TERM,
 ):
-    _loops = [
-        plan.each(N * C), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
-        plan.each(O1, gathered=True),
-    ]
-    plan.run(
-        max_pool2d_y_nchw, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
-        low0, low1, plan.small(stride0), plan.small(stride1), x.dtype, reductions=1,
-        reach=max(
-            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
-            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
-        ),
-    )
+    dy, y_max_position = simt.shaped((dy, y_max_position), N, O0, O1, C)
+    dx = dx.shaped(N, I0, I1, C)
+    (n, i0, i1, c), owns = team.outputs()
+    dx_sum = team.start("sum", TERM)
+    for step in range(team.steps):
+        (r0, r1), live = team.terms(step)
+        r0 = simt.in_phase(r0, -dilation0, i0 + low0, stride0)
+        live = live & (r0 < R0)
+        r1 = simt.in_phase(r1, -dilation1, i1 + low1, stride1)
+        live = live & (r1 < R1)
+        # dx_sum[n, i0, i1, c] = sum(dy[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 * dilation1 +
+        #     low1) / stride1, c], where=y_max_position[n, (i0 - r0 * dilation0 + low0) / stride0, (i1 - r1 *
+        #     dilation1 + low1) / stride1, c] == r0 * R1 + r1)
+        total = i0 - r0 * dilation0 + low0
+        o0 = total // stride0
+        total_2 = i1 - r1 * dilation1 + low1
+        o1 = total_2 // stride1
+        holds = (y_max_position[n, o0, o1, c] == r0 * R1 + r1) & simt.divisible(total, stride0)
+        holds_2 = holds & simt.inside(o0, O0) & simt.divisible(total_2, stride1) & simt.inside(o1, O1)
+        dx_sum = dx_sum.add(dy[n, o0, o1, c], live & holds_2)
+    (dx_sum,) = team.combine(dx_sum)
+    # dx[n, i0, i1, c] = dx_sum[n, i0, i1, c]
+    dx.store((n, i0, i1, c), dx_sum, owns)
+
+
+def schedule_nchw_float(plan, *, C, N, **_):
+    schedule_nhwc_float(plan, N=N * C, C=1, **_)
+
+
+def schedule_nchw_int(plan, *, C, N, **_):
+    schedule_nhwc_int(plan, N=N * C, C=1, **_)
 
 
 def schedule_nhwc_float(
@@ -87,8 +92,7 @@ def schedule_nhwc_float(
         plan.each(O1, gathered=True), plan.each(C),
     ]
     plan.run(
-        max_pool2d_y_nhwc, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
-        low0, low1, plan.small(stride0), plan.small(stride1), plan.real, reductions=1,
+        max_pool2d_y_nhwc, locals(), _loops, reductions=1,
         reach=max(
             O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
             O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
@@ -104,8 +108,7 @@ def schedule_nhwc_int(
         plan.each(O1, gathered=True), plan.each(C),
     ]
     plan.run(
-        max_pool2d_y_nhwc, _loops, x, y, C, I0, I1, N, O0, O1, plan.small(dilation0), plan.small(dilation1),
-        low0, low1, plan.small(stride0), plan.small(stride1), x.dtype, reductions=1,
+        max_pool2d_y_nhwc, locals(), _loops, TERM=x.dtype, reductions=1,
         reach=max(
             O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
             O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
@@ -113,4 +116,40 @@ def schedule_nhwc_int(
     )
 
 
-__edition__ = "max_pool2d", "920f6fd146b3"
+def grad_schedule_nchw(plan, *, C, N, **_):
+    grad_schedule_nhwc(plan, N=N * C, C=1, **_)
+
+
+def grad_schedule_nhwc(
+    plan, *, C, I0, I1, N, O0, O1, R0, R1, dilation0, dilation1, dx, dy, low0, low1, stride0, stride1,
+    wants_dx, x, **_,
+):
+    if not wants_dx:
+        return
+    y_max_position = plan.temporary(plan.positions(R0 * R1), N * O0 * O1 * C)
+    _loops = [
+        plan.each(N), plan.window(R0), plan.each(O0, gathered=True), plan.window(R1),
+        plan.each(O1, gathered=True), plan.each(C),
+    ]
+    plan.run(
+        max_pool2d_grad_y_max_position_nhwc, locals(), _loops, reductions=1,
+        reach=max(
+            O0 * plan.abs(stride0) + R0 * plan.abs(dilation0) + plan.abs(low0),
+            O1 * plan.abs(stride1) + R1 * plan.abs(dilation1) + plan.abs(low1),
+        ),
+    )
+    _loops = [
+        plan.each(N), plan.window(R0, -dilation0, stride0), plan.each(I0, gathered=True),
+        plan.window(R1, -dilation1, stride1), plan.each(I1, gathered=True), plan.each(C),
+    ]
+    plan.run(
+        max_pool2d_grad_dx_nhwc, locals(), _loops, reductions=1,
+        reach=max(
+            I0 + R0 * plan.abs(dilation0) + plan.abs(low0), I1 + R1 * plan.abs(dilation1) + plan.abs(low1),
+            R0 * R1 + R1,
+        ),
+    )
+    plan.allow_in_place(dx, x)
+
+
+__edition__ = "537372b85687"

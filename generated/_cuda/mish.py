@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `mish`, and the schedules that launch them."""
+"""The CUDA kernels of `mish` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -19,10 +19,37 @@ def mish_y(team, x, y, S):
     y.store((s,), chosen, owns)
 
 
+def mish_grad_dx(team, x, dy, dx, S):
+    x, dy, dx = simt.shaped((x, dy, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = where(x[s] > 20, dy[s], where(x[s] < -1000, 0.0, dy[s] * (exp(x[s]) * (exp(x[s]) + 2) /
+    #     (exp(x[s]) * (exp(x[s]) + 2) + 2) + x[s] * (1.0 - exp(x[s]) * (exp(x[s]) + 2) / (exp(x[s]) *
+    #     (exp(x[s]) + 2) + 2)) * (exp(x[s]) + 2 + exp(x[s])) * exp(x[s]) / (exp(x[s]) * (exp(x[s]) + 2) +
+    #     2))))
+    x_s = x[s]
+    dy_s = dy[s]
+    exp_value = simt.exp(x_s)
+    total = exp_value + 2
+    product = exp_value * total
+    total_2 = product + 2
+    ratio = product / total_2
+    total_3 = ratio + x_s * (1.0 - ratio) * (total + exp_value) * exp_value / total_2
+    chosen = simt.where(x_s > 20, dy_s, simt.where(x_s < -1000, 0.0, dy_s * total_3))
+    dx.store((s,), chosen, owns)
+
+
 def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(mish_y, _loops, x, y, S)
+    plan.run(mish_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "mish", "6d414363251b"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(mish_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "befa06e2a753"

@@ -2,12 +2,12 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `pad`, and the schedules that launch them."""
+"""The CUDA kernels of `pad` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
 
-def pad_y_rank1(team, x, y, I0, O0, low0, step0, value):
+def pad_y_rank1(team, x, y, I0, O0, low0, value, *, step0):
     x = x.shaped(I0)
     y = y.shaped(O0)
     (o0,), owns = team.outputs()
@@ -18,7 +18,7 @@ def pad_y_rank1(team, x, y, I0, O0, low0, step0, value):
     y.store((o0,), chosen, owns)
 
 
-def pad_y_rank2(team, x, y, I0, I1, O0, O1, low0, low1, step0, step1, value):
+def pad_y_rank2(team, x, y, I0, I1, O0, O1, low0, low1, value, *, step0, step1):
     x = x.shaped(I0, I1)
     y = y.shaped(O0, O1)
     (o0, o1), owns = team.outputs()
@@ -33,7 +33,7 @@ def pad_y_rank2(team, x, y, I0, I1, O0, O1, low0, low1, step0, step1, value):
     y.store((o0, o1), chosen, owns)
 
 
-def pad_y_rank3(team, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, step0, step1, step2, value):
+def pad_y_rank3(team, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, value, *, step0, step1, step2):
     x = x.shaped(I0, I1, I2)
     y = y.shaped(O0, O1, O2)
     (o0, o1, o2), owns = team.outputs()
@@ -53,7 +53,7 @@ def pad_y_rank3(team, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, step0, ste
 
 
 def pad_y_rank4(
-    team, x, y, I0, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3, step0, step1, step2, step3, value,
+    team, x, y, I0, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3, value, *, step0, step1, step2, step3,
 ):
     x = x.shaped(I0, I1, I2, I3)
     y = y.shaped(O0, O1, O2, O3)
@@ -78,8 +78,8 @@ def pad_y_rank4(
 
 
 def pad_y_rank5(
-    team, x, y, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4, step0, step1, step2,
-    step3, step4, value,
+    team, x, y, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4, value, *, step0, step1,
+    step2, step3, step4,
 ):
     x = x.shaped(I0, I1, I2, I3, I4)
     y = y.shaped(O0, O1, O2, O3, O4)
@@ -107,24 +107,93 @@ def pad_y_rank5(
     y.store((o0, o1, o2, o3, o4), chosen, owns)
 
 
+def pad_grad_dx_rank1(team, dy, dx, I0, O0, low0, *, step0):
+    dy = dy.shaped(O0)
+    dx = dx.shaped(I0)
+    (i0,), owns = team.outputs()
+    # dx[i0] = where(0 <= i0 * step0 + low0 < O0, dy[i0 * step0 + low0], 0.0)
+    o0 = i0 * step0 + low0
+    dx_value = simt.where(simt.inside(o0, O0), dy[o0], 0.0)
+    dx.store((i0,), dx_value, owns)
+
+
+def pad_grad_dx_rank2(team, dy, dx, I0, I1, O0, O1, low0, low1, *, step0, step1):
+    dy = dy.shaped(O0, O1)
+    dx = dx.shaped(I0, I1)
+    (i0, i1), owns = team.outputs()
+    # dx[i0, i1] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1, dy[i0 * step0 + low0, i1
+    #     * step1 + low1], 0.0)
+    o0 = i0 * step0 + low0
+    o1 = i1 * step1 + low1
+    chosen = simt.where(simt.inside(o0, O0) & simt.inside(o1, O1), dy[o0, o1], 0.0)
+    dx.store((i0, i1), chosen, owns)
+
+
+def pad_grad_dx_rank3(team, dy, dx, I0, I1, I2, O0, O1, O2, low0, low1, low2, *, step0, step1, step2):
+    dy = dy.shaped(O0, O1, O2)
+    dx = dx.shaped(I0, I1, I2)
+    (i0, i1, i2), owns = team.outputs()
+    # dx[i0, i1, i2] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 * step2 +
+    #     low2 < O2, dy[i0 * step0 + low0, i1 * step1 + low1, i2 * step2 + low2], 0.0)
+    o0 = i0 * step0 + low0
+    o1 = i1 * step1 + low1
+    o2 = i2 * step2 + low2
+    chosen = simt.where(simt.inside(o0, O0) & simt.inside(o1, O1) & simt.inside(o2, O2), dy[o0, o1, o2], 0.0)
+    dx.store((i0, i1, i2), chosen, owns)
+
+
+def pad_grad_dx_rank4(
+    team, dy, dx, I0, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3, *, step0, step1, step2, step3,
+):
+    dy = dy.shaped(O0, O1, O2, O3)
+    dx = dx.shaped(I0, I1, I2, I3)
+    (i0, i1, i2, i3), owns = team.outputs()
+    # dx[i0, i1, i2, i3] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 *
+    #     step2 + low2 < O2 and 0 <= i3 * step3 + low3 < O3, dy[i0 * step0 + low0, i1 * step1 + low1, i2 *
+    #     step2 + low2, i3 * step3 + low3], 0.0)
+    o0 = i0 * step0 + low0
+    o1 = i1 * step1 + low1
+    o2 = i2 * step2 + low2
+    o3 = i3 * step3 + low3
+    holds = simt.inside(o0, O0) & simt.inside(o1, O1) & simt.inside(o2, O2) & simt.inside(o3, O3)
+    dx_value = simt.where(holds, dy[o0, o1, o2, o3], 0.0)
+    dx.store((i0, i1, i2, i3), dx_value, owns)
+
+
+def pad_grad_dx_rank5(
+    team, dy, dx, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4, *, step0, step1,
+    step2, step3, step4,
+):
+    dy = dy.shaped(O0, O1, O2, O3, O4)
+    dx = dx.shaped(I0, I1, I2, I3, I4)
+    (i0, i1, i2, i3, i4), owns = team.outputs()
+    # dx[i0, i1, i2, i3, i4] = where(0 <= i0 * step0 + low0 < O0 and 0 <= i1 * step1 + low1 < O1 and 0 <= i2 *
+    #     step2 + low2 < O2 and 0 <= i3 * step3 + low3 < O3 and 0 <= i4 * step4 + low4 < O4, dy[i0 * step0 +
+    #     low0, i1 * step1 + low1, i2 * step2 + low2, i3 * step3 + low3, i4 * step4 + low4], 0.0)
+    o0 = i0 * step0 + low0
+    o1 = i1 * step1 + low1
+    o2 = i2 * step2 + low2
+    o3 = i3 * step3 + low3
+    holds = simt.inside(o0, O0) & simt.inside(o1, O1) & simt.inside(o2, O2) & simt.inside(o3, O3)
+    o4 = i4 * step4 + low4
+    chosen = simt.where(holds & simt.inside(o4, O4), dy[o0, o1, o2, o3, o4], 0.0)
+    dx.store((i0, i1, i2, i3, i4), chosen, owns)
+
+
 def schedule_rank1(plan, *, I0, O0, low0, step0, value, x, y, **_):
     _loops = [plan.each(O0, gathered=True)]
-    plan.run(pad_y_rank1, _loops, x, y, I0, O0, low0, plan.small(step0), value, reach=O0 + plan.abs(low0))
+    plan.run(pad_y_rank1, locals(), _loops, reach=O0 + plan.abs(low0))
 
 
 def schedule_rank2(plan, *, I0, I1, O0, O1, low0, low1, step0, step1, value, x, y, **_):
     _loops = [plan.each(O0, gathered=True), plan.each(O1, gathered=True)]
-    plan.run(
-        pad_y_rank2, _loops, x, y, I0, I1, O0, O1, low0, low1, plan.small(step0), plan.small(step1), value,
-        reach=max(O0 + plan.abs(low0), O1 + plan.abs(low1)),
-    )
+    plan.run(pad_y_rank2, locals(), _loops, reach=max(O0 + plan.abs(low0), O1 + plan.abs(low1)))
 
 
 def schedule_rank3(plan, *, I0, I1, I2, O0, O1, O2, low0, low1, low2, step0, step1, step2, value, x, y, **_):
     _loops = [plan.each(O0, gathered=True), plan.each(O1, gathered=True), plan.each(O2, gathered=True)]
     plan.run(
-        pad_y_rank3, _loops, x, y, I0, I1, I2, O0, O1, O2, low0, low1, low2, plan.small(step0),
-        plan.small(step1), plan.small(step2), value,
+        pad_y_rank3, locals(), _loops,
         reach=max(O0 + plan.abs(low0), O1 + plan.abs(low1), O2 + plan.abs(low2)),
     )
 
@@ -138,8 +207,7 @@ def schedule_rank4(
         plan.each(O3, gathered=True),
     ]
     plan.run(
-        pad_y_rank4, _loops, x, y, I0, I1, I2, I3, O0, O1, O2, O3, low0, low1, low2, low3, plan.small(step0),
-        plan.small(step1), plan.small(step2), plan.small(step3), value,
+        pad_y_rank4, locals(), _loops,
         reach=max(O0 + plan.abs(low0), O1 + plan.abs(low1), O2 + plan.abs(low2), O3 + plan.abs(low3)),
     )
 
@@ -153,8 +221,7 @@ def schedule_rank5(
         plan.each(O3, gathered=True), plan.each(O4, gathered=True),
     ]
     plan.run(
-        pad_y_rank5, _loops, x, y, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, low0, low1, low2, low3, low4,
-        plan.small(step0), plan.small(step1), plan.small(step2), plan.small(step3), plan.small(step4), value,
+        pad_y_rank5, locals(), _loops,
         reach=max(
             O0 + plan.abs(low0), O1 + plan.abs(low1), O2 + plan.abs(low2), O3 + plan.abs(low3),
             O4 + plan.abs(low4),
@@ -162,4 +229,75 @@ def schedule_rank5(
     )
 
 
-__edition__ = "pad", "827c4993ded8"
+def grad_schedule_rank1(plan, *, I0, O0, dx, dy, low0, step0, wants_dx, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(I0, gathered=True)]
+    plan.run(pad_grad_dx_rank1, locals(), _loops, reach=I0 * plan.abs(step0) + plan.abs(low0))
+
+
+def grad_schedule_rank2(plan, *, I0, I1, O0, O1, dx, dy, low0, low1, step0, step1, wants_dx, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(I0, gathered=True), plan.each(I1, gathered=True)]
+    plan.run(
+        pad_grad_dx_rank2, locals(), _loops,
+        reach=max(I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1)),
+    )
+
+
+def grad_schedule_rank3(
+    plan, *, I0, I1, I2, O0, O1, O2, dx, dy, low0, low1, low2, step0, step1, step2, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    _loops = [plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True)]
+    plan.run(
+        pad_grad_dx_rank3, locals(), _loops,
+        reach=max(
+            I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1),
+            I2 * plan.abs(step2) + plan.abs(low2),
+        ),
+    )
+
+
+def grad_schedule_rank4(
+    plan, *, I0, I1, I2, I3, O0, O1, O2, O3, dx, dy, low0, low1, low2, low3, step0, step1, step2, step3,
+    wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    _loops = [
+        plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True),
+        plan.each(I3, gathered=True),
+    ]
+    plan.run(
+        pad_grad_dx_rank4, locals(), _loops,
+        reach=max(
+            I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1),
+            I2 * plan.abs(step2) + plan.abs(low2), I3 * plan.abs(step3) + plan.abs(low3),
+        ),
+    )
+
+
+def grad_schedule_rank5(
+    plan, *, I0, I1, I2, I3, I4, O0, O1, O2, O3, O4, dx, dy, low0, low1, low2, low3, low4, step0, step1,
+    step2, step3, step4, wants_dx, **_,
+):
+    if not wants_dx:
+        return
+    _loops = [
+        plan.each(I0, gathered=True), plan.each(I1, gathered=True), plan.each(I2, gathered=True),
+        plan.each(I3, gathered=True), plan.each(I4, gathered=True),
+    ]
+    plan.run(
+        pad_grad_dx_rank5, locals(), _loops,
+        reach=max(
+            I0 * plan.abs(step0) + plan.abs(low0), I1 * plan.abs(step1) + plan.abs(low1),
+            I2 * plan.abs(step2) + plan.abs(low2), I3 * plan.abs(step3) + plan.abs(low3),
+            I4 * plan.abs(step4) + plan.abs(low4),
+        ),
+    )
+
+
+__edition__ = "65b4738a93ce"

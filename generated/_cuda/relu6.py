@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `relu6`, and the schedules that launch them."""
+"""The CUDA kernels of `relu6` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -16,13 +16,30 @@ def relu6_y(team, x, y, S):
     y.store((s,), y_value, owns)
 
 
+def relu6_grad_dx(team, x, dy, dx, S):
+    x, dy, dx = simt.shaped((x, dy, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = where(x[s] >= 6, 0.0, where(x[s] <= 0, 0.0, dy[s]))
+    x_s = x[s]
+    dx_value = simt.where(x_s >= 6, 0.0, simt.where(x_s <= 0, 0.0, dy[s]))
+    dx.store((s,), dx_value, owns)
+
+
 def schedule_float(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(relu6_y, _loops, x, y, S)
+    plan.run(relu6_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
 schedule_int = schedule_float
 
 
-__edition__ = "relu6", "b5db2c82d3ae"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(relu6_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "d1a782311944"

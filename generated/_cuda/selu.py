@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `selu`, and the schedules that launch them."""
+"""The CUDA kernels of `selu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -16,10 +16,28 @@ def selu_y(team, x, y, S):
     y.store((s,), product, owns)
 
 
+def selu_grad_dx(team, x, dy, dx, S):
+    x, dy, dx = simt.shaped((x, dy, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = where(x[s] > 0, 1.0507009873554805 * dy[s], 1.7580993408473766 * dy[s] * exp(x[s]))
+    x_s = x[s]
+    dy_s = dy[s]
+    chosen = simt.where(x_s > 0, 1.0507009873554805 * dy_s, 1.7580993408473766 * dy_s * simt.exp(x_s))
+    dx.store((s,), chosen, owns)
+
+
 def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(selu_y, _loops, x, y, S)
+    plan.run(selu_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "selu", "33a108987cc5"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(selu_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "ae25131b6f03"

@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `silu`, and the schedules that launch them."""
+"""The CUDA kernels of `silu` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -16,10 +16,33 @@ def silu_y(team, x, y, S):
     y.store((s,), chosen, owns)
 
 
+def silu_grad_dx(team, x, dy, dx, S):
+    x, dy, dx = simt.shaped((x, dy, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = where(abs(x[s]) > 1000, where(x[s] <= 0, 0.0, dy[s]), dy[s] * sigmoid(x[s]) * (x[s] * (1 -
+    #     sigmoid(x[s])) + 1.0))
+    x_s = x[s]
+    dy_s = dy[s]
+    sigmoid_value = simt.sigmoid(x_s)
+    chosen = simt.where(
+        simt.absolute(x_s) > 1000, simt.where(x_s <= 0, 0.0, dy_s),
+        dy_s * sigmoid_value * (x_s * (1 - sigmoid_value) + 1.0),
+    )
+    dx.store((s,), chosen, owns)
+
+
 def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(silu_y, _loops, x, y, S)
+    plan.run(silu_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "silu", "03c0277bdf53"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(silu_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "612a39358a2f"

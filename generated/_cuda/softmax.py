@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `softmax`, and the schedules that launch them."""
+"""The CUDA kernels of `softmax` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -24,7 +24,7 @@ def softmax_y_rows(team, x, y, A, B, C):
     y.store((a, c, b), y_value, live)
 
 
-def softmax_y_sweep1(team, x, peak_max, A, B, C, TERM):
+def softmax_y_sweep1(team, x, peak_max, A, B, C, *, TERM):
     x = x.shaped(A, C, B)
     peak_max = peak_max.shaped(A, B)
     (a, b), owns = team.outputs()
@@ -37,7 +37,7 @@ def softmax_y_sweep1(team, x, peak_max, A, B, C, TERM):
     peak_max.store((a, b), peak_max_value, owns)
 
 
-def softmax_y_sweep2(team, x, peak_max, share, A, B, C, TERM):
+def softmax_y_sweep2(team, x, peak_max, share, A, B, C, *, TERM):
     x = x.shaped(A, C, B)
     peak_max, share = simt.shaped((peak_max, share), A, B)
     (a, b), owns = team.outputs()
@@ -62,16 +62,114 @@ def softmax_y_sweep3(team, x, peak_max, share, y, A, B, C):
     y.store((a, c, b), y_value, owns)
 
 
+def softmax_grad_dx_rows(team, x, dy, y, dx, A, B, C, *, has_y, wants_dx):
+    x, dy, y, dx = simt.shaped((x, dy, y, dx), A, C, B)
+    (a, b), _ = team.outputs()
+    (c,), live = team.row()
+    # peak_max[a, b] = max(x[a, c, b])
+    x_acb = x[a, c, b]
+    peak_max = team.reduce("max", x_acb, live & wants_dx & ~has_y)
+    # share_sum[a, b] = sum(exp(x[a, c, b] - peak_max[a, b]))
+    exp_value = simt.exp(x_acb - peak_max)
+    share_sum = team.reduce("sum", exp_value, live & wants_dx & ~has_y)
+    # share[a, b] = 1 / share_sum[a, b]
+    share = 1 / share_sum
+    # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a,
+    #     b]))
+    dy_acb = dy[a, c, b]
+    chosen = simt.where(has_y, y[a, c, b], exp_value * share)
+    dy_y_sum = team.reduce("sum", dy_acb * chosen, live)
+    # dx[a, c, b] = where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a, b]) * (dy[a, c, b] -
+    #     dy_y_sum[a, b])
+    dx_value = chosen * (dy_acb - dy_y_sum)
+    dx.store((a, c, b), dx_value, live)
+
+
+def softmax_grad_dx_sweep1(team, x, peak_max, A, B, C, *, TERM):
+    x = x.shaped(A, C, B)
+    peak_max = peak_max.shaped(A, B)
+    (a, b), owns = team.outputs()
+    peak_max_value = team.start("max", TERM)
+    for step in range(team.steps):
+        (c,), live = team.terms(step)
+        # peak_max[a, b] = max(x[a, c, b])
+        peak_max_value = peak_max_value.add(x[a, c, b], live)
+    (peak_max_value,) = team.combine(peak_max_value)
+    peak_max.store((a, b), peak_max_value, owns)
+
+
+def softmax_grad_dx_sweep2(team, x, peak_max, share, A, B, C, *, TERM):
+    x = x.shaped(A, C, B)
+    peak_max, share = simt.shaped((peak_max, share), A, B)
+    (a, b), owns = team.outputs()
+    share_sum = team.start("sum", TERM)
+    peak_max_ab = peak_max[a, b]
+    for step in range(team.steps):
+        (c,), live = team.terms(step)
+        # share_sum[a, b] = sum(exp(x[a, c, b] - peak_max[a, b]))
+        share_sum = share_sum.add(simt.exp(x[a, c, b] - peak_max_ab), live)
+    (share_sum,) = team.combine(share_sum)
+    # share[a, b] = 1 / share_sum[a, b]
+    share_value = 1 / share_sum
+    share.store((a, b), share_value, owns)
+
+
+def softmax_grad_dx_sweep3(team, dy, y, x, peak_max, share, dy_y_sum, A, B, C, *, has_y, TERM):
+    dy, y, x = simt.shaped((dy, y, x), A, C, B)
+    peak_max, share, dy_y_sum = simt.shaped((peak_max, share, dy_y_sum), A, B)
+    (a, b), owns = team.outputs()
+    dy_y_sum_value = team.start("sum", TERM)
+    peak_max_ab = peak_max[a, b]
+    share_ab = share[a, b]
+    for step in range(team.steps):
+        (c,), live = team.terms(step)
+        # dy_y_sum[a, b] = sum(dy[a, c, b] * where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) *
+        #     share[a, b]))
+        chosen = simt.where(has_y, y[a, c, b], simt.exp(x[a, c, b] - peak_max_ab) * share_ab)
+        dy_y_sum_value = dy_y_sum_value.add(dy[a, c, b] * chosen, live)
+    (dy_y_sum_value,) = team.combine(dy_y_sum_value)
+    dy_y_sum.store((a, b), dy_y_sum_value, owns)
+
+
+def softmax_grad_dx_sweep4(team, y, x, peak_max, share, dy, dy_y_sum, dx, A, B, C, *, has_y):
+    y, x, dy, dx = simt.shaped((y, x, dy, dx), A, C, B)
+    peak_max, share, dy_y_sum = simt.shaped((peak_max, share, dy_y_sum), A, B)
+    (a, c, b), owns = team.outputs()
+    # dx[a, c, b] = where(has_y, y[a, c, b], exp(x[a, c, b] - peak_max[a, b]) * share[a, b]) * (dy[a, c, b] -
+    #     dy_y_sum[a, b])
+    chosen = simt.where(has_y, y[a, c, b], simt.exp(x[a, c, b] - peak_max[a, b]) * share[a, b])
+    dx_value = chosen * (dy[a, c, b] - dy_y_sum[a, b])
+    dx.store((a, c, b), dx_value, owns)
+
+
 def schedule(plan, *, A, B, C, x, y, **_):
     peak_max = plan.temporary(plan.real, A * B)
     share = plan.temporary(plan.real, A * B)
     _loops = [plan.each(A), plan.over(C), plan.each(B)]
-    if not plan.run_rows(softmax_y_rows, _loops, x, y, A, B, C, held=[x]):
-        plan.run(softmax_y_sweep1, _loops, x, peak_max, A, B, C, plan.real, reductions=1)
-        plan.run(softmax_y_sweep2, _loops, x, peak_max, share, A, B, C, plan.real, reductions=1)
+    if not plan.run_rows(softmax_y_rows, locals(), _loops, held=[x]):
+        plan.run(softmax_y_sweep1, locals(), _loops, reductions=1)
+        plan.run(softmax_y_sweep2, locals(), _loops, reductions=1)
         _loops = [plan.each(A), plan.each(C), plan.each(B)]
-        plan.run(softmax_y_sweep3, _loops, x, peak_max, share, y, A, B, C)
+        plan.run(softmax_y_sweep3, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "softmax", "798547a93357"
+def grad_schedule(plan, *, A, B, C, dx, dy, has_y, wants_dx, x, y, **_):
+    if not wants_dx:
+        return
+    peak_max = plan.temporary(plan.real, A * B if not has_y else 0)
+    share = plan.temporary(plan.real, A * B if not has_y else 0)
+    dy_y_sum = plan.temporary(plan.real, A * B)
+    _loops = [plan.each(A), plan.over(C), plan.each(B)]
+    if not plan.run_rows(softmax_grad_dx_rows, locals(), _loops, held=[x, dy, y]):
+        if not has_y:
+            plan.run(softmax_grad_dx_sweep1, locals(), _loops, reductions=1)
+        if not has_y:
+            plan.run(softmax_grad_dx_sweep2, locals(), _loops, reductions=1)
+        plan.run(softmax_grad_dx_sweep3, locals(), _loops, reductions=1)
+        _loops = [plan.each(A), plan.each(C), plan.each(B)]
+        plan.run(softmax_grad_dx_sweep4, locals(), _loops)
+    plan.allow_in_place(dx, x, dy, y)
+
+
+__edition__ = "08ca5b8da33e"

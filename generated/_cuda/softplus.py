@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `softplus`, and the schedules that launch them."""
+"""The CUDA kernels of `softplus` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -16,10 +16,29 @@ def softplus_y(team, x, y, S):
     y.store((s,), y_value, owns)
 
 
+def softplus_grad_dx(team, x, dy, dx, S):
+    x, dy, dx = simt.shaped((x, dy, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = where(x[s] > 40, dy[s], dy[s] * exp(x[s]) / (1 + exp(x[s])))
+    x_s = x[s]
+    dy_s = dy[s]
+    exp_value = simt.exp(x_s)
+    dx_value = simt.where(x_s > 40, dy_s, dy_s * exp_value / (1 + exp_value))
+    dx.store((s,), dx_value, owns)
+
+
 def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(softplus_y, _loops, x, y, S)
+    plan.run(softplus_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "softplus", "0dfcbb605e00"
+def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(softplus_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, x, dy)
+
+
+__edition__ = "3068120ec607"

@@ -2,7 +2,7 @@
 # fmt: off
 # ruff: noqa: E501, E741, FURB136, I001, PLR0124, PLR0133, PLR1714, PLR1716, RUF022, RUF059, RUF100, SIM201, SIM300
 # mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-"""The CUDA kernels of `tanh`, and the schedules that launch them."""
+"""The CUDA kernels of `tanh` and its gradient, and the schedules that launch them."""
 
 from .._runtime.cuda import simt
 
@@ -15,10 +15,27 @@ def tanh_y(team, x, y, S):
     y.store((s,), y_value, owns)
 
 
+def tanh_grad_dx(team, dy, y, x, dx, S, *, has_y):
+    dy, y, x, dx = simt.shaped((dy, y, x, dx), S)
+    (s,), owns = team.outputs()
+    # dx[s] = dy[s] * (1 - where(has_y, y[s], tanh(x[s])) * where(has_y, y[s], tanh(x[s])))
+    chosen = simt.where(has_y, y[s], simt.tanh(x[s]))
+    dx_value = dy[s] * (1 - chosen * chosen)
+    dx.store((s,), dx_value, owns)
+
+
 def schedule(plan, *, S, x, y, **_):
     _loops = [plan.each(S)]
-    plan.run(tanh_y, _loops, x, y, S)
+    plan.run(tanh_y, locals(), _loops)
     plan.allow_in_place(y, x)
 
 
-__edition__ = "tanh", "5ff56876189e"
+def grad_schedule(plan, *, S, dx, dy, has_y, wants_dx, x, y, **_):
+    if not wants_dx:
+        return
+    _loops = [plan.each(S)]
+    plan.run(tanh_grad_dx, locals(), _loops)
+    plan.allow_in_place(dx, dy, y, x)
+
+
+__edition__ = "39cadd011a33"

@@ -19,7 +19,7 @@ def to_blocked_y(team, x, y, B, C, L, N, S):
 
 def schedule(plan, *, B, C, L, N, S, x, y, **_):
     _loops = [plan.each(N), plan.each(B), plan.each(S, crosswise=True), plan.each(L)]
-    plan.run(to_blocked_y, _loops, x, y, B, C, L, N, S, reach=B * L + L)
+    plan.run(to_blocked_y, locals(), _loops, reach=B * L + L)
 
 
-__edition__ = "to_blocked", "32a11c398e2a"
+__edition__ = "ee3f15a9300e"

@@ -5,7 +5,6 @@
 """The CUDA kernels of `to_channels_first`, and the schedules that launch them."""
 
 
-
 def to_channels_first_y(team, x, y, C, N, S):
     x = x.shaped(N, S, C)
     y = y.shaped(N, C, S)
@@ -17,7 +16,7 @@ def to_channels_first_y(team, x, y, C, N, S):
 
 def schedule(plan, *, C, N, S, x, y, **_):
     _loops = [plan.each(N), plan.each(C, crosswise=True), plan.each(S)]
-    plan.run(to_channels_first_y, _loops, x, y, C, N, S)
+    plan.run(to_channels_first_y, locals(), _loops)
 
 
-__edition__ = "to_channels_first", "3bab8a9fe36b"
+__edition__ = "d6612bc55212"

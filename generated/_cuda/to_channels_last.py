@@ -5,7 +5,6 @@
 """The CUDA kernels of `to_channels_last`, and the schedules that launch them."""
 
 
-
 def to_channels_last_y(team, x, y, C, N, S):
     x = x.shaped(N, C, S)
     y = y.shaped(N, S, C)
@@ -17,7 +16,7 @@ def to_channels_last_y(team, x, y, C, N, S):
 
 def schedule(plan, *, C, N, S, x, y, **_):
     _loops = [plan.each(N), plan.each(S, crosswise=True), plan.each(C)]
-    plan.run(to_channels_last_y, _loops, x, y, C, N, S)
+    plan.run(to_channels_last_y, locals(), _loops)
 
 
-__edition__ = "to_channels_last", "612aba865358"
+__edition__ = "b84aa8eed42b"

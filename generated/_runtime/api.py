@@ -5,15 +5,17 @@
 """What generated op modules use, and the types of their functions."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast
 
 from .calls.dispatch import Dispatcher
-from .calls.prepared import Prepared, snapshot
+from .calls.prepared import Prepared
 from .calls.variables import Variable
+from .calls.vjp import with_pullback
 from .dtypes import FLOATS, INTEGERS
 from .frameworks import bridge
-from .shapes.signature import VARIABLE_KEYWORDS, Argument, Attribute, Check, Instance, Signature
+from .registry import Registry
+from .shapes import declaring
+from .shapes.signature import Argument, Attribute, Check, Instance
 from .shapes.sizes import Sizes, pads, per_axis, require, require_int64
 
 __all__ = [
@@ -23,13 +25,13 @@ __all__ = [
     "Array",
     "Attribute",
     "Check",
-    "Dispatcher",
     "Instance",
     "Ints",
     "Padding",
-    "Signature",
     "Sizes",
     "Variable",
+    "define",
+    "define_gradient",
     "differentiable",
     "op",
     "pads",
@@ -63,6 +65,14 @@ class Differentiable(Op[Parameters, Result_co], Protocol):
     ) -> tuple[Result_co, Callable[..., Any]]: ...
 
 
+def define(registry: Registry, name: str, **fields: Any) -> Dispatcher:
+    return Dispatcher(registry, declaring.signature(name, **fields))
+
+
+def define_gradient(registry: Registry, forward: Dispatcher, **fields: Any) -> Dispatcher:
+    return Dispatcher(registry, declaring.gradient_signature(forward.signature, **fields))
+
+
 def op(dispatcher: Dispatcher) -> Callable[[Callable[Parameters, Result]], Op[Parameters, Result]]:
     """Gives a generated function its methods. The function itself stays unwrapped, as that is faster."""
 
@@ -79,6 +89,7 @@ def op(dispatcher: Dispatcher) -> Callable[[Callable[Parameters, Result]], Op[Pa
 
     def decorate(function: Callable[Parameters, Result]) -> Op[Parameters, Result]:
         dispatcher.function = function
+        vars(function)["_dispatcher"] = dispatcher
         _attach(function, prepare, torch_operator)
         return cast("Op[Parameters, Result]", function)
 
@@ -95,30 +106,13 @@ def differentiable(
 
         The pullback has its own copies of the inputs and saved outputs, so you may overwrite yours.
         """
-        signature = dispatcher.signature
-        if keywords.pop("out", None) is not None:
-            raise TypeError(f"{signature.name}: vjp takes no `out`, which could overwrite an input")
-        names = [argument.name for argument in signature.inputs]
-        kept = dict(zip(names, inputs, strict=False)) | keywords
-        kept = {
-            name: snapshot(signature.name, name, value) if name in names else value
-            for name, value in kept.items()
-            if name not in VARIABLE_KEYWORDS
-        }
-        result = dispatcher.function(*inputs, **keywords)
-        for name in signature.saved:
-            kept[name] = snapshot(signature.name, name, getattr(result, name) if signature.result else result)
-        return result, partial(_pull_back, dispatcher.gradient().function, kept)
+        return with_pullback(dispatcher, inputs, keywords)
 
     def decorate(function: Callable[Parameters, Result]) -> Differentiable[Parameters, Result]:
         _attach(op(dispatcher)(function), vjp)
         return cast("Differentiable[Parameters, Result]", function)
 
     return decorate
-
-
-def _pull_back(gradient: Any, arguments: dict[str, Any], dy: Any, *, wrt: Any = None, out: Any = None) -> Any:
-    return gradient(dy, **arguments, wrt=wrt, out=out)
 
 
 def _attach(function: Any, *methods: Any) -> None:

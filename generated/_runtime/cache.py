@@ -34,24 +34,35 @@ def directory() -> Path | None:
     return None if base.startswith("~") else Path(base, "opsmith")
 
 
+class Entry:
+    """The `repr` of `key` must say everything that its bytes depend on."""
+
+    def __init__(self, name: str, key: object) -> None:
+        self._digest = hashlib.sha256(repr((_INTERPRETER, key)).encode()).digest()
+        self._path = (folder := directory()) and folder / f"{name[:60]}-{self._digest.hex()[:40]}"
+
+    def read(self) -> bytes | None:
+        with contextlib.suppress(OSError):
+            stored = self._path.read_bytes() if self._path else b""
+            if stored[:_CHECKSUM_BYTES] == self._checksum(stored[_CHECKSUM_BYTES:]):
+                return stored[_CHECKSUM_BYTES:]
+        return None
+
+    def write(self, payload: bytes) -> None:
+        """Without a writable cache every process compiles for itself."""
+        if self._path:
+            with contextlib.suppress(OSError):
+                _replace(self._path, self._checksum(payload) + payload)
+
+    def _checksum(self, payload: bytes) -> bytes:
+        return hashlib.sha256(self._digest + payload).digest()
+
+
 def cached(name: str, key: object, build: Callable[[], bytes]) -> bytes:
-    """The bytes that `build` makes. The `repr` of `key` must say everything that they depend on."""
-    if (folder := directory()) is None:
-        return build()
-    digest = hashlib.sha256(repr((_INTERPRETER, key)).encode())
-    path = folder / f"{name[:60]}-{digest.hexdigest()[:40]}"
-
-    def checksum(payload: bytes) -> bytes:
-        return hashlib.sha256(digest.digest() + payload).digest()
-
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_CHECKSUM_BYTES] == checksum(stored[_CHECKSUM_BYTES:]):
-            return stored[_CHECKSUM_BYTES:]
-    payload = build()
-    # Without a writable cache every process compiles for itself.
-    with contextlib.suppress(OSError):
-        _replace(path, checksum(payload) + payload)
+    """The bytes that `build` makes, now or earlier."""
+    entry = Entry(name, key)
+    if (payload := entry.read()) is None:
+        entry.write(payload := build())
     return payload
 
 

@@ -29,7 +29,8 @@ def attributes(package: str, names: Sequence[str]) -> tuple[Callable[[str], Any]
             raise AttributeError(
                 f"module {package!r} has no attribute {name!r}", name=name, obj=sys.modules[package]
             )
-        value = namespace[name] = getattr(load(EXPORTS.get(name, f"._ops.{name}"), package), name)
+        module = EXPORTS.get(name) or f"._ops.{find('registry').module_of(name)}"
+        value = namespace[name] = getattr(load(module, package), name)
         return value
 
     return find, lambda: sorted({*names, *(name for name in namespace if name.startswith("__"))})

@@ -6,12 +6,12 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from typing import Any, TypeAlias, overload
 
 from .dtypes import name_of
-from .loading import load
 from .undisturbed import holding_forks
 from .wording import listing, shown
 
@@ -42,7 +42,7 @@ class Kernel:
     def _caller(self) -> Callable[..., Any]:
         from .calls.prepared import Prepared  # which imports this module
 
-        return Prepared(load(f"._ops.{self.op}", self._package)._op, {}, self)
+        return Prepared(getattr(import_module(self._package), self.op)._dispatcher, {}, self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_caller"}
@@ -66,6 +66,7 @@ class _Definition:
 
     dtypes: Dtypes
     layouts: Mapping[str, str]  # each alias, and the layout's first name
+    module: str  # of the package's folders: a gradient is in its op's
 
 
 class Registry:
@@ -75,22 +76,36 @@ class Registry:
         self.package = package
         self._definitions: dict[str, _Definition] = {}
         self._kernels: dict[str, tuple[Kernel, ...]] = {}
-        self._listeners: dict[str, Callable[[], None]] = {}
+        self._listeners: dict[str, list[Callable[[], None]]] = {}
         self._lock = threading.Lock()
 
     def declare(
         self, op: str, dtypes: Dtypes, devices: Mapping[str, Dtypes], layouts: Sequence[Sequence[str]] = ()
     ) -> None:
         """Defines an op and its generated kernels. Each device says where it takes fewer dtypes."""
-        self._definitions[op] = _Definition(dtypes, {name: names[0] for names in layouts for name in names})
+        aliases = {name: names[0] for names in layouts for name in names}
+        self._definitions[op] = _Definition(dtypes, aliases, op)
         self._kernels[op] = tuple(
             Kernel(op, device, {**dtypes, **narrowed}, layout, 0, "", None, self.package)
             for device, narrowed in devices.items()
             for layout in [tuple(names[:1]) for names in layouts] or [()]
         )
 
+    def declare_gradient(self, op: str, dtypes: Dtypes | None = None) -> None:
+        """Defines `op_grad`, with kernels like the op's. `dtypes` says which it takes, if not all."""
+        name, definition = f"{op}_grad", self._definitions[op]
+        kept = dtypes or definition.dtypes
+        self._definitions[name] = replace(definition, dtypes=kept)
+        self._kernels[name] = tuple(
+            replace(k, op=name, dtypes={v: tuple(d for d in k.dtypes[v] if d in kept[v]) for v in kept})
+            for k in self._kernels[op]
+        )
+
+    def module_of(self, op: str) -> str:
+        return self._definition(op).module
+
     def on_change(self, op: str, listener: Callable[[], None]) -> None:
-        self._listeners[op] = listener
+        self._listeners.setdefault(op, []).append(listener)
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -187,7 +202,7 @@ class Registry:
 
     def _replace(self, op: str, kernels: tuple[Kernel, ...]) -> None:
         self._kernels[op] = kernels
-        if listener := self._listeners.get(op):
+        for listener in self._listeners.get(op, ()):
             listener()
 
     def _definition(self, op: str) -> _Definition:

@@ -29,7 +29,7 @@ class Arguments:
     def __init__(self, signature: Signature) -> None:
         self._op = signature.name
         self._declared = [*signature.inputs, *signature.outputs]
-        names = [argument.name for argument in signature.inputs]
+        self.input_names = names = [argument.name for argument in signature.inputs]
         self.input_count = len(names)
         self.updated = [names.index(update.name) for update in signature.updates]
         self.written = [*range(len(names), len(self._declared)), *self.updated]  # outputs, then updates

@@ -19,11 +19,13 @@ from .. import cpu
 from ..cpu.allocation import aligned_empty
 from ..device import Adapter, Executable, Problem, Schedule
 from ..dtypes import FLOATS, INTEGERS, SYMBOLIC, DType, dtype_named, name_of
-from ..shapes.binding import Binding
+from ..shapes.binding import Binding, Given
+from ..shapes.strides import permuted
 from ..wording import shown
 
 NEW = object()  # in place of an updated input: the call allocates it
 _DLPACK_CPU = 1
+_QUICKLY_COPIED_BYTES = 8192  # JAX copies less than this sooner than Python aligns it
 
 
 class NumPyArrays:
@@ -54,6 +56,22 @@ class NumPyArrays:
 
     def download(self, view: Any) -> np.ndarray[Any, Any]:
         return np.asarray(view)
+
+    def gatherer(self, given: Given, order: tuple[int, ...]) -> Callable[[Any], Any]:
+        """Gives a dense copy of such an array or tensor, transposed by `order`."""
+        assert given.shape is not None and given.dtype is not None
+        shape = permuted(given.shape, order)
+        new = cpu.allocator(shape, given.dtype.newbyteorder("=") if not given.dtype.isnative else given.dtype)
+        run = cpu.gatherer(shape, permuted(given.strides, order), given.dtype)
+
+        def gather(array: Any) -> Any:
+            dense = new()
+            if not (run and run(array, dense)):
+                view = array if isinstance(array, np.ndarray) else TORCH.open(array, False)
+                np.copyto(dense, view.transpose(order))
+            return dense
+
+        return gather
 
 
 class SharedArrays(NumPyArrays):
@@ -103,25 +121,11 @@ class TorchTensors(NumPyArrays):
         bits = view.view(np.int16) if view.dtype.kind == "V" else view  # which a user's kernel has made
         return torch.from_numpy(bits).view(getattr(torch, view.dtype.name)).detach()
 
-    def copier(self, copy_view: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """As `copy_view`, which makes a dense copy in some order, but for tensors too."""
-        copy_tensor = None
-
-        def copy(source: Any) -> Any:
-            nonlocal copy_tensor
-            if isinstance(source, np.ndarray):
-                return copy_view(source)
-            if copy_tensor is None:
-                like = self.close(copy_view(self.open(source, False)))
-                copy_tensor = import_module("..frameworks.pytorch.tensors", __package__).copier(like, source)
-            return copy_tensor(source)
-
-        return copy
-
 
 class AlignedArrays(NumPyArrays):
     def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-        return partial(aligned_empty, shape, dtype)
+        is_small = math.prod(shape) * dtype.itemsize < _QUICKLY_COPIED_BYTES
+        return partial(np.empty if is_small else aligned_empty, shape, dtype)
 
 
 class JaxArrays(AlignedArrays):

@@ -4,12 +4,10 @@
 # mypy: ignore-errors
 """The general path of a call. A generated function takes it when its own quick look-up fails."""
 
-import operator
 import os
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from types import NoneType
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 from weakref import WeakSet, WeakValueDictionary
 
 from .. import frameworks
@@ -25,26 +23,25 @@ from ..undisturbed import holding_forks
 from ..wording import reworded
 from . import locking
 from .arguments import Arguments, Opened, Outline
-from .arrays import NUMPY, first_array, is_torch, note_writes
+from .arrays import note_writes
 from .custom import CustomKernel
-from .keys import key_of
+from .misses import Miss
 from .plans import Constants, Plan, Planner
 from .recording import record
 from .results import Results
+from .shortcuts import Shortcuts
 from .variables import Variable
 
 # For each op. A full cache starts afresh: that needs no lock, and rebuilding a plan compiles nothing.
 MAX_PLANS = 1024
 
-# A plan as the generated code unpacks it: `run`, `spread`, `pack`, then an allocator for each output.
-Shortcut: TypeAlias = tuple[Any, ...]
-
 
 class Dispatcher:
     """Checks, plans and runs the calls of one op, or of one prepared op.
 
-    Below, `arrays` are the inputs and then an entry of `out` for each output; `settings` are the checked
-    keywords, in the signature's order; and `values` are the outputs and then the updated inputs.
+    Below, `arguments` are the inputs, the keywords and `out`, as the caller gave them; `arrays` are the
+    inputs and then an entry of `out` for each output; `settings` are the checked keywords, in the signature's
+    order; and `values` are the outputs and then the updated inputs.
     """
 
     function: Callable[..., Any]  # the generated one
@@ -60,27 +57,31 @@ class Dispatcher:
         self.signature, self.arguments = signature, Arguments(signature)
         self.keywords = [attribute.name for attribute in signature.attributes]
         self.reals = [i for i, attribute in enumerate(signature.attributes) if attribute.real]
-        self.returned = slice(len(signature.outputs) or None)  # of the values
         self.constants, self.is_derived, self.origin = constants or Constants(), constants is not None, self
         self.token = os.urandom(8).hex()  # its name in a framework's graph
         self.by_token[self.token] = self
         self.has_custom_plans = False
 
-        self.shortcuts: dict[Hashable, Shortcut] = {}
-        self._recorded: dict[Hashable, Callable[..., Any]] = {}  # shortcuts of calls that autograd records
+        count = self.arguments.input_count
+        self._floats = [i for i, attribute in enumerate(signature.attributes) if attribute.type == "float"]
+        planned_floats = [count + index for index in self._floats if index not in self.reals]
+        # Those of `call`, which autograd may record, and those of `compute`.
+        self.shortcuts, self._computations = Shortcuts(planned_floats), Shortcuts(planned_floats)
+        self._locked_call = locking.quick_call(signature)
         self._plans: dict[Hashable, Plan | CustomKernel] = {}
+        self.memos: dict[Hashable, Any] = {}  # what else holds until the registry changes
         self._registry, self._kernel = registry, kernel
         self._derived: WeakSet[Dispatcher] = WeakSet()
         self._gradient: Dispatcher | None = None
-        self._changes = 0  # of the registry
+        self.changes = 0  # of the registry
 
         self._checkers = [attributes.checker(attribute) for attribute in signature.attributes]
-        self._floats = [i for i, attribute in enumerate(signature.attributes) if attribute.type == "float"]
-        self._planned_floats = [index for index in self._floats if index not in self.reals]
         self._wrt = self.keywords.index("wrt") if "wrt" in self.keywords else None
         self._results: dict[Any, Results] = {}
         if constants is None:
-            registry.on_change(signature.name, self._forget_plans)
+            others = [f"{signature.name}_grad", signature.saver, f"{signature.saver}_grad"]
+            for name in [signature.name, *others * bool(signature.saver)]:
+                registry.on_change(name, self._forget_plans)
 
     def derive(self, constants: Constants, kernel: Kernel | None = None) -> "Dispatcher":
         """The same op with plans of its own."""
@@ -92,11 +93,25 @@ class Dispatcher:
     def gradient(self) -> "Dispatcher":
         if self._gradient is None:
             function = getattr(sys.modules[self._registry.package], f"{self.signature.name}_grad")
-            self._gradient = function.__globals__["_op"]
+            self._gradient = function._dispatcher
         return self._gradient
+
+    def saver(self) -> "Dispatcher | None":
+        """The op to run instead if a gradient will follow, unless that would bypass a user's own kernel."""
+        if not self.signature.saver or self.is_derived:
+            return None
+        saver: Dispatcher = getattr(sys.modules[self._registry.package], self.signature.saver)._dispatcher
+        if (is_bypassing := self.memos.get("saver")) is None:
+            changes, involved = self.changes, (self, self.gradient(), saver, saver.gradient())
+            is_bypassing = any(op.has_custom_kernels() for op in involved)
+            self.remember(self.memos, "saver", is_bypassing, changes)
+        return None if is_bypassing else saver
 
     def has_kernel_for(self, device: str) -> bool:
         return bool(self._registry.kernels(self.signature.name, device))
+
+    def has_custom_kernels(self) -> bool:
+        return any(kernel.function for kernel in self._registry.kernels(self.signature.name))
 
     def settings(self, keywords: Sequence[Any]) -> list[Any]:
         try:
@@ -132,104 +147,76 @@ class Dispatcher:
         binding = self.bind(outlines, keywords)
         return binding, in_memory_order(self.signature, binding, self.arguments.given(outlines), keywords)[1]
 
-    def call(self, key: bytes | None, inputs: Sequence[Any], keywords: Sequence[Any], out: Any = None) -> Any:
-        """Makes the call. If the generated code could have made it alone, leaves a shortcut under `key`."""
+    def call(self, arguments: tuple[Any, ...]) -> Any:
+        """Makes a call that no shortcut serves, and leaves one if it can."""
+        count = self.arguments.input_count
         if is_compiling():
             from ..frameworks.pytorch import compiling
 
-            return compiling.call(self, inputs, keywords, out)
-        if repeat := self._recorded.get(key):
-            return repeat(inputs, keywords)
-        settings = self.settings(keywords)
+            return compiling.call(self, arguments)
+        if self._locked_call and (result := self._locked_call(self, arguments)) is not None:
+            return result
+        inputs, settings, out = arguments[:count], self.settings(arguments[count:-1]), arguments[-1]
         results = self.results(settings)
         try:
             arrays = [*inputs, *results.spread(out)]
         except (TypeError, ValueError) as error:
             raise reworded(error, f"{self.signature.name}: ") from None
-        self._require_reals(settings)
+        self.require_reals(settings)
         for array in inputs:
             if isinstance(array, Variable):
-                return results.pack(locking.run(self, arrays, settings, results)[self.returned])
-        key = key if _is_whole(out, results, len(self.signature.outputs)) else None
-        return results.pack(self.route(arrays, settings, results, key)[self.returned])
+                return results.pack(locking.run(self, arrays, settings, results))
+        miss = self._miss(self.shortcuts, arguments, settings, results.pack)
+        return results.pack(self.route(arrays, settings, results, miss))
+
+    def quickly(self, arguments: tuple[Any, ...]) -> Any:
+        """What the generated function does."""
+        result = None if is_compiling() else self.shortcuts.take(arguments)
+        return self.call(arguments) if result is None else result
 
     def route(
-        self, arrays: Sequence[Any], settings: Sequence[Any], results: Results, key: bytes | None = None
+        self, arrays: Sequence[Any], settings: Sequence[Any], results: Results, miss: Miss | None = None
     ) -> list[Any]:
         """As `run`, by way of the framework that has a say in the call."""
-        return (frameworks.runner(arrays) or Dispatcher.run)(self, arrays, settings, results, key)
+        return (frameworks.runner(arrays) or Dispatcher.run)(self, arrays, settings, results, miss)
 
     def run(
-        self, arrays: Sequence[Any], settings: Sequence[Any], results: Results, key: bytes | None = None
+        self, arrays: Sequence[Any], settings: Sequence[Any], results: Results, miss: Miss | None = None
     ) -> list[Any]:
         """The values of a call, unseen by any framework."""
-        changes, opened = self._changes, self.arguments.open(arrays, results)
+        opened = self.arguments.open(arrays, results)
         plan = self.plan(opened, settings, results)
-        values = self._execute(plan, arrays, opened, settings)
-        if (
-            key is not None
-            and isinstance(plan, Plan)
-            and (found := self._shortcut(plan, arrays, opened, values))
-        ):
-            self._remember(self.shortcuts, key, (found[0], results.spread, results.pack, *found[1:]), changes)
+        values = self.execute(plan, arrays, opened, settings)
+        if miss and isinstance(plan, Plan):
+            miss.run_directly(plan, arrays, opened, values)
         return values
 
-    def run_opened(
-        self, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any], results: Results
-    ) -> list[Any]:
-        return self._execute(self.plan(opened, settings, results), arrays, opened, settings)
-
-    def compute(self, inputs: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
+    def compute(self, inputs: Sequence[Any], settings: Sequence[Any]) -> tuple[Any, ...]:
         """The outputs of `run` without `out`, by a shortcut if there is one."""
-        if self.signature.require_reals:
-            self._require_reals(settings)
-        spelt = [repr(settings[index]) for index in self._planned_floats] if self._planned_floats else None
-        if key := key_of(inputs, settings, spelt):
-            key += b"."  # as no key of the generated function's ends
-        if shortcut := self.shortcuts.get(key):
-            arguments = [*inputs, *(outputs := list(map(operator.call, shortcut[3:])))]
-            for index in self.arguments.updated:
-                arguments.append(inputs[index])
-            for index in self.reals:
-                arguments.append(settings[index])
-            if shortcut[0](*arguments):
-                return outputs
-        count = len(self.signature.outputs)
-        return self.run([*inputs, *[None] * count], settings, self.results(settings), key)[:count]
+        arguments = (*inputs, *settings, None)
+        if (outputs := self._computations.take(arguments)) is None:
+            self.require_reals(settings)
+            count = len(self.signature.outputs)
+            miss = self._miss(self._computations, arguments, settings, lambda values: tuple(values[:count]))
+            values = self.run([*inputs, *[None] * count], settings, self.results(settings), miss)
+            outputs = tuple(values[:count])
+        return outputs  # type: ignore[no-any-return]
 
-    def remember_recorded(self, key: bytes, repeat: Callable[..., Any]) -> None:
-        self._remember(self._recorded, key, repeat, self._changes)
+    def _miss(
+        self, shortcuts: Shortcuts, arguments: tuple[Any, ...], settings: Sequence[Any], pack: Any
+    ) -> Miss | None:
+        # Another thread could change a list of arrays between the look-up and the kernels.
+        if isinstance(arguments[-1], list) or (key := shortcuts.key_of(arguments)) is None:
+            return None
+        return Miss(self, shortcuts, key, arguments, settings, pack, self.changes)
 
-    def _shortcut(self, plan: Plan, arrays: Sequence[Any], opened: Opened, values: Sequence[Any]) -> Shortcut:
-        """Its `run` and allocators, or nothing if the arrays cannot be passed as they are."""
-        count, pairs = len(self.signature.outputs), list(zip(arrays, opened.views, strict=True))
-        if plan.run is None:
-            return ()
-        if opened.adapter is NUMPY:
-            is_direct = all(array is view for array, view in pairs)
-            return (plan.run, *plan.allocators[:count]) if is_direct else ()
-        if own := getattr(opened.adapter, "shortcut", None):
-            return own(plan, arrays, values[:count])  # type: ignore[no-any-return]
-        written = [
-            (slot, arrays[index])
-            for slot, index in enumerate(self.arguments.written, self.arguments.input_count)
-        ]
-        is_direct = all(array is view or is_torch(array) for array, view in pairs)
-        if not (is_direct and is_torch(first_array(arrays))):
-            return ()
-        if any(array is not None and not is_torch(array) for _, array in written):
-            return ()
-        slots = [slot for slot, array in written if array is not None]
-        shortcut = frameworks.bridge("pytorch.tensors").shortcut
-        return shortcut(opened.adapter, plan, values[:count], slots)  # type: ignore[no-any-return]
-
-    def _execute(
+    def execute(
         self, plan: Plan | CustomKernel, arrays: Sequence[Any], opened: Opened, settings: Sequence[Any]
     ) -> list[Any]:
         adapter, views, _ = opened
         if isinstance(plan, CustomKernel):
             return plan.run(arrays, views, settings)
-        arguments, fresh = views[: self.arguments.input_count], []
+        arguments, fresh = plan.kept(views[: self.arguments.input_count]), []
         values: list[Any] = []
         for index, new in zip(self.arguments.written, plan.allocators, strict=False):
             if (view := views[index]) is None and (view := new()) is not None:
@@ -246,7 +233,7 @@ class Dispatcher:
             values[position] = adapter.close(view)
         return values
 
-    def _require_reals(self, settings: Sequence[Any]) -> None:
+    def require_reals(self, settings: Sequence[Any]) -> None:
         if (require := self.signature.require_reals) is None:
             return
         floats = {self.keywords[index]: settings[index] for index in self._floats}
@@ -262,10 +249,10 @@ class Dispatcher:
             decisive[index] = None if index in self.reals else repr(decisive[index])
         key: tuple[Any, ...] = (opened.adapter, *opened.outlines, *decisive)
         if (plan := self._plans.get(key)) is None:
-            changes = self._changes
+            changes = self.changes
             with holding_forks():
                 plan = self._new_plan(opened, dict(zip(self.keywords, settings, strict=True)), results)
-            self._remember(self._plans, key, plan, changes)
+            self.remember(self._plans, key, plan, changes)
         return plan
 
     def _new_plan(self, opened: Opened, keywords: Mapping[str, Any], results: Results) -> Plan | CustomKernel:
@@ -280,7 +267,8 @@ class Dispatcher:
         inputs = self.arguments.given(opened.outlines[: self.arguments.input_count])
         binding, orders = in_memory_order(signature, binding, inputs, keywords)
         record(signature, binding, inputs, self.constants.views)
-        schedules = load(f"._{adapter.device}.{signature.name}", self._registry.package, self.function)
+        module = f"._{adapter.device}.{self._registry.module_of(signature.name)}"
+        schedules = load(module, self._registry.package, self.function)
         given = self.arguments.given(opened.outlines)
         precise = keywords.get("precise", False)
         return Planner(
@@ -298,23 +286,18 @@ class Dispatcher:
             raise TypeError(f"{name}: this call is for {', '.join(facts)}, but the kernel is {self._kernel}")
         return self._kernel
 
-    def _remember(self, cache: dict[Hashable, Any], key: Hashable, plan: object, changes: int) -> None:
+    def remember(self, cache: dict[Any, Any], key: Hashable, plan: object, changes: int) -> None:
         if len(cache) >= MAX_PLANS:
             cache.clear()
         cache[key] = plan
-        if changes != self._changes:  # another thread registered a kernel meanwhile
+        if changes != self.changes:  # another thread registered a kernel meanwhile
             cache.pop(key, None)
 
     def _forget_plans(self) -> None:
-        self._changes += 1
+        self.changes += 1
         self._plans.clear()
-        self.shortcuts.clear()
+        self.memos.clear()
+        self.shortcuts.by_key.clear()
+        self._computations.by_key.clear()
         for derived in list(self._derived):
             derived._forget_plans()
-
-
-def _is_whole(out: Any, results: Results, output_count: int) -> bool:
-    """Whether the generated code can take `out` as it is. With one output, it knows of no tuples."""
-    if results.is_single:
-        return not isinstance(out, tuple | list)
-    return output_count != 1 and (out is None or (type(out) is tuple and NoneType not in map(type, out)))

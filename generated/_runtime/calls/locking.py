@@ -7,12 +7,38 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..shapes.signature import VARIABLE_KEYWORDS, Signature
 from .arrays import NEW
 from .results import Results
 from .variables import Variable
 
 if TYPE_CHECKING:
     from .dispatch import Dispatcher
+
+
+def quick_call(signature: Signature) -> Callable[["Dispatcher", tuple[Any, ...]], Any] | None:
+    """For an op with one update: the same call on a `Variable`'s array, under its lock. None if it is not."""
+    if len(signature.updates) != 1:
+        return None
+    names = [*(each.name for each in signature.inputs), *(each.name for each in signature.attributes)]
+    place = names.index(signature.updates[0].name)
+    switches = [names.index(name) for name in VARIABLE_KEYWORDS if name in names]
+
+    def call(op: "Dispatcher", arguments: tuple[Any, ...]) -> Any:
+        if type(variable := arguments[place]) is not Variable:
+            return None
+        for switch in switches:
+            if arguments[switch] is not True:
+                return None
+        with variable.lock:
+            held = list(arguments)
+            held[place] = value = variable.value
+            if value is None or isinstance(value, Variable):
+                return None
+            result = op.quickly(tuple(held))
+        return result if signature.outputs else variable
+
+    return call
 
 
 def run(op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], results: Results) -> list[Any]:

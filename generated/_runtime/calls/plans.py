@@ -34,6 +34,10 @@ class Plan:
     run_with_care: Callable[..., None]
     allocators: tuple[Callable[[], Any], ...]  # for each output and update; one not wanted gives None
     executable: Executable  # what both run, once the arguments suit it
+    dropped: tuple[int, ...]  # the inputs that they take as None, whatever was given
+
+    def kept(self, inputs: Sequence[Any]) -> list[Any]:
+        return [None if index in self.dropped else value for index, value in enumerate(inputs)]
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,9 @@ class Planner:
             executable = partial(_run_checked, checkers, executable, len(inputs), len(slots))
 
         staging = Staging(signature.name, self.adapter, slots, executable)
+        dropped = tuple(at for at, argument in enumerate(signature.inputs) if self._is_dropped(argument))
         allocators = tuple(slot.new for slot in slots[len(inputs) :])
-        return Plan(staging.quick_runner(), staging.run_with_care, allocators, executable)
+        return Plan(staging.quick_runner(), staging.run_with_care, allocators, executable, dropped)
 
     @property
     def _reals(self) -> list[str]:
@@ -114,10 +119,8 @@ class Planner:
     def _input_slot(self, argument: Argument) -> Slot:
         name, found = argument.name, self.given.get(argument.name)
         slot = partial(Slot, f"`{name}`", self._allocator(argument))
-        if found is None:
+        if found is None or self._is_dropped(argument):
             return slot()
-        if self._is_dropped(argument):
-            return slot(substitute=lambda _: None)
         if found.number:
             return slot(substitute=partial(self._scalar, name, self._dtype(argument)))
         if holds_dense(found, self.orders.get(name)):
@@ -125,7 +128,9 @@ class Planner:
         if name in self.constants.views:
             constant = self._constant(argument)
             return slot(substitute=lambda _: constant)
-        return slot(is_dense=False)
+        order = self.orders.get(name) or tuple(range(len(found.strides)))
+        gatherer = getattr(self.adapter, "gatherer", None)
+        return slot(is_dense=False, gatherer=gatherer and partial(gatherer, found, order))
 
     def _written_slot(self, argument: Argument, replaces: int | None) -> Slot:
         name, found = argument.name, self.given.get(argument.name)

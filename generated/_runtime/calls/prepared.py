@@ -4,10 +4,13 @@
 # mypy: ignore-errors
 """`op.prepare(...)`: the op with its attributes bound and its constant inputs copied and packed once."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from inspect import Parameter, Signature, signature
-from operator import call, itemgetter
+from types import CodeType, FunctionType
 from typing import Any
+
+import numpy as np
 
 from ..dtypes import kind_of_number
 from ..frameworks import is_compiling
@@ -16,14 +19,22 @@ from ..shapes.strides import inverse, permuted
 from ..wording import listing, reworded
 from .arrays import adapter_of, is_jax, is_torch, is_traced
 from .dispatch import Dispatcher
-from .keys import key_of
 from .plans import Constants
 from .variables import Variable
+
+_FUNCTION = """
+def prepared{parameters}:
+    _arguments = ({arguments})
+    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    return _op.call(_arguments) if _result is None else _result
+"""
 
 
 def snapshot(op: str, name: str, value: Any, keeps_graph: bool = True) -> Any:
     """A dense copy of an array, of the same kind and in the same memory order."""
     value = value.value if isinstance(value, Variable) else value
+    if type(value) is np.ndarray and value.flags.c_contiguous and value.dtype.isnative:
+        return value.copy()
     if value is None or kind_of_number(value) or isinstance(value, tuple):
         return value
     if is_traced(value) or (is_jax(value) and keeps_graph):
@@ -43,89 +54,59 @@ def snapshot(op: str, name: str, value: Any, keeps_graph: bool = True) -> Any:
     return adapter.close(copy)
 
 
-class Prepared:
-    """A function of the inputs that are not in `given`, in their order. It takes the other keywords too."""
+class Prepared(partial[Any]):
+    """A function of the inputs that are not in `given`, in their order. It takes the other keywords too.
 
-    def __init__(self, op: Dispatcher, given: Mapping[str, Any], kernel: Kernel | None = None) -> None:
-        name, parameters = op.signature.name, signature(op.function).parameters
-        self._inputs = inputs = [argument.name for argument in op.signature.inputs]
-        self._bound, views = _bound(op, given)
-        self._op, self._kernel = op.derive(Constants(views), kernel), kernel
-        self.__name__ = self.__qualname__ = name
-        self.__doc__ = op.function.__doc__
-        self.__signature__ = Signature([p for p in parameters.values() if p.name not in self._bound])
+    It is a `partial` because that is quick to enter and `torch.compile` sees through it.
+    """
 
-        remaining = self.__signature__.parameters.values()
-        self._values = {
-            p.name: p.default for p in remaining if p.default is not Parameter.empty
-        } | self._bound
-        self._positional = [p.name for p in remaining if p.kind is not Parameter.KEYWORD_ONLY]
-        self._forms: set[tuple[Any, ...]] = set()  # of calls that have passed, so there are few
+    _op: Dispatcher
+    _bound: Mapping[str, Any]
+    _kernel: Kernel | None
 
-        # Where a shortcut finds each of its arguments, for each form of call.
-        self._pickers: dict[Hashable, Callable[[tuple[Any, ...]], Any]] = {}
-        reals = [op.keywords[index] for index in op.reals]
-        self._fixed = tuple(self._values.get(keyword) for keyword in (*inputs, *reals))
-        self._floats = {attribute.name for attribute in op.signature.attributes if attribute.type == "float"}
-        self._shortcuts, self._output_count = self._op.shortcuts, len(op.signature.outputs)
-        self._updates = slice(len(inputs), len(inputs) + len(op.signature.updates))
-        # A shortcut's key describes these too: the caller's own arrays, and a tensor for PyTorch's mode.
-        tensors = sorted(filter(is_torch, self._bound.values()), key=lambda tensor: not tensor.requires_grad)
-        updated = [self._bound.get(update.name) for update in op.signature.updates]
-        self._watched = (*updated, *tensors[:1]) or None
+    def __new__(cls, op: Dispatcher, given: Mapping[str, Any], kernel: Kernel | None = None) -> "Prepared":
+        bound, views = _bound(op, given)
+        remaining = Signature([p for p in signature(op.function).parameters.values() if p.name not in bound])
+        op = op.derive(Constants(views), kernel)
+        self, name = super().__new__(cls, _function(op, remaining, bound)), op.signature.name
+        self._op, self._bound, self._kernel, self.__doc__ = op, bound, kernel, op.function.__doc__
+        vars(self).update(__name__=name, __qualname__=name, __signature__=remaining)
+        return self
 
-    def __call__(self, *arrays: Any, out: Any = None, **keywords: Any) -> Any:
-        form: Hashable = len(arrays)
-        if is_compiling():
-            key = None
-        elif not keywords:
-            key, given = key_of(arrays, out, self._watched), arrays
-        elif self._floats.isdisjoint(keywords):  # whose values no key tells
-            form, given = (form, *keywords), (*arrays, *keywords.values())
-            key = key_of(given, out, self._watched, form)
-        else:
-            key = None
-        if key and (shortcut := self._shortcuts.get(key)):
-            if self._output_count == 1:
-                outputs: tuple[Any, ...] = (shortcut[3]() if out is None else out,)
-            else:
-                outputs = tuple(map(call, shortcut[3:]) if out is None else shortcut[1](out))
-            arguments = self._pickers[form](given + outputs + self._fixed)
-            if shortcut[0](*arguments):
-                return shortcut[2](outputs if outputs else arguments[self._updates])
-
-        if not is_compiling():
-            self._check_form(len(arrays), *keywords, *["out"] * (out is not None))
-            if key and form not in self._pickers:
-                self._pickers[form] = _picker([*self._positional[: len(arrays)], *keywords], self._op)
-        values = self._values | dict(zip(self._positional, arrays, strict=False)) | keywords
-        return self._op.call(
-            key, [values[k] for k in self._inputs], [values[k] for k in self._op.keywords], out
-        )
-
-    def _check_form(self, count: int, /, *keywords: str) -> None:
-        if (count, *keywords) not in self._forms:
-            try:
-                self.__signature__.bind(*range(count), **dict.fromkeys(keywords))
-            except TypeError as error:
-                raise reworded(error, f"{self.__name__}, prepared: ") from None
-            self._forms.add((count, *keywords))
+    def __get__(self, *_: Any) -> "Prepared":  # type: ignore[override, unused-ignore]
+        """As a class's attribute, a `partial` would become a method from Python 3.14 on."""
+        return self
 
     def __repr__(self) -> str:
-        return f"<prepared {self.__name__}({', '.join(self.__signature__.parameters)})>"
+        return f"<prepared {self._op.signature.name}({', '.join(signature(self).parameters)})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The constants travel as they were given. Another process packs them for its own processor."""
         return _prepare_again, (self._op.function, self._bound, self._kernel)
 
 
+def _function(op: Dispatcher, remaining: Signature, bound: Mapping[str, Any]) -> Callable[..., Any]:
+    """As the generated function, with globals for what is bound. Its text holds only that one's names."""
+    parameters = remaining.parameters.values()
+    bare = Signature([Parameter(p.name, p.kind) for p in parameters])
+    arguments = [*op.arguments.input_names, *op.keywords, "out" if op.signature.outputs else "None"]
+    scope = {**bound, "__builtins__": {}, "_op": op, "_is_compiling": is_compiling}
+    text = _FUNCTION.format(parameters=bare, arguments=", ".join(arguments))
+    [code] = (each for each in compile(text, "<prepared op>", "exec").co_consts if isinstance(each, CodeType))
+    defaults = [p for p in parameters if p.default is not Parameter.empty]
+    function = FunctionType(code, scope, None, tuple(p.default for p in defaults if p.kind < p.KEYWORD_ONLY))
+    function.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind == p.KEYWORD_ONLY}
+    function.__qualname__ = f"{op.signature.name}, prepared: call"
+    return function
+
+
 def _prepare_again(function: Any, bound: Mapping[str, Any], kernel: Kernel | None) -> Prepared:
-    return Prepared(function.__globals__["_op"], bound, kernel)
+    return Prepared(function._dispatcher, bound, kernel)
 
 
 def _bound(op: Dispatcher, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The checked attributes and copied inputs, and a view of each copy."""
-    name, inputs = op.signature.name, [argument.name for argument in op.signature.inputs]
+    name, inputs = op.signature.name, op.arguments.input_names
     bound, views = {}, {}
     for keyword, value in given.items():
         if keyword in op.keywords:
@@ -144,12 +125,3 @@ def _bound(op: Dispatcher, given: Mapping[str, Any]) -> tuple[dict[str, Any], di
                 f"{name}: prepare takes {listing([*inputs, *op.keywords], 'and')}, not {keyword!r}"
             )
     return bound, views
-
-
-def _picker(given: list[str], op: Dispatcher) -> Callable[[tuple[Any, ...]], Any]:
-    """From (given arguments, outputs, bound inputs, floats) to an executable's arguments."""
-    inputs = [argument.name for argument in op.signature.inputs]
-    start = len(given) + len(op.signature.outputs)
-    places = [given.index(name) if name in given else start + index for index, name in enumerate(inputs)]
-    floats = range(start + len(inputs), start + len(inputs) + len(op.reals))
-    return itemgetter(*places, *range(len(given), start), *(places[i] for i in op.arguments.updated), *floats)

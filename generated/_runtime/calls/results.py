@@ -5,7 +5,6 @@
 """The form in which a call returns its outputs, which is also the form of its `out`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -20,10 +19,10 @@ class Results:
         chosen = [wrt] if isinstance(wrt, str) else wrt
         self._positions = list(range(self._count) if chosen is None else map(sources.index, chosen))
         self.is_single = isinstance(wrt, str) or (wrt is None and signature.result is None)
-        # From a sequence with an entry for each output to what the caller gets.
+        # From the outputs and then the updated inputs to what the caller gets.
         self.pack: Callable[[Sequence[Any]], Any]
-        if wrt is None and signature.result is not None:
-            self.pack = partial(tuple.__new__, signature.result)
+        if wrt is None and (named := signature.result) is not None:
+            self.pack = lambda values: tuple.__new__(named, values[: self._count or None])
         elif self.is_single or len(self._positions) > 1:
             self.pack = itemgetter(*self._positions or [0])
         else:

@@ -24,8 +24,10 @@ class Slot:
     is_dense: bool = True
     is_written: bool = False
     replaces: int | None = None  # for an update, the slot of its old value
-    # Gives what the executable gets in place of a number, a shape or a prepared constant.
+    # Gives what the executable gets in place of a number or a prepared constant.
     substitute: Callable[[Any], Any] | None = None
+    # For a strided input: compiles the device's quickest way to a dense copy.
+    gatherer: Callable[[], Callable[[Any], Any]] | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Staging:
         if any(slot.is_written and not slot.is_dense for slot in self.slots):
             return None
         loads = [
-            (index, slot.substitute or self._copier(slot))
+            (index, slot.substitute or (slot.gatherer() if slot.gatherer else self._copier(slot)))
             for index, slot in enumerate(self.slots)
             if slot.substitute or not slot.is_dense
         ]
@@ -100,5 +102,4 @@ class Staging:
             self.adapter.copy(dense, view)
             return dense
 
-        # A shortcut passes PyTorch's tensors themselves, which it copies more quickly.
-        return self.adapter.copier(copy) if hasattr(self.adapter, "copier") else copy
+        return copy

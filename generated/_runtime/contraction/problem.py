@@ -28,6 +28,7 @@ class Problem:
     right: View
     result: View
     extras: tuple[Extra, ...]
+    triangle: View | None = None  # see `cpu.contraction.triangles`
 
     @property
     def operands(self) -> tuple[View, View]:
@@ -35,7 +36,8 @@ class Problem:
 
     @property
     def views(self) -> list[View]:
-        return [self.left, self.right, self.result, *(e for e in self.extras if isinstance(e, View))]
+        others = (other for other in (*self.extras, self.triangle) if isinstance(other, View))
+        return [self.left, self.right, self.result, *others]
 
     @property
     def windows(self) -> tuple[Window, ...]:
@@ -70,26 +72,34 @@ class Problem:
 
 
 def state(
-    left: Read, right: Read, depth: Sequence[Index], result: Read, extras: Sequence[Read | Index | Extra]
+    left: Read,
+    right: Read,
+    depth: Sequence[Index],
+    result: Read,
+    extras: Sequence[Read | Index | Extra],
+    triangle: Subscript | None = None,
 ) -> Problem:
     kept = [index for subscript in result.subscripts for index in subscript.steps]
     uses = Counter(
         index for read in (left, right) for s in read.subscripts if _is_window(s) for index in s.steps
     )
-    operands = [_view(read, depth, uses) for read in (left, right)]
+    operands = [view_of(read, depth, uses) for read in (left, right)]
     # A window that lacks a kept or a reduced index was given one, with a single value.
     windows = [window for operand in operands for window in operand.windows]
     kept = [*(window.kept for window in windows if window.kept not in kept), *kept]
     depth = [*(window.reduced for window in windows if window.reduced not in depth), *depth]
     viewed = tuple(
-        _view(extra)
+        view_of(extra)
         if isinstance(extra, Read)
         else View(None, 0, {extra: 1})
         if isinstance(extra, Index)
         else extra
         for extra in extras
     )
-    return simplified(Problem(tuple(kept), tuple(depth), operands[0], operands[1], _view(result), viewed))
+    slack = View(None, triangle.offset, triangle.steps) if triangle else None
+    return simplified(
+        Problem(tuple(kept), tuple(depth), operands[0], operands[1], view_of(result), viewed, slack)
+    )
 
 
 def simplified(problem: Problem) -> Problem:
@@ -104,11 +114,16 @@ def simplified(problem: Problem) -> Problem:
     return problem
 
 
+def sliced(problem: Problem, index: Index, start: int, stop: int) -> Problem:
+    """With only some values of an index that is in no window."""
+    return simplified(_renamed(problem, {index: Index(stop - start)}, {index: start}))
+
+
 def _is_window(subscript: Subscript) -> bool:
     return len(subscript.steps) > 1 or subscript.offset != 0 or subscript.divisor != 1
 
 
-def _view(read: Read, depth: Sequence[Index] = (), uses: Counter[Index] | None = None) -> View:
+def view_of(read: Read, depth: Sequence[Index] = (), uses: Counter[Index] | None = None) -> View:
     """A subscript stays a window if it may be outside, or if its two indices overlap and are its own."""
     base, stride = 0, 1
     strides: Counter[Index] = Counter()
@@ -143,16 +158,20 @@ def _mergeable(problem: Problem, in_windows: set[Index]) -> tuple[Index, Index] 
     return None
 
 
-def _renamed(problem: Problem, names: dict[Index, Index | None]) -> Problem:
-    """An index that is renamed None is dropped."""
+def _renamed(
+    problem: Problem, names: dict[Index, Index | None], starts: dict[Index, int] | None = None
+) -> Problem:
+    """An index that is renamed None is dropped. Another counts from its start."""
 
     def listed(indices: Sequence[Index]) -> tuple[Index, ...]:
         return tuple(new for index in indices if (new := names.get(index, index)))
 
     def view(old: View) -> View:
         strides = {new: step for index, step in old.strides.items() if (new := names.get(index, index))}
-        return replace(old, strides=strides)
+        shift = sum(old.offset(index, start) for index, start in (starts or {}).items())
+        return replace(old, base=old.base + shift, strides=strides)
 
     extras = tuple(view(extra) if isinstance(extra, View) else extra for extra in problem.extras)
     left, right, result = map(view, (problem.left, problem.right, problem.result))
-    return Problem(listed(problem.kept), listed(problem.depth), left, right, result, extras)
+    triangle = problem.triangle and view(problem.triangle)
+    return Problem(listed(problem.kept), listed(problem.depth), left, right, result, extras, triangle)

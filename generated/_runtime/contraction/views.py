@@ -85,6 +85,7 @@ class View:
     windows: tuple[Window, ...] = ()
     panels: Panels | None = None
     is_constant: bool = False  # whether a prepared op holds it
+    is_mask: bool = False  # whether a product is left out where it is zero
 
     @property
     def indices(self) -> list[Index]:
@@ -139,5 +140,5 @@ class View:
 
     def reach(self, index: Index) -> int:
         """Roughly how far apart the elements at adjacent values of the index lie."""
-        moves = (-(-abs(w.steps.get(index, 0)) // w.divisor) * w.stride for w in self.windows)
+        moves = (-(-abs(w.steps.get(index, 0)) // w.divisor) * abs(w.stride) for w in self.windows)
         return sum(moves, abs(self.strides.get(index, 0)))

@@ -27,7 +27,7 @@ def aligned_empty(
 
 
 def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
-    if math.prod(shape) * dtype.itemsize < target.STREAMED_BYTES:
+    if not target.is_streamed(math.prod(shape) * dtype.itemsize, math.inf):
         return partial(np.empty, shape, dtype)
     # Only whole cache lines can be streamed. Other large arrays start early in a page: stay behind them.
     return partial(aligned_empty, shape, dtype, target.PAGE_BYTES)

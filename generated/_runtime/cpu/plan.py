@@ -6,34 +6,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .. import cache
 from ..common.numbers import LARGEST_FIXED
+from ..common.parameters import Kernel, Scope, bind, parameters
 from ..device import NO_AXES, Buffer, Executable, Problem, Real, Schedule
 from . import target, tiling
 from .allocation import aligned_empty
-from .launching import script
+from .compiling import compiler
+from .copying import chunks, planes, reorders, slices
+from .launching import in_step, script
 from .launching.script import Frame, Launch
 from .launching.slabs import Batch
-from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary
+from .launching.stage import SLACK_BYTES, Argument, Fixed, Scratch, Stage, Temporary, Tiles, compile_on_words
 from .vectors import turning
 from .vectors.reductions import STATE_WORDS
 from .vectors.vector import DType
+from .windows.blocks import Planes, Window
+from .windows.planning import Found, Windows
 
 _MAX_TABLE_BYTES = 1 << 16
 _MAX_LANES = 32
 
 
 class Plan:
-    tiles, parts = staticmethod(tiling.tiles), staticmethod(tiling.parts)
+    tiles, axis = staticmethod(tiling.tiles), staticmethod(slices.axis)
+    window, found = Window, Found
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, cores: int = target.CORES) -> None:
+        self.cores = cores  # that share each stage
         self.real, self.precise = problem.real, problem.precise
         self.launches: list[Launch] = []
         self._problem = problem
@@ -47,6 +55,7 @@ class Plan:
         self._next_slot = len(self._buffers) + self._real_count
         self._in_place: set[tuple[int, int]] = set()
         self._batch: Batch | None = None
+        self._work = 0.0
         self._is_taken = self._is_possible = self._was_taken = True
         # What is known before any call, by slot: the array, and a key that says how it came from
         # a prepared op's constants, if it did.
@@ -59,6 +68,13 @@ class Plan:
         self._next_slot += 1
         return Temporary(self._next_slot - 1, np.dtype(dtype), size)
 
+    def table(self, words: ArrayLike) -> Buffer:
+        """Integers that are kept with the plan."""
+        array = np.array(words, np.int64)
+        buffer = self.temporary(array.dtype, array.size)
+        self._known[buffer.slot] = np.append(array, np.zeros(SLACK_BYTES // array.itemsize, np.int64)), None
+        return buffer
+
     def scratch(self, dtype: DTypeLike, size: int) -> Scratch:
         return Scratch(np.dtype(dtype), size)
 
@@ -66,11 +82,13 @@ class Plan:
         """Scratch for a block of a tensor's rows, turned on its side."""
         return Scratch(turning.tile_dtype(tensor.dtype, self.real), (columns + turning.SPARE_COLUMNS) * lanes)
 
-    def turn_in(self, tensor: Buffer, lanes: int) -> int:
-        return turning.routine(tensor.dtype, self.real, lanes, True)
+    def tile_in(self, tensor: Buffer, columns: int, lanes: int) -> tuple[Scratch, compiler.Code]:
+        """A tile, and the address of the routine that fills it."""
+        return self.tile(tensor, columns, lanes), turning.routine(tensor.dtype, self.real, lanes, True)
 
-    def turn_out(self, tensor: Buffer, lanes: int) -> int:
-        return turning.routine(tensor.dtype, self.real, lanes, False)
+    def tile_out(self, tensor: Buffer, columns: int, lanes: int) -> tuple[Scratch, compiler.Code]:
+        """A tile, and the address of the routine that stores it."""
+        return self.tile(tensor, columns, lanes), turning.routine(tensor.dtype, self.real, lanes, False)
 
     def suits_turning(self, rows: int, length: int, columns: int, *, longest: float) -> bool:
         """Whether to run lanes across rows of this length, which pays up to `longest` vectors."""
@@ -80,6 +98,12 @@ class Plan:
         """The written array may be the very same as any of these."""
         if self._is_taken:
             self._in_place |= {(written.slot, buffer.slot) for buffer in read}
+
+    def block_rows(self, length: int) -> int:
+        """One row, if results are streamed: a longer burst of such stores would stall the core."""
+        sizes = {buffer: buffer.size * buffer.dtype.itemsize for buffer in self._buffers}
+        is_streamed = any(b.written and target.is_streamed(sizes[b], sum(sizes.values())) for b in sizes)
+        return 1 if is_streamed else tiling.block_rows(length * self.real.itemsize)
 
     @staticmethod
     def positions(among: int) -> DType:
@@ -120,13 +144,93 @@ class Plan:
     def has_axes(group_size: int) -> bool:
         return group_size is not NO_AXES
 
+    def parts(
+        self,
+        rows: int,
+        step: int,
+        columns: Sequence[int],
+        lanes: int,
+        *,
+        work: float,
+        batch: Sequence[int] = (),
+        follows: Buffer | None = None,
+    ) -> tiling.Parts:
+        """Cuts up a column reduction, which may keep in step with the stage of rows that writes `follows`."""
+        cut = tiling.parts(rows, step, columns, lanes, work, batch)
+        if follows is None:
+            return cut
+        if self._is_possible:
+            compile_on_words(in_step.run_blocks)
+        if not (
+            self._is_taken and self.launches and cut.part_size and follows in self.launches[-1].stage.buffers
+        ):
+            return cut
+        # Rows take a few passes where columns take one.
+        return tiling.following(cut, cut.part_size * self.real.itemsize, lanes, 3 * work) or cut
+
     def states(self, op: str, parts: tiling.Parts) -> Buffer:
         """Memory for every part's suspended accumulators."""
-        return self.temporary(np.int64, parts.rows.count * parts.size * STATE_WORDS[op])
+        return self.temporary(np.int64, parts.part_count * parts.part_size * STATE_WORDS[op])
 
-    def run(
-        self, kernel: Callable[..., None], *arguments: Argument, work: float, derives: Sequence[Buffer] = ()
+    def run_tiles(
+        self,
+        kernel: Kernel,
+        scope: Scope,
+        extents: Sequence[int] = (),
+        steps: Sequence[int] = (),
+        /,
+        *,
+        work: float,
+        derives: Sequence[Buffer] = (),
+        **given: Argument,
     ) -> None:
+        """Runs a generated kernel over a box, which is cut as by `tiles`. See `bind` for its arguments."""
+        is_flat = len(steps) == 1 and steps[0] > 1
+        self._run_by_name(kernel, tiling.tiles(extents, work, steps), given, scope, work, derives, is_flat)
+
+    def slice(self, y: Buffer, x: Buffer, *axes: slices.Axis, fill: Argument) -> None:
+        """Copies what each of the `axes` takes of `x`, and puts `fill` where one of them takes nothing."""
+        arguments, work = chunks.arguments(y, x, axes, fill, self.table, self.small)
+        self.run(chunks.copy_chunks, *arguments, work=work)
+
+    def reorder(self, y: Buffer, x: Buffer, *axes: reorders.Described) -> None:
+        """Copies `x` into the order of the `axes`."""
+        boxes = list(reorders.boxes(axes))
+        with self.alternative(bool(boxes)):
+            for box in boxes or reorders.boxes([]):
+                arguments, work = planes.arguments(y, x, box, self.table)
+                self.run(planes.copy_planes, *arguments, work=work)
+
+    def run_parts(self, kernel: Kernel, scope: Scope, parts: tiling.Parts, /, **given: Argument) -> None:
+        """Runs a generated kernel over each part. Its parameters may also name attributes of `parts`."""
+        tiles = [parts.rows, *parts.columns]
+        self._run_by_name(kernel, tiles, given, {**_attributes(parts, kernel), **scope}, parts.work)
+        if parts.step_rows:
+            second, first = (self.launches.pop().stage for _ in range(2))
+            self.add(in_step.in_step(first, second, parts.rows, parts.step_rows), work=parts.work)
+
+    def merge_parts(self, kernel: Kernel, scope: Scope, parts: tiling.Parts, /, **given: Argument) -> None:
+        """As `run_parts`, for the kernel that merges them."""
+        scope = {**_attributes(parts, kernel), **scope}
+        self._run_by_name(kernel, parts.merged_columns, given, scope, parts.merge_work)
+
+    def _run_by_name(
+        self,
+        kernel: Kernel,
+        tiles: Sequence[Tiles],
+        given: Scope,
+        scope: Scope,
+        work: float,
+        derives: Sequence[Buffer] = (),
+        is_flat: bool = False,
+    ) -> None:
+        given = {"LANES": Fixed(scope.get("LANES", 1)), **given}
+        kernel, arguments = bind(kernel, 2 * len(tiles), given, scope, self.real, self.small)
+        stage, lanes = Stage(kernel, (*tiles, *arguments), self.real), scope.get("LANES", 1)
+        # In a flat loop, each vector is followed at once by the rest of its cache line.
+        self.add(stage if is_flat else replace(stage, store_lanes=lanes), work=work, derives=derives)
+
+    def run(self, kernel: Kernel, *arguments: Argument, work: float, derives: Sequence[Buffer] = ()) -> None:
         """Runs `kernel` once for each tile of its `Tiles` arguments, after all that was listed before.
 
         `derives` names the temporaries that are all the kernel writes, if nothing else writes them. When it
@@ -134,12 +238,15 @@ class Plan:
         """
         self.add(Stage(kernel, arguments, self.real), work=work, derives=derives)
 
+    def windows(self, planes: int, axes: Sequence[Window], channels: int | None = None) -> Windows:
+        return Windows(self, Planes(planes, axes, channels))
+
     def is_constant(self, buffer: Buffer) -> bool:
         """Whether a prepared op knows the buffer's contents before any call."""
         return buffer.slot in self._known
 
     def add(self, stage: Stage, *, work: float, derives: Sequence[Buffer] = ()) -> None:
-        launch = Launch(stage, work >= tiling.LONG_WORK)
+        launch = Launch(stage, work)
         sources = [buffer for buffer in launch.stage.buffers if buffer not in derives and buffer.size]
         if not (self._is_taken and self._has_results) or launch.stage.task_count == 0:
             if self._is_possible:
@@ -147,7 +254,9 @@ class Plan:
         elif derives and self._is_known(sources, derives, stage.arguments):
             self._derive(launch, derives)
         else:
+            stage.compile()
             self.launches.append(launch)
+            self._work += work
 
     def allow_slabs(self, size: str, *buffers: Buffer) -> None:
         """Says that these buffers have `size` rows, and that nothing passes from one row to another."""
@@ -163,15 +272,24 @@ class Plan:
         """This plan, or one that takes its batch a slab at a time if the temporaries are large."""
         batch, problem = self._batch, self._problem
         used = list(dict.fromkeys(buffer for launch in self.launches for buffer in launch.stage.buffers))
-        if batch is None or (rows := batch.slab_rows(used)) == batch.rows:
+        if batch is None:
             return self
-        plan = Plan(problem)
+        own_rows = batch.own_rows(used) if self._work >= tiling.LONG_WORK else None
+        if (rows := own_rows or batch.shared_rows(used)) == batch.rows:
+            return self
+        plan = Plan(problem, 1 if own_rows else self.cores)
         schedule(plan, **batch.narrowed(problem, rows))
-        plan.launches = [*plan.launches, Launch(batch.step(problem, rows), False)] * (batch.rows // rows)
+        whole, plan.launches = plan.launches, []
         if rest := batch.rows % rows:
             in_place, plan._in_place = plan._in_place, set()
             schedule(plan, **batch.narrowed(problem, rest))
             plan._in_place &= in_place
+        if own_rows:
+            lists = [[launch.stage for launch in listed] for listed in (whole, plan.launches)]
+            shared = [*range(len(self._buffers) + self._real_count), *plan._known]
+            plan.launches = [Launch(batch.dealt(problem, rows, lists, shared), self._work)]
+        else:
+            plan.launches[:0] = [*whole, Launch(batch.step(problem, rows), 0)] * (batch.rows // rows)
         return plan
 
     def executable(self) -> Executable:
@@ -193,7 +311,7 @@ class Plan:
         stage = launch.stage
         origins = tuple(self._known[buffer.slot][1] for buffer in stage.buffers if buffer.slot in self._known)
         recipes, table = stage.encode()
-        key = (cache.function_digest(stage.kernel), recipes, tuple(table), origins)
+        key: Any = (cache.function_digest(stage.kernel), recipes, tuple(table), origins)
         is_shared = any(origin is not None for origin in origins)
         store = self._problem.derived if is_shared else {}
         if (arrays := store.get(key)) is None:
@@ -204,7 +322,14 @@ class Plan:
         self._known |= {slot: (array, (key, slot) if is_shared else None) for slot, array in arrays.items()}
 
 
+def _attributes(parts: tiling.Parts, kernel: Kernel) -> Scope:
+    return {name: getattr(parts, name) for name in parameters(kernel) if hasattr(parts, name)}
+
+
 def build(schedule: Schedule, problem: Problem) -> Executable:
     plan = Plan(problem)
-    schedule(plan, **problem.arguments)
-    return plan.in_slabs(schedule).executable()
+    try:
+        schedule(plan, **problem.arguments)
+        return plan.in_slabs(schedule).executable()
+    finally:
+        compiler.finish()

@@ -23,8 +23,23 @@ from .mathlib import (
     sqrt,
     tanh,
 )
+from .vectors.cycles import advance, cycle, cyclic
+from .vectors.edges import clamped, wrapped
 from .vectors.lanes import divisible, fork, in_use, inside, lanes, quotient_inside, ramp, spans
-from .vectors.memory import add_each, add_to, clear, fetch_ahead, load, peek, prefetch, repeat, spread, store
+from .vectors.memory import (
+    add_each,
+    add_to,
+    clear,
+    fetch_ahead,
+    load,
+    move,
+    peek,
+    prefetch,
+    repeat,
+    skew,
+    spread,
+    store,
+)
 from .vectors.reductions import (
     about,
     accumulate,
@@ -44,10 +59,11 @@ from .vectors.values import absolute, cast, is_position, to_index, where
 from .vectors.vector import fma, maximum, minimum
 
 __all__ = [
-    "about", "absolute", "accumulate", "across_lanes", "add_each", "add_to", "any_not_finite", "cast",
-    "centred", "clear", "cos", "divisible", "erf", "erfc", "exp", "expm1", "fetch_ahead", "finite_or",
-    "floor", "fma", "fork", "gaussian", "in_use", "inf", "inside", "is_position", "lanes", "load", "log",
-    "log1p", "maximum", "merge", "minimum", "nan", "one_block", "peek", "per_lane", "power", "prefetch",
-    "quotient_inside", "ramp", "reduction", "repeat", "rsqrt", "search", "sigmoid", "sin", "spans", "spread",
-    "sqrt", "store", "suspend", "tanh", "to_index", "turn_rows", "where",
+    "about", "absolute", "accumulate", "across_lanes", "add_each", "add_to", "advance", "any_not_finite",
+    "cast", "centred", "clamped", "clear", "cos", "cycle", "cyclic", "divisible", "erf", "erfc", "exp",
+    "expm1", "fetch_ahead", "finite_or", "floor", "fma", "fork", "gaussian", "in_use", "inf", "inside",
+    "is_position", "lanes", "load", "log", "log1p", "maximum", "merge", "minimum", "move", "nan", "one_block",
+    "peek", "per_lane", "power", "prefetch", "quotient_inside", "ramp", "reduction", "repeat", "rsqrt",
+    "search", "sigmoid", "sin", "skew", "spans", "spread", "sqrt", "store", "suspend", "tanh", "to_index",
+    "turn_rows", "where", "wrapped",
 ]  # fmt: skip

@@ -5,6 +5,7 @@
 """The processor that kernels are compiled for. `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` override it."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,18 @@ def _last_cache_bytes() -> int:
 STREAMED_BYTES = min(max(_last_cache_bytes(), 8 << 20), 64 << 20) * 5 // 8
 
 
+def is_streamed(output_bytes: int, all_bytes: float = 0) -> bool:
+    """Whether to write around the cache. A smaller output is pushed out too, if it has more company."""
+    return max(output_bytes, min(all_bytes / 2, 2 * output_bytes)) >= STREAMED_BYTES
+
+
 def has_masked_access(dtype: np.dtype[Any]) -> bool:
     return has("avx512bw") or (has("avx2") and dtype.itemsize >= 4)
+
+
+@cache
+def data_layout() -> str:
+    return str(machine().target_data)
 
 
 def machine() -> llvm.TargetMachine:

@@ -15,11 +15,13 @@ from ..common.numbers import ceil_divide, round_up
 from .launching.stage import Tiles
 from .vectors.reductions import BLOCK_TERMS
 
-LONG_WORK = 10_000  # from here on, threads save more than it costs to hand them the job
+LONG_WORK = 20_000  # from here on, threads save more than it costs to hand them the job
 _TASK_WORK = (2_500, 60_000)  # a task is worth claiming, yet short enough to balance the load
 _TASKS = 16
 _MAX_PARTS, _MIN_PART_ROWS = 64, 128
 _LONG_TILE_BYTES, _MAX_TILE_BYTES = 64 << 10, 1100 << 10
+_BLOCK_BYTES, _MAX_BLOCK_ROWS = 4 << 10, 8
+_MIN_FOLLOWING_ROWS, _STEP_BYTES = 16, 16 << 10
 _GOOD_FILL = 0.7  # of a vector's lanes
 _WIDE_BLOCK_ROWS = 8  # wide rows often fall into the same sets of the cache, which have about this many ways
 _MAX_AHEAD = 12_288  # elements; what is fetched further ahead may be gone again when it is needed
@@ -44,6 +46,11 @@ def tiles(extents: Sequence[int], work: float, steps: Sequence[int]) -> list[Til
     return _cut(extents, _task_count(work), steps)
 
 
+def block_rows(row_bytes: int) -> int:
+    """How many rows to take through several passes, so that a few such blocks stay in the first cache."""
+    return min(max(_BLOCK_BYTES // max(row_bytes, 1), 1), _MAX_BLOCK_ROWS)
+
+
 def suits_turning(rows: int, length: int, columns: int, longest: float, lanes: int, itemsize: int) -> bool:
     """Whether lanes across the rows would be fuller than along them, with a tile of `columns` in cache."""
 
@@ -65,15 +72,25 @@ class Parts:
     merged_columns: list[Tiles]  # for the kernel that merges the parts
     block_rows: int  # how many rows to take at a time
     pitch: int  # the last kept extent, rounded up to whole vectors
-    size: int  # the lanes in one part's accumulators
+    part_size: int  # the lanes in one part's accumulators
+    work: float
     # How many elements ahead to prefetch, and how that changes with the place in a block.
     ahead: int
     ahead_by_row: int = 0
     ahead_by_column: int = 0
+    step_rows: int = 0  # if set, that many rows at a time follow the stage before through the cache
+
+    @property
+    def part_rows(self) -> int:
+        return self.rows.size
+
+    @property
+    def part_count(self) -> int:
+        return self.rows.count
 
     @property
     def merge_work(self) -> int:
-        return self.size * self.rows.count
+        return self.part_size * self.part_count
 
 
 def parts(
@@ -88,7 +105,7 @@ def parts(
     count = max(min(own_pieces, _MAX_PARTS, rows // (_MIN_PART_ROWS if columns else step)), 1)
     part = Tiles(rows, max(ceil_divide(rows, count * step), 1) * step)
     if not columns:
-        return Parts(part, [], [], part.size, lanes, lanes, ahead=32 * lanes)
+        return Parts(part, [], [], part.size, lanes, lanes, work, ahead=32 * lanes)
     kept = [*batch, *columns]
     steps = [*[1] * (len(kept) - 1), lanes]
     pitch = round_up(columns[-1], lanes)
@@ -100,9 +117,27 @@ def parts(
         merged_columns=tiles(kept, size * count, steps),
         block_rows=BLOCK_TERMS,
         pitch=pitch,
-        size=size,
+        part_size=size,
+        work=work,
         ahead=4 * lanes,
     )
     if block > _MAX_AHEAD:
         return replace(cut, block_rows=_WIDE_BLOCK_ROWS)
     return replace(cut, ahead=block, ahead_by_row=lanes - columns[-1], ahead_by_column=BLOCK_TERMS - 1)
+
+
+def following(cut: Parts, row_bytes: int, lanes: int, work: float) -> Parts | None:
+    """The same, cut so that each task can do the rows of another stage too, if that leaves enough tasks."""
+    rows, pieces = cut.rows.extent, _task_count(work)
+    count = min(pieces, _MAX_PARTS, rows // _MIN_FOLLOWING_ROWS)
+    if pieces == 1 or count < min(pieces, _TASKS):
+        return None
+    share = ceil_divide(rows, count)
+    blocks = max(min(_STEP_BYTES // (row_bytes * cut.block_rows), share // (4 * cut.block_rows)), 1)
+    step = blocks * cut.block_rows
+    whole = [Tiles(each.extent, each.extent) for each in cut.columns]
+    part = Tiles(rows, round_up(share, step))
+    merged = tiles(
+        [each.extent for each in whole], cut.part_size * part.count, [*[1] * (len(whole) - 1), lanes]
+    )
+    return replace(cut, rows=part, columns=whole, merged_columns=merged, work=work, step_rows=step)

@@ -7,13 +7,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..common.numbers import LARGEST_FIXED, ceil_divide
+from ..common.parameters import Kernel, Scope, bind
 from ..device import Buffer, Problem, Real
 from . import kernels
 from .compiling.compiler import Specialisation
@@ -25,7 +26,6 @@ from .threads.team import MOST_FIELDS, Axis, Phase, Team
 from .threads.tensors import Tensor
 from .threads.tiles import BOOL, CHUNKS, INT32, INT64, LANES, SCALAR, Cast, Count, Tile
 
-Kernel = Callable[..., None]
 _FEW_STEPS = 8  # that a sum may take without making up for its rounding
 
 
@@ -85,28 +85,35 @@ class Plan:
     def run(
         self,
         kernel: Kernel,
+        scope: Scope,
         loops: Sequence[Loop],
-        *arguments: Any,
+        /,
+        *,
         reductions: int = 0,
         reducing: bool = True,
         reach: int = 0,
+        **given: Any,
     ) -> None:
-        """Launches a sweep. `reach` bounds its index arithmetic. Flags may stop it `reducing`."""
-        if not reducing:
-            loops = [replace(loop, extent=1) if loop.is_reduced else loop for loop in loops]
-        sharing = share(loops, self.chip, self._data(arguments))
-        if sharing.parts == 1:
-            self._run_team(kernel, sharing, arguments, reach, steps=None if reducing else Fixed(0))
-            return
-        outputs = math.prod(loop.extent for loop in sharing.kept)
-        partials = Temporary(_widest(arguments), reductions * MOST_FIELDS * sharing.parts * outputs)
-        self._run_team(kernel, sharing, arguments, reach, Phase.PARTS, partials)
-        self._run_team(kernel, merging(sharing), arguments, reach, Phase.MERGE, partials, Fixed(0))
+        """Launches a sweep. `reach` bounds its index arithmetic. Flags may stop it `reducing`.
+
+        The kernel takes its team, and then what `bind` finds.
+        """
+        kernel, arguments = self._bind(kernel, given, scope)
+        self._sweep(kernel, loops, arguments, reach, reductions, reducing)
 
     def run_rows(
-        self, kernel: Kernel, loops: Sequence[Loop], *arguments: Any, held: Sequence[Array], reach: int = 0
+        self,
+        kernel: Kernel,
+        scope: Scope,
+        loops: Sequence[Loop],
+        /,
+        *,
+        held: Sequence[Array],
+        reach: int = 0,
+        **given: Any,
     ) -> bool:
         """Launches a kernel that keeps a row of each `held` array in registers, unless they do not fit."""
+        kernel, arguments = self._bind(kernel, given, scope)
         words = sum(ceil_divide(self._working(array, INT32).itemsize, 4) for array in held if array.size)
         sharing = share_rows(loops, self.chip, self._data(arguments), max(words, 1))
         if sharing is not None:
@@ -116,16 +123,19 @@ class Plan:
     def scatter(
         self,
         kernel: Kernel,
+        scope: Scope,
         loops: Sequence[Loop],
-        target: Array,
-        *arguments: Any,
+        /,
+        *,
         adds: bool,
         reach: int = 0,
+        **given: Any,
     ) -> None:
         """Launches a kernel that adds into its first tensor, which starts from zero unless it `adds`.
 
         The sums are gathered aside if they are wider than that tensor, so that it is rounded once.
         """
+        kernel, (target, *arguments) = self._bind(kernel, given, scope)
         dtype, terms = target.dtype, math.prod(loop.extent for loop in loops)
         if dtype.kind in "biu":
             dtype = INT32 if dtype.itemsize < 4 else dtype  # the narrowest that adds atomically
@@ -135,13 +145,15 @@ class Plan:
         sums = target if dtype == target.dtype else Temporary(dtype, target.size)
         if sums is not target or not adds:
             self.convert(sums, target if adds else Temporary(dtype, 0))
-        self.run(kernel, [replace(loop, widest=1) for loop in loops], sums, *arguments, reach=reach)
+        self._sweep(kernel, [replace(loop, widest=1) for loop in loops], [sums, *arguments], reach)
         if sums is not target:
             self.convert(target, sums)
 
     def convert(self, target: Array, source: Array) -> None:
         """Copies elements, or writes zeros if the source is empty."""
-        self.run(kernels.convert, [self.each(target.size)], target, source, target.size)
+        self.run(
+            kernels.convert, {}, [self.each(target.size)], target=target, source=source, count=target.size
+        )
 
     # What any kind of stage builds on.
 
@@ -181,6 +193,9 @@ class Plan:
             return parameter(value, self.real)
         return Cast(value) if isinstance(value, np.dtype) else value
 
+    def _bind(self, kernel: Kernel, given: Scope, scope: Scope) -> tuple[Kernel, list[Any]]:
+        return bind(kernel, 1, given, scope, self.real, self.small)
+
     def _data(self, arguments: Sequence[Any]) -> Data:
         arrays = (argument for argument in arguments if isinstance(argument, Array))
         return Data(*max((array.size, array.dtype.itemsize) for array in arrays), self.aligned)
@@ -191,6 +206,26 @@ class Plan:
         if is_float(array.dtype):
             return self.real
         return np.promote_types(array.dtype, self.real) if array.dtype.kind == "c" else array.dtype
+
+    def _sweep(
+        self,
+        kernel: Kernel,
+        loops: Sequence[Loop],
+        arguments: Sequence[Any],
+        reach: int,
+        reductions: int = 0,
+        reducing: bool = True,
+    ) -> None:
+        if not reducing:
+            loops = [replace(loop, extent=1) if loop.is_reduced else loop for loop in loops]
+        sharing = share(loops, self.chip, self._data(arguments))
+        if sharing.parts == 1:
+            self._run_team(kernel, sharing, arguments, reach, steps=None if reducing else Fixed(0))
+            return
+        outputs = math.prod(loop.extent for loop in sharing.kept)
+        partials = Temporary(_widest(arguments), reductions * MOST_FIELDS * sharing.parts * outputs)
+        self._run_team(kernel, sharing, arguments, reach, Phase.PARTS, partials)
+        self._run_team(kernel, merging(sharing), arguments, reach, Phase.MERGE, partials, Fixed(0))
 
     def _run_team(
         self,

@@ -4,12 +4,12 @@
 # mypy: ignore-errors
 """What a framework must keep of a call to differentiate it, and what it cannot differentiate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from ..calls.arrays import Outlined
 from ..calls.prepared import snapshot
-from ..shapes.signature import VARIABLE_KEYWORDS
 
 if TYPE_CHECKING:
     from ..calls.dispatch import Dispatcher
@@ -25,7 +25,7 @@ class Pullback:
         self, op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any], needs: Sequence[bool]
     ) -> None:
         signature = op.signature
-        names = [argument.name for argument in signature.inputs]
+        names = op.arguments.input_names
         self.name = signature.name
         self.shapes = [value.shape if isinstance(value, Outlined) else None for value in inputs]
         self.needed = [index for index, is_needed in enumerate(needs) if is_needed]
@@ -33,15 +33,15 @@ class Pullback:
         self.wrt = tuple(name for name in asked if name in signature.wrt and name not in op.constants.views)
         # The outputs whose gradients cannot be carried to all those inputs, and why.
         self.refusals = _refusals(op, [name for name in asked if name not in self.wrt])
-        self._positions = [names.index(name) for name in self.wrt]
-        self._keywords = [(i, name) for i, name in enumerate(op.keywords) if name not in VARIABLE_KEYWORDS]
-        # The gradient's arguments. Those that vary are found by their place among the inputs and outputs.
-        self._fixed: dict[str, Any] = {"wrt": self.wrt[0] if len(self.wrt) == 1 else self.wrt}
+        self._pick_gradients = _picker([self.wrt.index(n) if n in self.wrt else -1 for n in (*names, None)])
+        # The places, among the inputs and outputs, of the framework's arrays that it reads and of any others.
         self._arrays: dict[str, int] = {}
         self._others: dict[str, int] = {}
+        self.unread: list[str] = []
         if self.wrt:
             self._gradient = op.gradient()
             self._choose_arguments(op, inputs, settings)
+        self._pick_arrays = _picker([*self._arrays.values()])
 
     def _choose_arguments(self, op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any]) -> None:
         binding, _ = op.predict(inputs, settings)
@@ -51,8 +51,9 @@ class Pullback:
         places = {argument.name: i for i, argument in enumerate((*signature.inputs, *signature.outputs))}
         dy, *arguments = gradient.signature.inputs
         given: list[Any] = [(*inputs, *outputs)[places[argument.name]] for argument in arguments]
-        keywords = dict(zip(op.keywords, settings, strict=True)) | self._fixed
-        sizes = gradient.predict([outputs[0], *given], list(map(keywords.get, gradient.keywords)))[0].sizes
+        fixed: dict[str, Any] = {"precise": False, "wrt": self.wrt[0] if len(self.wrt) == 1 else self.wrt}
+        keywords = fixed | dict(zip(op.keywords, settings, strict=True))
+        sizes = gradient.predict([outputs[0], *given], [keywords[k] for k in gradient.keywords])[0].sizes
 
         arrays = [a for a, value in zip(arguments, given, strict=True) if isinstance(value, Outlined)]
         read = [dy, *(a for a in arrays if a.is_read is None or a.is_read(sizes))]
@@ -63,35 +64,35 @@ class Pullback:
             if argument in arrays and (argument in read or variable in untold):
                 self._arrays[name] = places[name]
             elif argument in arrays:
-                self._fixed[name] = value.shape
+                fixed[name] = value.shape
+                self.unread.append(name)
             elif value is None or name in op.constants.views:
-                self._fixed[name] = value
+                fixed[name] = value
             else:
                 self._others[name] = places[name]
+        self._fixed = (*fixed.values(), None)
+        sources = [dy.name, *self._arrays, *op.keywords, *self._others, *fixed, "out"]
+        names = [*(argument.name for argument in gradient.signature.inputs), *gradient.keywords, "out"]
+        self._pick_arguments = itemgetter(*map(sources.index, names))
 
-    def keep(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], settings: Sequence[Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """Those of the framework's arrays that the gradient reads, and its other arguments."""
-        values, others = (*inputs, *outputs), self._fixed.copy()
-        for index, name in self._keywords:
-            others[name] = settings[index]
+    def keep(self, values: tuple[Any, ...], settings: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+        """The framework's arrays that the gradient reads, among inputs and outputs, and all else it needs."""
         for name, place in self._others.items():  # nothing would notice a change to an array of another kind
-            others[name] = snapshot(self.name, name, values[place])
-        return list(map(values.__getitem__, self._arrays.values())), others
+            settings += (snapshot(self.name, name, values[place]),)
+        return self._pick_arrays(values), settings
 
-    def gradients(self, dy: Any, arrays: Sequence[Any], others: Mapping[str, Any]) -> list[Any]:
-        """For each input, its gradient or None."""
-        gradients = [None] * len(self.shapes)
+    def gradients(self, dy: Any, arrays: tuple[Any, ...], others: tuple[Any, ...]) -> tuple[Any, ...]:
+        """For each input, its gradient or None; and then one more None."""
         if dy is None or not self.wrt:
-            return gradients
-        result = self._gradient.function(dy, **dict(zip(self._arrays, arrays, strict=True), **others))
-        if len(self.wrt) == 1:
-            gradients[self._positions[0]] = result
-        else:
-            for index, position in enumerate(self._positions):
-                gradients[position] = result[index]
-        return gradients
+            return (None,) * (len(self.shapes) + 1)
+        result = self._gradient.quickly(self._pick_arguments((dy,) + arrays + others + self._fixed))  # noqa: RUF005
+        return self._pick_gradients((result, None) if len(self.wrt) == 1 else (*result, None))
+
+
+def _picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """As `itemgetter`, but it gives a tuple however few the places are."""
+    start = sum(places)
+    return itemgetter(*places) if len(places) > 1 else itemgetter(slice(start, start + len(places)))
 
 
 def _refusals(op: "Dispatcher", underived: Sequence[str]) -> list[tuple[int, str]]:

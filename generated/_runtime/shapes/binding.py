@@ -47,7 +47,8 @@ def bind(signature: Signature, given: Mapping[str, Given], keywords: Mapping[str
                 define(sizes, argument.flag, argument.name in given or argument.name in wanted, "the call")
         lengths = axes.group_lengths(instance, shapes, keywords)
         groups = axes.match(instance, shapes, lengths, sizes)
-        instance.shapes(sizes)
+        if instance.shapes:
+            instance.shapes(sizes)
         shapes = {name: axes.shape_of(instance.axes[name], groups, sizes) for name in (*given, *wanted)}
         symbols(sizes)
     except (ValueError, ArithmeticError) as error:

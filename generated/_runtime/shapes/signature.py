@@ -71,8 +71,8 @@ class Instance:
     """The op at one rank, layout and kind of dtype."""
 
     schedule: str
-    shapes: Callable[[Sizes], None]
-    axes: Mapping[str, str]  # of each input and output: "N, G*C, *S"
+    shapes: Callable[[Sizes], None] | None = None  # unless the inputs fix every size
+    axes: Mapping[str, str] = field(default_factory=dict)  # of each input and output: "N, G*C, *S"
     rank: int | None = None
     layout: str | None = None
     kinds: Mapping[str, str] = field(default_factory=dict)
@@ -101,6 +101,7 @@ class Signature:
     layouts: Mapping[str, str] = field(default_factory=dict)  # each alias, and the layout's first name
     wrt: tuple[str, ...] = ()  # the inputs that have gradients
     saved: tuple[str, ...] = ()  # the outputs that the gradient may be given
+    saver: str = ""  # an op that gives the same first output, and saves more for its gradient
     # Checks what the op requires of the floats that each call passes.
     require_reals: Callable[[Sizes], None] | None = None
     result: type[tuple[Any, ...]] | None = None  # the named tuple, if there are several results

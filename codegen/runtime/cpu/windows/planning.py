@@ -148,7 +148,8 @@ class Windows:
         block = planes.block(real.itemsize + index.itemsize)
         box = [*block, *planes.counts[2:]]
         work = 3 * source.size + 2 * result.size / _TERMS_A_CYCLE + self._search_work(picks)
-        tiles = tiling.tiles([planes.count, first.size], work, [block[0], planes.task_rows(block)])
+        count = planes.count if result.size else 0  # even a source that goes nowhere needs an element
+        tiles = tiling.tiles([count, first.size], work, [block[0], planes.task_rows(block)])
         reached = 1 << (block[0] * first.elements(block[1]) * row + _SPARE).bit_length()
         places = INT64 if tiles[0].size * tiles[1].size * row + _SPARE > _NARROW else self._index(picks)
         job = self._job(tiles, block, index, _chain("sum", source, [real], [], 1), [result])

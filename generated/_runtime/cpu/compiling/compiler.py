@@ -4,81 +4,124 @@
 # mypy: ignore-errors
 """From a kernel and an entry point to machine code in this process, by way of the disk cache."""
 
-import functools
-import itertools
+import contextlib
+import gc
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import llvmlite
-import llvmlite.binding as llvm
 from llvmlite import ir
 
-from ... import cache
+from ...cache import Entry, function_digest, installed_version, source_digest
 from ...undisturbed import holding_forks, undisturbed
 from .. import target
-from ..launching.native import immortalise
+from . import backend
 from .emit import emitting_into
 
-# Emits the body of an entry point, given its arguments. Returns the modules of the kernels that it calls.
-EmitEntry = Callable[..., list[llvm.ModuleRef]]
+EmitEntry = Callable[..., object]  # emits the body of an entry point, given its arguments
 
-_ENTRY = "entry"
-_RUNTIME = [cache.source_digest(Path(__file__).parents[2] / name) for name in ("common", "cpu")]
-_addresses: dict[Hashable, int] = {}
+_RUNTIME = [source_digest(Path(__file__).parents[2] / name) for name in ("common", "cpu")]
 _lock = threading.RLock()
-_library_numbers = itertools.count()
+
+
+class Code:
+    """Stands for the address of a C function. LLVM may still be at work on it, on another thread."""
+
+    def __init__(self, entry: Entry, write: Callable[[], str], is_plain: bool) -> None:
+        self._entry, self._is_plain, self._lock = entry, is_plain, threading.Lock()
+        stored = entry.read()
+        self._address, self._text = (backend.load(stored), "") if stored else (0, write())
+
+    def __index__(self) -> int:
+        if not self._address:
+            with undisturbed(), self._lock:
+                if not self._address:
+                    self._entry.write(code := backend.translate(self._text, self._is_plain))
+                    self._address, self._text = backend.load(code), ""
+        return self._address
+
+    def begin(self) -> None:
+        """Whatever goes wrong on that thread, or with starting it, is left to whoever needs the address."""
+
+        def finish() -> None:
+            with contextlib.suppress(Exception):
+                self.__index__()
+
+        if not self._address:
+            _unfinished.append(self)
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(target=finish, name="opsmith-llvm", daemon=True).start()
+
+
+_compiled: dict[Hashable, Code] = {}
+_unfinished: list[Code] = []
 
 
 def specialise(
-    kernel: Callable[..., object], variant: Hashable, signature: ir.FunctionType, emit: EmitEntry
-) -> int:
-    """The address of a C function. The `repr` of `variant` must say all that `emit` depends on."""
-    key = (cache.function_digest(kernel), repr(variant))
-    if key in _addresses:
-        return _addresses[key]
+    kernel: Callable[..., object],
+    variant: Hashable,
+    signature: ir.FunctionType,
+    emit: EmitEntry,
+    is_plain: bool = False,
+) -> Code:
+    """The `repr` of `variant` must say all that `emit` depends on. Plain code has no loops to optimise."""
+    key = (function_digest(kernel), repr(variant))
+    if key in _compiled:
+        return _compiled[key]
     with holding_forks(), _lock:
-        if key not in _addresses:
-            compilers = (cache.installed_version("numba"), llvmlite.__version__, _RUNTIME)
-            processor = (target.TRIPLE, target.NAME, target.FEATURES)
-            build = functools.partial(_object_code, signature, emit)
-            _addresses[key] = _load(cache.cached(kernel.__name__, (key, compilers, processor), build))
-        return _addresses[key]
+        if key not in _compiled:
+            entry = Entry(kernel.__name__, (key, _toolchain()))
+            _compiled[key] = Code(entry, lambda: module_text(signature, emit), is_plain)
+            _compiled[key].begin()
+        return _compiled[key]
 
 
-def _object_code(signature: ir.FunctionType, emit: EmitEntry) -> bytes:
-    with undisturbed():
-        return bytes(target.machine().emit_object(optimised_module(signature, emit)))
+def finish() -> None:
+    """Waits for all that has been begun, so that no later call has to."""
+    with contextlib.suppress(IndexError):
+        while True:
+            int(_unfinished.pop())
 
 
-def optimised_module(signature: ir.FunctionType, emit: EmitEntry) -> llvm.ModuleRef:
-    machine = target.machine()
-    source = ir.Module()
-    source.triple, source.data_layout = target.TRIPLE, str(machine.target_data)
-    entry = ir.Function(source, signature, _ENTRY)
-    with emitting_into(ir.IRBuilder(entry.append_basic_block())):
-        kernels = emit(*entry.args)
-    module = llvm.parse_assembly(str(source))
-    for kernel in kernels:
-        module.link_in(kernel)
-    for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != _ENTRY:
-            value.linkage = llvm.Linkage.internal
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
-    return module
+def inline(kernel: Callable[..., object], *arguments: Any) -> Any:
+    """For an `EmitEntry`: has Numba compile a kernel, and emits a call to it. Gives its result.
+
+    An argument that holds no LLVM value is a constant of the compiled code.
+    """
+    from .frontend import inline_kernel
+
+    return inline_kernel(kernel, arguments)
 
 
-@functools.cache
-def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(target.machine(), use_jit_link=target.USES_JITLINK)
+def module_text(signature: ir.FunctionType, emit: EmitEntry) -> str:
+    with undisturbed(), _without_collections():
+        module = ir.Module()
+        module.triple, module.data_layout = target.TRIPLE, target.data_layout()
+        entry = ir.Function(module, signature, backend.ENTRY)
+        with emitting_into(ir.IRBuilder(entry.append_basic_block())):
+            emit(*entry.args)
+        for value in module.global_values:
+            if value is not entry and (getattr(value, "blocks", None) or getattr(value, "initializer", None)):
+                value.linkage = "internal"
+        return str(module)
 
 
-def _load(code: bytes) -> int:
-    recipe = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(_ENTRY)
-    library = recipe.link(_linker(), f"kernel{next(_library_numbers)}")
-    immortalise((_linker(), library))  # worker threads outlive the interpreter's clean-up
-    return int(library[_ENTRY])
+@cache
+def _toolchain() -> Sequence[object]:
+    processor = target.TRIPLE, target.NAME, target.FEATURES
+    return installed_version("numba"), llvmlite.__version__, _RUNTIME, processor
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A module is many small objects that all stay alive. Each collection would go over them again."""
+    is_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_enabled:
+            gc.enable()

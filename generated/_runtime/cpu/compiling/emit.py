@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 BIT, BYTE, I32, I64 = ir.IntType(1), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 POINTER, VOID = ir.PointerType(), ir.VoidType()
+_ZERO, _ONE = I64(0), I64(1)
 
 _builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
 
@@ -74,17 +75,17 @@ def stack_slot(of: ir.Type) -> ir.Value:
 
 
 @contextmanager
-def counted_loop(count: ir.Value) -> Iterator[ir.Value]:
-    """A loop over `range(count)` for cold paths: it is never unrolled, so it compiles quickly."""
+def counted_loop(count: ir.Value, start: ir.Value = _ZERO, step: ir.Value = _ONE) -> Iterator[ir.Value]:
+    """A loop over `range(start, count, step)`. It is never unrolled, so it compiles quickly."""
     build = builder()
     before = build.block
     body, after = build.append_basic_block("loop"), build.append_basic_block("loop.end")
-    build.cbranch(build.icmp_signed(">", count, I64(0)), body, after)
+    build.cbranch(build.icmp_signed(">", count, start), body, after)
     build.position_at_end(body)
     index = build.phi(I64)
-    index.add_incoming(I64(0), before)
+    index.add_incoming(start, before)
     yield index
-    following = build.add(index, I64(1))
+    following = build.add(index, step)
     index.add_incoming(following, build.block)
     latch = build.cbranch(build.icmp_signed("<", following, count), body, after)
     hint = build.module.add_metadata(["llvm.loop.unroll.disable"])

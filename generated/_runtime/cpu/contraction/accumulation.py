@@ -36,6 +36,10 @@ class Accumulation:
         if share * (parts - 1) >= count:  # the last part has nothing to add
             self._clear(sums)
         length = least(count - part * share, share) if count % parts else share
+        if parts == 1:  # a task may have narrowed the depth
+            length = math.prod(
+                ceil_divide(self.box[index].length, size) for index, size in self.block.items()
+            )
         self._record(sums, Span(part * share, length, share))
 
     def _record(self, sums: View, numbers: Span) -> None:

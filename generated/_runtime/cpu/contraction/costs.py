@@ -20,7 +20,7 @@ from ...common.numbers import ceil_divide, round_up
 from ...contraction.notation import Index
 from ...contraction.views import View
 from .boxes import Sizes, fit
-from .machine import CACHED_BYTES, CORES, MOST_BYTES
+from .machine import CACHED_BYTES, MOST_BYTES
 from .methods import Method
 from .mover import is_strided
 from .routines.tiles import Form
@@ -43,10 +43,11 @@ class Cut:
     parts: int = 1  # into which the depth is split; a second stage merges them
 
 
-def makespan(tasks: Any, task_cycles: Any) -> Any:
+def makespan(tasks: Any, task_cycles: Any, cores: int) -> Any:
     """A core may be late or slow, which costs some part of one task."""
-    rounds = ceil_divide(tasks, CORES) + 0.08 * (tasks > 1)
-    return rounds * (task_cycles + _TASK) + STAGE * (tasks > 1)
+    is_shared = (tasks > 1) & (cores > 1)
+    rounds = ceil_divide(tasks, cores) + 0.08 * is_shared
+    return rounds * (task_cycles + _TASK) + STAGE * is_shared
 
 
 def blocks(sizes: Sizes, units: Sizes, smallest: int, largest: int) -> list[dict[Index, int]]:
@@ -88,7 +89,7 @@ def footprint(view: View, sizes: Grid, lane: Index | None = None) -> tuple[Any, 
     for window in view.windows:
         count = sizes[window.kept] * sizes[window.reduced]
         count = count if is_strided(window, lane) else np.minimum(window.breadth(sizes), count)
-        axes.append((window.stride, count, window.size))
+        axes.append((abs(window.stride), count, window.size))
     elements = run = spanned = np.ones(1)
     for stride, count, extent in sorted(axes, key=lambda axis: axis[0]):
         elements = elements * count

@@ -28,6 +28,7 @@ from .routines.tiles import Form
 from .slides import can_slide, correlate, slide
 from .stages import Stages
 from .tape import Int
+from .triangles import Strips
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Summer:
     def staging_whole(self, mover: Mover, box: Box, sides: Sequence[int] = (0, 1)) -> Summer:
         """Copies each operand for all of the depth at once, if that stays in cache."""
         operands, is_ready = list(self.operands), list(self.is_ready)
-        box = box | whole(self.method.depth)
+        box = whole(self.method.depth) | box
         sizes = bounds(box)
         for side in sides:
             view, layout = operands[side], self.method.layouts[side]
@@ -57,7 +58,7 @@ class Summer:
         if not method.covers_outputs:
             mover.fill(sums, box, mover.library.arithmetic.identity)
         for piece in method.pieces:
-            inner, target = intersect(box | whole(method.depth), piece), sums.within(piece)
+            inner, target = intersect(whole(method.depth) | box, piece), sums.within(piece)
             operands = tuple(view.within(piece) for view in self.operands)
             summer = replace(self, operands=operands, addend=self.addend and self.addend.within(piece))
             with mover.tape.when_less(0, math.prod(inner[i].length for i in problem.kept if i in piece)):
@@ -76,10 +77,10 @@ class Summer:
         # Whole vectors would overwrite the outputs of other pieces.
         own = mover.allocate(box, layout) if layout.lane in piece else sums
         foresee = partial(self._foresee, mover, piece) if method.fetches_ahead and method.passes > 1 else None
-        block, sides = method.depth_block(bounds(box)), method.filled_sides
+        block, sides = method.depth_block(bounds(box)), method.skips
 
         def attempt(is_careful: Int) -> Int:
-            add = partial(self._add, mover, is_careful * sum(1 << side for side in sides))
+            add = partial(self._add, mover, is_careful * sum(sides.values()))
             Accumulation(mover, box, block, layout, add, foresee).record(own, part, parts)
             return sum(self._count_spoiled(mover, own, box, self.operands[1 - side]) for side in sides)
 
@@ -121,7 +122,7 @@ class Summer:
         if sliding:
             with mover.tape.when_less(skips, 1):
                 sliding()
-        if not sliding or method.filled_sides:
+        if not sliding or method.skips:
             with mover.tape.when_less(0, skips) if sliding else nullcontext():
                 product.multiply(
                     routine, (*method.groups, method.depth), earlier, method.band(bounds(box)), skips
@@ -151,23 +152,26 @@ def schedule(stages: Stages, method: Method, cut: Cut) -> None:
     # In this order each thread reads just its own share of the larger operand.
     larger = max(problem.operands, key=lambda view: view.size).indices
     cut = replace(cut, block={i: cut.block[i] for i in sorted(problem.kept, key=lambda i: i not in larger)})
-
-    def conclude(mover: Mover, sums: View, box: Box) -> None:
-        mover.finish(problem, sums, box)
+    strips = Strips.of(method)
+    if strips and method.library.cores > 1 and Access.STAGED not in method.accesses:  # tasks differ in length
+        cut.block[strips.across] = min(cut.block[strips.across], 2 * strips.size)
 
     def record(mover: Mover, box: Box) -> None:
         if method.fetches_ahead and method.passes == 1:
             summer.foresee_task(mover, box)
-        shared = replace(summer, addend=method.addend).staging_whole(mover, box, sides=[1])
-        with each_block(mover.tape, box, _step(method, bounds(box))) as step:
+        sides = [] if strips and strips.across is method.lane else [1]
+        shared = replace(summer, addend=method.addend).staging_whole(mover, box, sides)
+        steps = {**_step(method, bounds(box)), **({strips.across: strips.size} if strips else {})}
+        with each_block(mover.tape, box, steps) as step:
             sums = problem.result if method.sums_in_result else mover.allocate(step, method.sums_layout)
             with mover.tape.scope():
-                shared.staging_whole(mover, step).sum(mover, sums, step)
+                some = strips.narrowed(mover, step) if strips else step
+                shared.staging_whole(mover, some).sum(mover, sums, some)
             if not method.needs_no_finish:
-                conclude(mover, sums, step)
+                method.finish(mover, sums, step)
 
     if cut.parts > 1:
-        stages.add_in_parts(cut, method.sums_layout, partial(summer.sum, parts=cut.parts), conclude)
+        stages.add_in_parts(cut, method.sums_layout, partial(summer.sum, parts=cut.parts), method.finish)
     else:
         stages.add(cut.block, record, cut.cycles)
 

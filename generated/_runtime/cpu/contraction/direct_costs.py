@@ -19,7 +19,7 @@ from ...contraction.views import Progression, View
 from . import costs
 from .boxes import block_count, sizes_of, volume
 from .costs import CALLS, STAGE, Cut, Grid, footprint, overflow, traffic
-from .machine import BAND_BYTES, CACHED_BYTES, CORES, MOST_BYTES, NEAREST_BYTES, comes_from_memory
+from .machine import BAND_BYTES, CACHED_BYTES, MOST_BYTES, NEAREST_BYTES, comes_from_memory
 from .methods import Access, Method
 from .pieces import share_of_terms
 from .routines import sliding
@@ -27,6 +27,8 @@ from .routines.tiles import Form
 
 # Cycles for each vector that is read where it lies, more if it is in memory, and to merge another core's.
 _READ, _REMOTE, _MERGE = 1.0, 2.0, 10.0
+_UNFETCHED = 2  # times as long, if nothing fetches that memory ahead
+_RUN, _RAGGED_RUN = 1, 3  # in vectors: to start a run of `Form.INNER`, and one that ends in part of a vector
 _RAGGED_ROWS = {Form.OUTER: 0.6, Form.INNER: 0.6, Form.LANEWISE: 2}  # for each piece, term and column
 _CORRELATING = 0.6  # for each vector of products
 _SCATTER, _MOVE = 1.0, 0.3  # for each element
@@ -44,7 +46,9 @@ def least_cycles(method: Method) -> float:
     """What its multiplications alone would take."""
     problem, lane = method.problem, method.lane
     others = volume(index for index in (*problem.kept, *problem.depth) if index is not lane)
-    return float(others * ceil_divide(lane.extent, method.library.lanes) * method.density / 2 / CORES)
+    return float(
+        others * ceil_divide(lane.extent, method.library.lanes) * method.density / 2 / method.library.cores
+    )
 
 
 def cut(method: Method) -> Cut:
@@ -62,15 +66,22 @@ def cut(method: Method) -> Cut:
         (task.tiles() + task.reading()) * task.crowding() * ceil_divide(method.passes, parts) / method.passes
     )
     tasks = block_count(sizes_of(problem.kept), kept) * parts
-    merging = (parts > 1) * (STAGE + parts * problem.outputs * _MERGE / method.library.lanes / CORES)
+    merging = (parts > 1) * (
+        STAGE + parts * problem.outputs * _MERGE / method.library.lanes / method.library.cores
+    )
     return costs.cheapest(
-        costs.makespan(tasks, summing + task.writing()) + merging + _packing(method), kept, parts
+        costs.makespan(tasks, summing + task.writing(), method.library.cores) + merging + _packing(method),
+        kept,
+        parts,
     )
 
 
 def _packing(method: Method) -> float:
     return sum(
-        STAGE + costs.copy_rate(view, layout.lane, method.library.lanes) * volume(view.strides) / CORES
+        STAGE
+        + costs.copy_rate(view, layout.lane, method.library.lanes)
+        * volume(view.strides)
+        / method.library.cores
         for view, access, layout in zip(method.problem.operands, method.accesses, method.layouts, strict=True)
         if access is Access.SHARED and not view.is_constant
     )
@@ -88,6 +99,9 @@ class _Task:
         batch, rows, columns = (self._vectors(group, self.kept) + np.zeros(1) for group in method.groups)
         # Averaged over the outputs: in a piece, each has only that piece's terms.
         terms = self._vectors(method.depth, sizes_of(method.depth)) * method.density
+        if method.form is Form.INNER:
+            vectors, rest = divmod(method.lane.extent, method.library.lanes)
+            terms *= 1 + (_RAGGED_RUN if rest else _RUN) / (vectors + (rest > 0))
         # Where the taps are rows, clipping gives each a piece of its own.
         taps = [
             window.kept for window in method.problem.windows if window.kept.extent < window.reduced.extent
@@ -134,6 +148,7 @@ class _Task:
         depth = sizes_of(method.depth)
         block, cycles = method.depth_block(method.deepest), np.zeros(1)
         remote = _REMOTE if comes_from_memory(method.problem) else 0
+        remote *= _UNFETCHED if method.form is not Form.LANEWISE and not method.fetches_ahead else 1
         everything = {**self.kept, **depth}
         for side, view in enumerate(method.problem.operands):
             access, lane = method.accesses[side], method.layouts[side].lane

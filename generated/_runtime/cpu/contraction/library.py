@@ -8,8 +8,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
+from ..compiling.compiler import Code
+from ..launching.stage import compile_on_words
 from ..vectors.vector import DType, Operand
-from .routines.calling import interpreter
+from .routines.calling import interpret
 from .routines.elementwise import Elements, Parameter, Scalar, map_routine, transpose_routine, vector_width
 from .routines.padding import counting_routine, unlike_padding
 from .routines.sliding import sliding_routine
@@ -25,9 +27,9 @@ def same(value: Operand) -> Operand:
 class Copies:
     """From one dtype to the op's real type."""
 
-    vectors: dict[int, int]  # by the distance between the source's lanes
-    scalars: int
-    transposed: dict[int, int]  # by the distance between the source's rows
+    vectors: dict[int, Code]  # by the distance between the source's lanes
+    scalars: Code
+    transposed: dict[int, Code]  # by the distance between the source's rows
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,19 @@ class Epilogue:
 
 @dataclass(frozen=True)
 class Library:
-    """The addresses of routines."""
+    """The routines, and what planning must know of them."""
 
     arithmetic: Arithmetic
     epilogue: Epilogue
+    cores: int  # that share each stage
     copies: dict[DType, Copies]
-    fill: int
-    merge: int
-    finish: int
-    count_not_finite: int
-    products: dict[tuple[Form, bool], int]  # by form, and by whether the operands are swapped
-    slide: int | None
-    transforms: dict[bool, int]  # by whether they go back from the points
+    fill: Code
+    merge: Code
+    finish: Code
+    count_beyond: Code
+    products: dict[tuple[Form, bool], Code]  # by form, and by whether the operands are swapped
+    slide: Code | None
+    transforms: dict[bool, Code]  # by whether they go back from the points
 
     @property
     def real(self) -> DType:
@@ -69,24 +72,26 @@ class Library:
 @cache
 def compile_library(
     arithmetic: Arithmetic,
-    has_batch: bool,
-    may_slide: bool,
-    may_transform: bool,
     dtypes: Collection[DType],
     epilogue: Epilogue,
+    cores: int,
+    forms: Collection[Form] = (),
+    may_slide: bool = False,
+    may_transform: bool = False,
 ) -> Library:
-    interpreter()
+    compile_on_words(interpret)
     real, has_term = arithmetic.real, arithmetic.term is not None
     adjacent = Elements(real, 1)
     products = {
         (form, is_swapped): multiply_routine(form, replace(arithmetic, is_swapped=is_swapped and has_term))
-        for form in Form
+        for form in forms
         for is_swapped in (False, True)
-        if form is not Form.LANEWISE or (has_batch and not is_swapped)
+        if form is not Form.LANEWISE or not is_swapped
     }
     return Library(
         arithmetic,
         epilogue,
+        cores,
         {dtype: _copies(same if has_term else unlike_padding, dtype, real) for dtype in (real, *dtypes)},
         map_routine(same, real, adjacent, Scalar(is_real=True)),
         map_routine(arithmetic.merge, real, adjacent, adjacent, adjacent),

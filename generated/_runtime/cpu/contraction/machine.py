@@ -5,7 +5,6 @@
 """What planning assumes of the machine. It never asks how many threads run, so no result depends on that."""
 
 from ...contraction.problem import Problem
-from ..target import CORES as CORES
 
 # How much of each cache a task may count on, from the first level to the last.
 NEAREST_BYTES, CACHED_BYTES, LAST_CACHE_BYTES = 32 << 10, 256 << 10, 20 << 20

@@ -2,43 +2,44 @@
 # fmt: off
 # ruff: noqa
 # mypy: ignore-errors
-"""The ways to tile a contraction directly, and how each reads its operands and writes its sums."""
+"""A way to tile a contraction directly, and how it reads its operands and writes its sums."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
-from ...common.numbers import round_up
 from ...contraction.notation import Index
 from ...contraction.problem import Problem
 from ...contraction.views import Piece, View, Window
-from ..target import CACHE_LINE_BYTES, REGISTER_BYTES
-from .boxes import Sizes, block_count, fit, volume
+from ..target import CACHE_LINE_BYTES, PAGE_BYTES, REGISTER_BYTES
+from .boxes import Box, Sizes, block_count, fit, volume
 from .library import Library, same
 from .machine import (
     BAND_BYTES,
     CACHED_BYTES,
     CROWDED_BYTES,
+    FAR_BYTES,
     NEAREST_BYTES,
     comes_from_memory,
 )
-from .mover import Layout
+from .mover import Layout, Mover
 from .pieces import share_of_terms, split
 from .products import WIDE_BAND
 from .routines import sliding
-from .routines.tiles import Form, add, tile_widths
+from .routines.tiles import SKIPS_PADDING, SKIPS_ZEROS, Form, add, tile_widths
 
 # How many terms a register adds before its sum goes to memory. This also bounds the rounding error.
 TERMS = 640
 # Sums of more blocks than this are added in levels, for the same reason.
 MOST_BLOCKS = 64
 _SMALL_FILTER_BYTES = 1 << 20
-_FEW_ROWS, _LARGE = 12, 1024
-_MOST_CLIPPED_TAPS = {Form.OUTER: 49, Form.INNER: 49, Form.LANEWISE: 27}  # where zeros may fill instead
+_FEW_ROWS, _LARGE, _MOST_PHASED_TAPS = 12, 1024, 16
+_FOLLOWED_STREAMS = 16  # by a processor's own prefetcher
+MOST_CLIPPED_TAPS = {Form.OUTER: 49, Form.INNER: 49, Form.LANEWISE: 27}  # where zeros may fill instead
 
 
 class Access(Enum):
@@ -95,10 +96,13 @@ class Method:
         )
 
     @cached_property
-    def filled_sides(self) -> list[int]:
-        """The operands whose padding is filled with zeros."""
-        operands = [] if self.clips else self.problem.operands
-        return [side for side, view in enumerate(operands) if not all(w.is_inside for w in view.windows)]
+    def skips(self) -> dict[int, int]:
+        """By their sides, the operands that hold zeros for terms that are left out, and which zeros."""
+        return {
+            side: SKIPS_ZEROS[side] if view.is_mask else SKIPS_PADDING[side]
+            for side, view in enumerate(self.problem.operands)
+            if view.is_mask or not (self.clips or all(window.is_inside for window in view.windows))
+        }
 
     @cached_property
     def cuts_lanes(self) -> bool:
@@ -147,8 +151,11 @@ class Method:
     def is_large(self) -> bool:
         """Whether it is a product so large every way that a task should copy many rows, for many columns."""
         _, rows, columns = map(volume, self.groups)
-        is_plain = self.form is Form.OUTER and not self.problem.windows and not self.left_lane
-        return is_plain and not self.is_scattered and min(rows, columns, volume(self.depth)) >= _LARGE
+        if self.form is not Form.OUTER or self.problem.windows or self.is_scattered:
+            return False
+        if self.left_lane:  # turning the rows costs more
+            return min(4 * rows, columns, volume(self.depth)) >= _LARGE // 4
+        return min(rows, columns, volume(self.depth)) >= _LARGE
 
     def band(self, sizes: Sizes) -> int:
         """How many columns to keep in cache. Only packed ones stream well from the second level."""
@@ -176,6 +183,8 @@ class Method:
         """Likewise along its reduced index, where the taps are kept."""
         is_filter_gradient = self.form is Form.LANEWISE and volume(self.groups[1]) < volume(self.depth)
         if not is_filter_gradient or self.problem.right.windows or self.lane in self.problem.window_indices:
+            return None
+        if self.clips and self.skips:  # the tiles that skip zeros would read outside
             return None
         if any(window.divisor > 1 or window.kept not in self.groups[1] for window in self.problem.windows):
             return None
@@ -225,6 +234,9 @@ class Method:
         right, (batch, _, columns) = self.problem.right, self.groups
         # A filter that is packed only once may as well be in the very order in which it is read.
         depth = sorted(self.depth, key=lambda index: right.is_constant and index is self.left_lane)
+        # Each phase reads only its own taps, which should not lie between those of the others.
+        phased = [window.reduced for window in self.problem.windows if window.divisor > 1]
+        depth.sort(key=lambda index: index not in phased or index.extent > _MOST_PHASED_TAPS)
         has_panels = not right.windows and self.lane not in self.problem.window_indices
         packed = Layout([*batch, *columns, *depth], self.lane, self.panel_width * has_panels, depth)
         return Layout(lane=self.left_lane, is_broadcast=True), packed
@@ -241,7 +253,7 @@ class Method:
         lanes, extent = self.library.lanes, self.lane.extent
         if self.form is Form.LANEWISE:  # it may then read and write in place
             are_adjacent = self.problem.left.reach(self.lane) == self.problem.result.reach(self.lane) == 1
-            is_small = volume(self.depth) <= _MOST_CLIPPED_TAPS[self.form] and extent <= 128 * lanes
+            is_small = volume(self.depth) <= MOST_CLIPPED_TAPS[self.form] and extent <= 128 * lanes
             pays = are_adjacent and is_small and not self.correlates_along
         else:
             pays = (
@@ -282,6 +294,9 @@ class Method:
     def needs_no_finish(self) -> bool:
         return self.sums_in_result and (self.library.epilogue.function is same or self.addend is not None)
 
+    def finish(self, mover: Mover, sums: View, box: Box) -> None:
+        mover.finish(self.problem, sums, box)
+
     @cached_property
     def _depth_limit(self) -> int:
         if self.form is Form.INNER:
@@ -289,20 +304,23 @@ class Method:
             is_reused = volume(self.groups[2]) > self.widths[0]
             return TERMS * self.library.lanes // (2 if is_reused else 1)
         limit = TERMS // 5 if self.is_scattered else TERMS
-        if self._is_thin:
-            row_bytes = volume(self.groups[2]) * self.library.real.itemsize
-            return min(max(CACHED_BYTES // 4 // row_bytes, TERMS // 10), limit)
+        if streams := self._most_streams:
+            return min(streams, limit)
         # If both operands are copied for each block, shallow and wide blocks copy the least.
         return TERMS * 2 // 5 if self.left_lane and Access.SHARED not in self.accesses else limit
 
     @property
-    def _is_thin(self) -> bool:
-        """Whether few rows cross a deep operand, which is then best read in the order of its memory."""
-        right = self.problem.right
-        is_deep = volume(self.depth) > TERMS and right.reach(self.lane) == 1 and not right.is_constant
-        return (
-            self.form is Form.OUTER and is_deep and not right.windows and volume(self.groups[1]) <= _FEW_ROWS
-        )
+    def _most_streams(self) -> int | None:
+        """If few rows cross a large operand, it is best read in the order of memory, in shallow blocks."""
+        right, (_, rows, columns) = self.problem.right, map(volume, self.groups)
+        is_plain = self.form is Form.OUTER and not right.windows and right.reach(self.lane) == 1
+        if not is_plain or right.is_constant or rows > _FEW_ROWS:
+            return None
+        row_bytes = columns * self.library.real.itemsize
+        waits = comes_from_memory(self.problem) or (right.bytes > FAR_BYTES and rows <= len(self.widths))
+        if waits and row_bytes >= PAGE_BYTES:
+            return _FOLLOWED_STREAMS
+        return max(CACHED_BYTES // 4 // row_bytes, TERMS // 10) if volume(self.depth) > TERMS else None
 
     @cached_property
     def _left_pitch(self) -> int:
@@ -339,48 +357,3 @@ class Method:
 
 def _lengths(indices: Sequence[Index], piece: Piece) -> tuple[int, ...]:
     return tuple(piece[index].length if index in piece else index.extent for index in indices)
-
-
-def methods(problem: Problem, library: Library) -> Iterator[Method]:
-    """Only a sum of products may read zeros for what is outside."""
-    is_padded = not all(window.is_inside for window in problem.windows)
-    taps = math.prod(min(window.kept.extent, window.reduced.extent) for window in problem.windows)
-    if not is_padded or library.arithmetic.term is None:
-        yield from _with_each_lane(problem, library, clips=False)
-    if is_padded and (library.arithmetic.term or taps <= max(_MOST_CLIPPED_TAPS.values())):
-        clipped = _with_each_lane(problem, library, clips=True)
-        yield from (
-            each for each in clipped if library.arithmetic.term or taps <= _MOST_CLIPPED_TAPS[each.form]
-        )
-
-
-def _with_each_lane(problem: Problem, library: Library, clips: bool) -> Iterator[Method]:
-    left, right = problem.operands
-    lanes = [index for index in problem.kept if index.extent > 1 and index in left.indices + right.indices]
-    usage = {lane: lane.extent / round_up(lane.extent, library.lanes) for lane in lanes}
-    for lane in (lane for lane in lanes if usage[lane] >= 0.4 * max(usage.values())):
-        if lane in left.indices and lane in right.indices:
-            yield Method(problem, library, Form.LANEWISE, lane, False, clips)
-        else:
-            oriented = problem if lane in right.indices else problem.swapped()
-            yield from _turned_or_not(
-                Method(oriented, library, Form.OUTER, lane, oriented is not problem, clips)
-            )
-    for lane in problem.depth:
-        if lane not in problem.window_indices and left.strides.get(lane) == right.strides.get(lane) == 1:
-            yield Method(problem, library, Form.INNER, lane, False, clips)
-            yield Method(problem.swapped(), library, Form.INNER, lane, True, clips)
-    if not lanes:
-        lane = Index(1)
-        single = replace(
-            problem, kept=(*problem.kept, lane), right=replace(right, strides=right.strides | {lane: 1})
-        )
-        yield Method(single, library, Form.OUTER, lane, False, clips)
-
-
-def _turned_or_not(method: Method) -> Iterator[Method]:
-    yield method
-    left = method.problem.left
-    deepest = max(method.depth, key=lambda index: index.extent, default=Index(0))
-    if deepest.extent >= 16 and left.reach(deepest) > 2 and (method.is_scattered or left.windows):
-        yield replace(method, left_lane=deepest)

@@ -12,10 +12,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ...common.numbers import round_up
 from ...contraction.notation import Index
 from ...contraction.problem import Extra, Problem
 from ...contraction.views import Panels, View, Window
+from ..compiling.compiler import Code
 from ..target import CACHE_LINE_BYTES
 from .boxes import Box, Sizes, Span, bounds, positions, whole
 from .library import Library
@@ -25,6 +28,7 @@ from .routines.padding import PADDING
 from .tape import Int, Memory, Tape, Word
 
 _WORTHWHILE_CALL = 256  # in turns of a routine's three loops
+_FEWEST_SPACED_ROWS = 8
 
 
 class Loop(NamedTuple):
@@ -64,7 +68,9 @@ class Mover:
             sizes[lane] = width
         strides, size = {}, 1
         for index, count in reversed(sizes.items()):
-            if count > 1 and size * real.itemsize % CROWDED_BYTES == 0:
+            # A gap after just a few rows would keep their loop from merging with the next.
+            is_early = lane and 1 < size // max(sizes[lane], 1) < _FEWEST_SPACED_ROWS
+            if count > 1 and size * real.itemsize % CROWDED_BYTES == 0 and not is_early:
                 size += CACHE_LINE_BYTES // real.itemsize
             strides[index], size = size, size * count
         panels = Panels(lane, layout.panel_width, strides.pop(panel)) if lane and panel in strides else None
@@ -97,7 +103,11 @@ class Mover:
         self._map(self.library.merge, [into, into, other], box, [1, 1, 1])
 
     def count_not_finite(self, view: View, box: Box) -> Int:
-        return self.call(self.library.count_not_finite, [view], box, loops_over([view], box))
+        return self.count_beyond(view, box, float(np.finfo(self.library.real).max))
+
+    def count_beyond(self, view: View, box: Box, limit: float) -> Int:
+        """Zero unless some element is NaN, or its magnitude is past the limit."""
+        return self.call(self.library.count_beyond, [view, limit], box, loops_over([view], box))
 
     def finish(self, problem: Problem, sums: View, box: Box) -> None:
         """Applies the epilogue to a box of totals, and stores it."""
@@ -168,9 +178,12 @@ class Mover:
     ) -> None:
         """Junk in unused lanes is cleared too, since some processors are slow on subnormal numbers."""
         margins = [index for index in staged.strides if inside[index] is not held[index]]
-        widths = [] if lane is None or staged.panels else [held[lane].longest]
-        if lane and widths and not isinstance(held[lane].length, int):
-            widths.append(lane.extent)  # which the last block ends with
+        widths = []
+        if lane and not staged.panels:
+            _, length, longest = held[lane]
+            widths = (
+                [length] if isinstance(length, int) else [longest, lane.extent]
+            )  # and the last block's end
         has_junk = any(width % self.library.lanes for width in widths)
         if is_ragged or has_junk or any(staged.strides[index] == 1 for index in margins):
             element = Index(staged.size)
@@ -202,7 +215,7 @@ class Mover:
         self.call(routine, [to, source], box, loops)
 
     def _map(
-        self, routine: int, arguments: Sequence[Extra], box: Box, lane_strides: Sequence[int | None]
+        self, routine: Code, arguments: Sequence[Extra], box: Box, lane_strides: Sequence[int | None]
     ) -> None:
         """The result comes first. If no loop has the routine's strides, it takes a lane at a time."""
         views = [argument for argument in arguments if isinstance(argument, View)]
@@ -212,7 +225,7 @@ class Mover:
             loops.append(Loop(1, 1, (1,) * len(views)))
         self.call(routine, arguments, box, loops)
 
-    def call(self, routine: int, arguments: Sequence[View | Word], box: Box, loops: Sequence[Loop]) -> Int:
+    def call(self, routine: Code, arguments: Sequence[View | Word], box: Box, loops: Sequence[Loop]) -> Int:
         """A routine runs three loops. Any others go on the tape, which adds up what the calls give."""
         views = [argument for argument in arguments if isinstance(argument, View)]
         loops = [*[Loop(1, 1, (0,) * len(views))] * (3 - len(loops)), *loops]

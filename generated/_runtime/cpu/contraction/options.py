@@ -5,15 +5,20 @@
 """Every way to compute a contraction, each at its best cut."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
-from ...contraction.problem import Problem
+from ...contraction.problem import Problem, sliced
 from . import direct, direct_costs, winograd
+from .costs import STAGE
+from .folding import foldings
 from .library import Library
-from .methods import methods
+from .listing import list_methods
 from .stages import Stages
+
+_SPLITTING = 1.02  # the second part reads one operand again
 
 
 class Option(NamedTuple):
@@ -22,14 +27,39 @@ class Option(NamedTuple):
 
 
 def list_options(problem: Problem, library: Library) -> Iterator[Option]:
+    yield from _as_a_whole(problem, library)
+    # If its rows end in part of a vector, tiles can neither store them nor read them in place.
+    last = next((index for index in problem.kept if problem.result.strides.get(index) == 1), None)
+    if (
+        last
+        and not problem.windows
+        and last.extent > 2 * library.lanes
+        and (rest := last.extent % library.lanes)
+    ):
+        ends = pairwise([0, last.extent - rest, last.extent])
+        parts = [
+            min(_as_a_whole(sliced(problem, last, *end), library), key=lambda part: part.cycles)
+            for end in ends
+        ]
+        yield Option(
+            sum(part.cycles for part in parts) * _SPLITTING + 2 * STAGE, partial(_in_turn, parts=parts)
+        )
+
+
+def _in_turn(stages: Stages, parts: Sequence[Option]) -> None:
+    for part in parts:
+        part.schedule(stages)
+
+
+def _as_a_whole(problem: Problem, library: Library) -> Iterator[Option]:
     """It spends no time on a direct method that cannot beat an option before it."""
-    listed = list(methods(problem, library))
+    listed = list(list_methods(problem, library))
     fast = [
         _transformed(form) for method in listed if library.transforms for form in winograd.likeliest(method)
     ]
     yield from fast
     best = min((option.cycles for option in fast), default=math.inf)
-    for method in listed:
+    for method in (*foldings(problem, library), *listed):
         if direct_costs.least_cycles(method) < best:
             cut = direct_costs.cut(method)
             best = min(best, cut.cycles)

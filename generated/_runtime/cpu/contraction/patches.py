@@ -22,11 +22,11 @@ def as_patches(problem: Problem) -> tuple[Problem, list[Problem]]:
     for window in [window for window in problem.left.windows if _is_tiled(window, problem)]:
         pixel, place = window.kept, window.reduced
         if (covered := window.size * place.extent) < pixel.extent:
-            margins.append(_restated(problem, pixel, covered, {Index(pixel.extent - covered): 1}))
+            margins.append(restated(problem, pixel, covered, {Index(pixel.extent - covered): 1}))
         # The tap becomes a kept index: the place in the patch.
         patch, others = Index(window.size), tuple(w for w in problem.left.windows if w is not window)
         problem = replace(
-            _restated(problem, pixel, 0, {patch: place.extent, place: 1}),
+            restated(problem, pixel, 0, {patch: place.extent, place: 1}),
             depth=tuple(index for index in problem.depth if index is not place),
             left=replace(problem.left, strides=problem.left.strides | {patch: window.stride}, windows=others),
         )
@@ -41,10 +41,10 @@ def _is_tiled(window: Window, problem: Problem) -> bool:
     return taps > 1 and is_plain and is_whole and window.kept not in problem.right.indices
 
 
-def _restated(problem: Problem, pixel: Index, first: int, steps: dict[Index, int]) -> Problem:
+def restated(problem: Problem, pixel: Index, first: int, steps: dict[Index, int]) -> Problem:
     """With the result and the epilogue's reads at `first + sum(index * step)` in place of `pixel`."""
 
-    def restated(view: View) -> View:
+    def moved(view: View) -> View:
         stride = view.strides.get(pixel, 0)
         strides = view.without([pixel]).strides | {i: step * stride for i, step in steps.items() if stride}
         return replace(view, base=view.base + first * stride, strides=strides)
@@ -52,6 +52,6 @@ def _restated(problem: Problem, pixel: Index, first: int, steps: dict[Index, int
     return replace(
         problem,
         kept=tuple(new for index in problem.kept for new in (steps if index is pixel else [index])),
-        result=restated(problem.result),
-        extras=tuple(restated(extra) if isinstance(extra, View) else extra for extra in problem.extras),
+        result=moved(problem.result),
+        extras=tuple(moved(extra) if isinstance(extra, View) else extra for extra in problem.extras),
     )

@@ -16,6 +16,7 @@ import numpy as np
 from ...common.numbers import ceil_divide
 from ...contraction.notation import Index
 from ...contraction.views import View
+from ..compiling.compiler import Code
 from .boxes import Box, each_block
 from .mover import Mover
 from .routines.tiles import FROM_COLUMNS, FROM_NOTHING, FROM_ROWS, FROM_SUMS
@@ -41,7 +42,7 @@ class Product:
 
     def multiply(
         self,
-        routine: int,
+        routine: Code,
         groups: Sequence[Sequence[Index]],
         earlier: Int,
         band: int = WIDE_BAND,
@@ -49,7 +50,7 @@ class Product:
     ) -> None:
         """`groups` are the batch, rows, columns and depth. `earlier` blocks of the depth are in the sums.
 
-        `skips` has a bit for each operand whose padding must not be multiplied.
+        `skips` says which zeros must not be multiplied.
         """
         tape, (*kept, depth) = self.mover.tape, groups
         origin = least(self.origin + earlier * FROM_SUMS, FROM_SUMS)

@@ -17,7 +17,6 @@ from ..plan import Plan
 from .boxes import Box, Sizes, block_count, bounds, fit, numbered_block, sizes_of, whole
 from .costs import Cut
 from .library import Library
-from .machine import CORES
 from .mover import Layout, Mover
 from .tape import Int, Tape
 
@@ -39,7 +38,7 @@ class Stages:
             numbered_block(box, block, tape.task),
         )
         stage = tape.stage(block_count(bounds(box), block), self.library.real)
-        self.plan.add(stage, work=cycles * CORES, derives=derives)
+        self.plan.add(stage, work=cycles * self.library.cores, derives=derives)
 
     def add_moves(
         self,
@@ -50,8 +49,8 @@ class Stages:
     ) -> None:
         """A stage that spends little on each element."""
         elements = math.prod(index.extent for index in order)
-        size = min(max(elements // (4 * CORES), _MOVED_ELEMENTS[0]), _MOVED_ELEMENTS[1])
-        self.add(fit(sizes_of(order), size, units), record, elements / 2 / CORES, derives)
+        size = min(max(elements // (4 * self.library.cores), _MOVED_ELEMENTS[0]), _MOVED_ELEMENTS[1])
+        self.add(fit(sizes_of(order), size, units), record, elements / 2 / self.library.cores, derives)
 
     def temporary(self, layout: Layout) -> tuple[View, Buffer]:
         """Memory that all tasks share, for every value of the layout's indices."""

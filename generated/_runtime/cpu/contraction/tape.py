@@ -14,13 +14,14 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from ...common.numbers import round_up
 from ...device import Buffer, Real
-from ..launching.stage import Recipe, Scratch, Stage
+from ..compiling.compiler import Code
+from ..launching.stage import Scratch, Stage, Tabled
 from ..target import CACHE_LINE_BYTES
 from ..vectors.vector import INT64, DType
 from .routines import calling, prefetching
@@ -89,7 +90,7 @@ Word: TypeAlias = Int | float | Real | Memory | tuple["Word", ...] | list["Word"
 class Tape:
     def __init__(self) -> None:
         self.task = Value(self, calling.TASK)
-        self._code: list[int] = []
+        self._code: list[SupportsIndex] = []
         self._registers = [0] * calling.RESERVED_REGISTERS
         self._numbers: dict[int, int] = {}
         self._known: dict[tuple[int, int, int], Value] = {}
@@ -111,7 +112,7 @@ class Tape:
             self._code += [operation, self._known[key].register, *key[1:]]
         return self._known[key]
 
-    def call(self, routine: int, *arguments: Word) -> Value:
+    def call(self, routine: Code, *arguments: Word) -> Value:
         registers = [self._register(word) for word in self._words(arguments)]
         result = Value(self, self._new_register())
         self._code += [calling.CALL, result.register, routine, len(registers), *registers]
@@ -192,7 +193,7 @@ class Tape:
         program = [*header, *self._registers, *self._code, calling.STOP]
         program[calling.HEADER_WORDS + self._tables_offset] = len(program) * INT64.itemsize
         scratch = Scratch(INT64, self._scratch_bytes // INT64.itemsize + len(self._registers))
-        return _Recorded(calling.interpret, (*self._buffers, scratch), real, program + self._tables, tasks)
+        return Tabled(calling.interpret, (*self._buffers, scratch), real, [*program, *self._tables], tasks)
 
     def _new_register(self) -> int:
         self._registers.append(0)
@@ -220,21 +221,3 @@ class Tape:
                 yield int(np.float64(word).view(INT64))
             case _:
                 yield word
-
-
-@dataclass(frozen=True)
-class _Recorded(Stage):
-    """Its arguments only say what memory the program uses."""
-
-    program: list[int]
-    tasks: int
-
-    @property
-    def task_count(self) -> int:
-        return self.tasks
-
-    def encode(self) -> tuple[tuple[Recipe, ...], list[int]]:
-        return (), self.program
-
-    def compile(self) -> int:
-        return calling.interpreter()

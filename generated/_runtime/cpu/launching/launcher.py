@@ -9,19 +9,17 @@ one at a time, so a worker that is asleep or has lost its core delays nothing.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, no_type_check
+from typing import SupportsIndex, no_type_check
 
-import llvmlite.binding as llvm
-import numpy as np
 from llvmlite import ir
 
 from .. import target
 from ..compiling import compiler, emit
 from ..compiling.emit import I64, VOID, builder, primitive
-from ..vectors.vector import INT64, Operand, Vector
-from .native import builtin_function
+from ..vectors.vector import INT64, Operand, Vector, where
+from .native import ARRAY_DATA, ARRAY_FLAGS, TYPE, builtin_function, words_of
 from .stage import ENTRY_TYPE, SLACK_BYTES
 from .words import (
     address_of,
@@ -42,42 +40,39 @@ from .words import (
 LINE = target.CACHE_LINE_BYTES
 MAX_THREADS = 256
 MAX_SLOTS = 512
+_TEAM_WORK = 36_000  # as `tiling.LONG_WORK`, for PyTorch's threads, which are slower to start and join
 _JOBS_BETWEEN_MOVES = 128  # of a worker to another core. On a crowded machine, none is free.
 
-# A script is an array of words: this header, the flags that each array must have, then the records.
+# A script is an array of words: this header, what each array needs, then the records.
 HEADER_WORDS = 11
 POOL, NONE, BUFFERS, REALS, OVERLAPS, TEMPORARIES, CONSTANTS, STAGES = range(8)
 SHARED_BYTES, SCRATCH_BYTES, IS_LONG = range(8, HEADER_WORDS)
 OVERLAP_WORDS = 5  # two slots, their sizes in bytes, and whether they may be the very same array
 PLACEMENT_WORDS = 2  # a slot, and an offset into the call's memory (temporaries) or an address (constants)
-STAGE_WORDS = 4  # entry point, table, tasks, and whether to share them among threads
+# A stage's record. Its work is 0 if it is not worth sharing among threads.
+ENTRY, TABLE, TASKS, WORK, IS_REVERSIBLE, STAGE_WORDS = range(6)
 
 # The pool's words, with those that different threads write on cache lines of their own.
-THREADS, SPINS, NDARRAY, READ_TENSOR, WANTED_THREADS, IS_CHOSEN = range(6)
-OWNED, IS_CONTESTED, IS_FROM_MAIN = range(8, 11)
-JOB, SLEEPERS, JOB_STAGE, JOB_FRAME, JOB_SCRATCH, JOB_SCRATCH_BYTES, JOB_THREADS, JOB_CORE = range(16, 24)
-HELPING, HELPED = 24, 25
+THREADS, SPINS, WANTED_THREADS, IS_CHOSEN, NDARRAY = range(5)
+TENSOR, PARAMETER, TENSOR_HANDLE, TENSOR_DATA = range(5, 9)  # two types, an offset and a function
+OWNED, IS_CONTESTED, IS_FROM_MAIN, WENT_FORWARDS = range(16, 20)
+JOB, SLEEPERS, JOB_STAGE, JOB_FRAME, JOB_SCRATCH, JOB_SCRATCH_BYTES, JOB_THREADS, JOB_CORE = range(24, 32)
+HELPING, HELPED = 32, 33
 # PyTorch's team, if there is one to use: see `openmp`. The clock is that of one of the main thread's members.
-TEAM_RUN, TEAM_SIZE, TEAM_RANK, TEAM_MEMBER, TEAM_IS_AWAKE, MAIN_THREAD, TEAM_CLOCK = range(32, 39)
+TEAM_RUN, TEAM_SIZE, TEAM_RANK, TEAM_MEMBER, TEAM_IS_AWAKE, MAIN_THREAD, TEAM_CLOCK = range(40, 47)
 WORKERS, WORKER_WORDS = 48, 16
-NEXT_TASK, LAST_TASK, ASLEEP, ALARM = 0, 1, 8, 9
+NEXT_TASK, LAST_TASK, MIRROR, ASLEEP, ALARM = 0, 1, 2, 8, 9
 POOL_WORDS = WORKERS + MAX_THREADS * WORKER_WORDS
 
 DONE, OUT_OF_MEMORY = range(2)
-# Two fields of an ndarray. NumPy's C API inlines their offsets, so they cannot move.
-_ARRAY_DATA_OFFSET = object.__basicsize__
-_ARRAY_FLAGS_OFFSET = _ARRAY_DATA_OFFSET + 48
-ALIGNED, WRITEABLE = 0x100, 0x400
-# The words of DLPack's `DLTensor`. The third holds the number of axes, then the dtype's code, bits and lanes.
-TENSOR_WORDS = 6
-TENSOR_DATA, TENSOR_DEVICE, TENSOR_FORM, TENSOR_SHAPE, TENSOR_STRIDES, TENSOR_OFFSET = range(TENSOR_WORDS)
-_TYPE_OFFSET = object.__basicsize__ - 8
+# What an array needs is these flags of an ndarray's, plus the bits that must be clear in a tensor's address.
+ALIGNED, WRITEABLE, _ADDRESS_BITS = 0x100, 0x400, 0xFF
 
 
 @primitive
 def run_task(stage: Vector, frame: Vector, task: Vector, scratch: Vector) -> None:
-    entry = builder().inttoptr(get(stage, 0).ir, ENTRY_TYPE.as_pointer())
-    builder().call(entry, [address_of(frame), address_of(get(stage, 1)), task.ir, address_of(scratch)])
+    entry = builder().inttoptr(get(stage, ENTRY).ir, ENTRY_TYPE.as_pointer())
+    builder().call(entry, [address_of(frame), address_of(get(stage, TABLE)), task.ir, address_of(scratch)])
 
 
 @primitive
@@ -96,7 +91,8 @@ def run_share(pool: Vector, thread: Operand) -> None:
         build.position_at_end(claim)
         task = atomic("add", share, NEXT_TASK, 1)
         with build.if_then((task < get(share, LAST_TASK)).ir):
-            run_task(stage, frame, task, scratch)
+            mirror = get(share, MIRROR)
+            run_task(stage, frame, where(mirror > 0, mirror - task, task), scratch)
             build.branch(claim)
 
 
@@ -104,22 +100,20 @@ def run_share(pool: Vector, thread: Operand) -> None:
 def gather(script, args, frame):
     """Fills the caller's slots. Gives how many tensors were among the arrays, or -1 if one is unsuitable."""
     pool, buffers, tensors = get(script, POOL), get(script, BUFFERS), 0
-    tensor = stack_words(TENSOR_WORDS)
     for slot in range(buffers):
-        array, needed_flags = get(args, slot), get(script, HEADER_WORDS + slot)
-        if get(array + _TYPE_OFFSET, 0) == get(pool, NDARRAY):
-            if get(array + _ARRAY_FLAGS_OFFSET, 0) & needed_flags != needed_flags:
+        array, needs = get(args, slot), get(script, HEADER_WORDS + slot)
+        kind = get(array + TYPE, 0)
+        if kind == get(pool, NDARRAY):
+            if (get(array + ARRAY_FLAGS, 0) | _ADDRESS_BITS) & needs != needs:
                 return -1
-            put(frame, slot, get(array + _ARRAY_DATA_OFFSET, 0))
-        elif array != get(script, NONE):
-            if get(pool, READ_TENSOR) == 0 or call_at(get(pool, READ_TENSOR), array, tensor):
-                python("PyErr_Clear")
+            put(frame, slot, get(array + ARRAY_DATA, 0))
+        elif (kind == get(pool, TENSOR)) | (kind == get(pool, PARAMETER)):  # whose key has shown it plain
+            has_failed = call_at(get(pool, TENSOR_DATA), array + get(pool, TENSOR_HANDLE), frame + 8 * slot)
+            if has_failed or get(frame, slot) & needs & _ADDRESS_BITS:
                 return -1
-            address = get(tensor, TENSOR_DATA) + get(tensor, TENSOR_OFFSET)
-            if address & (get(tensor, TENSOR_FORM) // (8 << 40) & 31) - 1:
-                return -1
-            put(frame, slot, address)
             tensors += 1
+        elif array != get(script, NONE):
+            return -1
     for slot in range(buffers, buffers + get(script, REALS)):
         put(frame, slot, float_bits(get(args, slot)))
 
@@ -167,24 +161,31 @@ def execute(script, frame, has_tensors):
 
     float_mode = enter_default_float_mode()
     for _ in range(get(script, STAGES)):
-        tasks = get(record, 2)
+        tasks, work, is_backwards = get(record, TASKS), get(record, WORK), 0
+        if work:  # a stage starts at the end that the last one has left in cache
+            is_backwards = get(record, IS_REVERSIBLE) & get(pool, WENT_FORWARDS)
+            put(pool, WENT_FORWARDS, 1 - is_backwards)
         # While another call has the pool, this one runs on its own thread.
-        if threads > 1 and get(record, 3) and atomic("xchg", pool, OWNED, 1) == 0:
-            crew = threads if threads < tasks else tasks
+        if threads > 1 and work > (_TEAM_WORK if team else 0) and atomic("xchg", pool, OWNED, 1) == 0:
+            crew = min(threads, tasks)
+            for thread in range(crew):
+                share = pool + 8 * (WORKERS + thread * WORKER_WORDS)
+                first, last = tasks * thread // crew, tasks * (thread + 1) // crew
+                put(share, NEXT_TASK, first)
+                put(share, LAST_TASK, last)
+                put(share, MIRROR, is_backwards * (first + last - 1))
+            # Workers poll this cache line, so its words are written together.
+            put(pool, JOB_CORE, current_core())
             put(pool, JOB_STAGE, record)
             put(pool, JOB_FRAME, frame)
             put(pool, JOB_SCRATCH, memory + shared_bytes)
             put(pool, JOB_SCRATCH_BYTES, scratch_bytes)
             put(pool, JOB_THREADS, crew)
-            for thread in range(crew):
-                put(pool, WORKERS + thread * WORKER_WORDS + NEXT_TASK, tasks * thread // crew)
-                put(pool, WORKERS + thread * WORKER_WORDS + LAST_TASK, tasks * (thread + 1) // crew)
             if team:
                 put(pool, IS_FROM_MAIN, team - 1)
                 # Always the whole team: for a smaller one, the runtime would end the spare threads.
                 call_at(get(pool, TEAM_RUN), get(pool, TEAM_MEMBER), pool, 0, 0)
             else:
-                put(pool, JOB_CORE, current_core())
                 job = atomic("add", pool, JOB, 1) + 1  # odd: the job is open
                 if get(pool, SLEEPERS):
                     for thread in range(1, crew):
@@ -202,7 +203,7 @@ def execute(script, frame, has_tensors):
             atomic("xchg", pool, OWNED, 0)
         else:
             for task in range(tasks):
-                run_task(record, frame, task, memory + shared_bytes)
+                run_task(record, frame, tasks - 1 - task if is_backwards else task, memory + shared_bytes)
         record += 8 * STAGE_WORDS
     restore_float_mode(float_mode)
     if allocation:
@@ -244,48 +245,40 @@ def work(pool, thread):
     return 0
 
 
-def _emit_launch(state: ir.Value, args: ir.Value, _count: ir.Value) -> list[llvm.ModuleRef]:
-    from ..compiling.frontend import inline_kernel
-
+def _emit_launch(state: ir.Value, args: ir.Value, _count: ir.Value) -> None:
     build = builder()
-    script, frame = get(Vector(INT64, 1, state) + _ARRAY_DATA_OFFSET, 0), stack_words(MAX_SLOTS)
-    gathering, tensors = inline_kernel(gather, [script, Vector(INT64, 1, args), frame])
+    script, frame = get(Vector(INT64, 1, state) + ARRAY_DATA, 0), stack_words(MAX_SLOTS)
+    tensors = compiler.inline(gather, script, Vector(INT64, 1, args), frame)
     with build.if_then((tensors < 0).ir):
         build.ret(python("PyBool_FromLong", 0).ir)
     is_long, interpreter = (get(script, IS_LONG) != 0).ir, stack_words(1)
     with build.if_then(is_long):
         put(interpreter, 0, python("PyEval_SaveThread"))
-    execution, status = inline_kernel(execute, [script, frame, tensors])
+    status = compiler.inline(execute, script, frame, tensors)
     with build.if_then(is_long):
         python("PyEval_RestoreThread", get(interpreter, 0))
     with build.if_then((status == OUT_OF_MEMORY).ir):
         build.ret(python("PyErr_NoMemory").ir)
     build.ret(python("PyBool_FromLong", 1).ir)
-    return [gathering, execution]
 
 
-def _emit_work(*words: ir.Value) -> list[llvm.ModuleRef]:
-    from ..compiling.frontend import inline_kernel
-
-    module, _ = inline_kernel(work, [Vector(INT64, 1, word) for word in words])
+def _emit_work(*words: ir.Value) -> None:
+    compiler.inline(work, *[Vector(INT64, 1, word) for word in words])
     builder().ret_void()
-    return [module]
 
 
-class _Script(np.ndarray[Any, Any]):
-    keeps_alive: object
-
-
-def builtin(words: list[int], keeps_alive: object) -> Callable[..., bool]:
+def builtin(words: Sequence[SupportsIndex], keeps_alive: object) -> Callable[..., bool]:
     """A built-in function that runs a script."""
-    script = np.array(words, INT64).view(_Script)
-    script.keeps_alive = keeps_alive
-    address = compiler.specialise(execute, (), ir.FunctionType(I64, [I64] * 3), _emit_launch)
-    return builtin_function("launch", address, script)
+    return builtin_function("launch", entry_point(), words_of(words, keeps_alive))
+
+
+@cache
+def entry_point() -> compiler.Code:
+    return compiler.specialise(execute, (), ir.FunctionType(I64, [I64] * 3), _emit_launch)
 
 
 @cache
 def worker_loop() -> Callable[[int, int], None]:
     """`work`, to be called on a thread of its own. It runs without the GIL."""
     address = compiler.specialise(work, (), ir.FunctionType(VOID, [I64] * 2), _emit_work)
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address)
+    return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(int(address))

@@ -16,13 +16,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 
 from ..compiling import compiler, emit
 from ..compiling.emit import I32, I64, VOID, builder
 from ..vectors.vector import INT64, Vector
 from .launcher import IS_FROM_MAIN, JOB_THREADS, TEAM_CLOCK, TEAM_RANK, run_share
+from .native import address_of
 from .words import call_at, enter_default_float_mode, get, libc, restore_float_mode, stack_words
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags of a process
@@ -48,9 +48,9 @@ def team_words() -> list[int]:
         return []
     functions = library.GOMP_parallel, library.omp_get_max_threads, library.omp_get_thread_num
     return [
-        *(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions),
-        compiler.specialise(_member, (), ir.FunctionType(VOID, [I64]), _member),
-        compiler.specialise(_is_awake, (), ir.FunctionType(I32, [I64]), _is_awake),
+        *map(address_of, functions),
+        int(compiler.specialise(_member, (), ir.FunctionType(VOID, [I64]), _member)),
+        int(compiler.specialise(_is_awake, (), ir.FunctionType(I32, [I64]), _is_awake)),
         threading.main_thread().ident or 0,
     ]
 
@@ -64,7 +64,7 @@ def _this_thread() -> Vector:
     return Vector(INT64, 1, emit.call("pthread_self", I64, []))
 
 
-def _member(words: ir.Value) -> list[llvm.ModuleRef]:
+def _member(words: ir.Value) -> None:
     """What each thread of the team runs."""
     build, pool = builder(), Vector(INT64, 1, words)
     thread = call_at(get(pool, TEAM_RANK))
@@ -75,10 +75,9 @@ def _member(words: ir.Value) -> list[llvm.ModuleRef]:
         run_share(pool, thread)
         restore_float_mode(float_mode)
     build.ret_void()
-    return []
 
 
-def _is_awake(words: ir.Value) -> list[llvm.ModuleRef]:
+def _is_awake(words: ir.Value) -> None:
     """Whether the processor time of a member is advancing. If none is known, a call has to meet one."""
     build, pool, times = builder(), Vector(INT64, 1, words), stack_words(4)
     clock = get(pool, TEAM_CLOCK)
@@ -88,4 +87,3 @@ def _is_awake(words: ir.Value) -> list[llvm.ModuleRef]:
         with build.if_then((libc("clock_gettime", clock, times + 16 * reading) != 0).ir):
             build.ret(I32(1))
     build.ret(build.zext((get(times, 1) != get(times, 3)).ir, I32))
-    return []

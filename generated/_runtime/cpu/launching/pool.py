@@ -106,9 +106,9 @@ def address(needs_workers: bool) -> int:
     return _pool.address
 
 
-def accept_tensors(read_tensor: int) -> None:
-    """Takes the address of DLPack's function that describes a tensor."""
-    _pool.words[launcher.READ_TENSOR] = read_tensor
+def accept_tensors(kinds: tuple[type, type], handle: int, data: int) -> None:
+    """Takes the offset in a tensor of its handle, and the function that gives a handle's data."""
+    _pool.words[launcher.TENSOR : launcher.TENSOR_DATA + 1] = [*map(id, kinds), handle, data]
     _pool.find_team()
 
 

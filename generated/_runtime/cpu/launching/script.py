@@ -6,21 +6,35 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from ...device import Buffer
-from ..target import PAGE_BYTES
+from ..target import CORES, PAGE_BYTES
+from ..tiling import LONG_WORK
 from ..vectors.vector import INT64
 from . import launcher, pool
-from .stage import SLACK_BYTES, Stage, lay_out
+from .stage import SLACK_BYTES, Stage, Tabled, lay_out
+
+_NEAR_BYTES = CORES * (3 << 19)  # up to here, a good part of a stage's data stays in the cores' own caches
 
 
 @dataclass(frozen=True)
 class Launch:
     stage: Stage
-    is_long: bool  # whether it is worth sharing among threads
+    work: float  # in rough processor cycles
+
+    @property
+    def is_long(self) -> bool:
+        return self.work >= LONG_WORK
+
+    def record(self, table: int) -> tuple[SupportsIndex, ...]:
+        tasks = self.stage.task_count
+        shared_work = int(min(self.work, 2**62)) if self.is_long and tasks > 1 else 0
+        is_near = sum(buffer.size * buffer.dtype.itemsize for buffer in self.stage.buffers) <= _NEAR_BYTES
+        is_reversible = is_near and not isinstance(self.stage, Tabled)  # whose tasks fetch for the next
+        return self.stage.compile(), table, tasks, shared_work, is_reversible
 
 
 @dataclass(frozen=True)
@@ -54,8 +68,7 @@ def executable(launches: Sequence[Launch], frame: Frame) -> Callable[..., bool]:
     # A table also stands in for the memory of empty tensors.
     tables = [np.array(launch.stage.encode()[1] + [0] * (SLACK_BYTES // 8), INT64) for launch in distinct]
     stages = {
-        id(launch): (launch.stage.compile(), table.ctypes.data, launch.stage.task_count, _is_shared(launch))
-        for launch, table in zip(distinct, tables, strict=True)
+        id(launch): launch.record(table.ctypes.data) for launch, table in zip(distinct, tables, strict=True)
     }
     is_long = any(launch.is_long for launch in launches)
 
@@ -73,7 +86,7 @@ def executable(launches: Sequence[Launch], frame: Frame) -> Callable[..., bool]:
     if shared_bytes + header[launcher.SCRATCH_BYTES] * launcher.MAX_THREADS >= 2**62:
         raise MemoryError("the op's temporaries are larger than any memory")
     records = [
-        [launcher.ALIGNED | launcher.WRITEABLE * buffer.written for buffer in frame.buffers],
+        list(map(_needs, frame.buffers)),
         *overlaps,
         *((buffer.slot, offset) for buffer, offset in offsets.items()),
         *((slot, array.ctypes.data) for slot, array in frame.constants.items()),
@@ -82,8 +95,8 @@ def executable(launches: Sequence[Launch], frame: Frame) -> Callable[..., bool]:
     return launcher.builtin(header + [word for record in records for word in record], (tables, frame))
 
 
-def _is_shared(launch: Launch) -> bool:
-    return launch.is_long and launch.stage.task_count > 1
+def _needs(buffer: Buffer) -> int:
+    return launcher.ALIGNED | launcher.WRITEABLE * buffer.written | buffer.dtype.alignment - 1
 
 
 def _overlap_checks(buffers: Sequence[Buffer], frame: Frame) -> list[tuple[int, ...]]:

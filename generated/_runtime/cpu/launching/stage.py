@@ -8,21 +8,21 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
 from ...common.numbers import ceil_divide, round_up
 from ...device import Buffer, Real
-from ..compiling import compiler
-from ..compiling.emit import BYTE, I64, POINTER, VOID, builder
-from ..target import CACHE_LINE_BYTES, PAGE_BYTES, STREAMED_BYTES, machine
+from ..compiling import backend, compiler
+from ..compiling.emit import BYTE, I64, POINTER, VOID, builder, primitive
+from ..target import CACHE_LINE_BYTES, PAGE_BYTES, is_streamed
 from ..vectors.memory import Pointer, read
 from ..vectors.vector import FLOAT64, INT64, DType, Vector, minimum, where
+from .words import address_of
 
 SLACK_BYTES = 256
 _ALIASING_BYTES = 192
@@ -65,7 +65,7 @@ class Scratch:
     size: int
 
 
-Argument: TypeAlias = Buffer | Scratch | Tiles | Fixed | Real | bool | int | float | DType
+Argument: TypeAlias = Buffer | Scratch | Tiles | Fixed | Real | bool | int | float | DType | compiler.Code
 Placed = TypeVar("Placed", Buffer, Scratch)
 # How the entry point gets one argument: a tag, then what is fixed at compile time.
 Recipe: TypeAlias = tuple[Any, ...]
@@ -76,6 +76,8 @@ class Stage:
     kernel: Callable[..., object]
     arguments: tuple[Argument, ...]
     real: DType
+    # How many elements it stores together. Less than a cache line cannot go around the cache.
+    store_lanes: int = field(default=CACHE_LINE_BYTES, kw_only=True)
 
     @property
     def task_count(self) -> int:
@@ -93,35 +95,69 @@ class Stage:
         scratch = [tensor for tensor in self.tensors if isinstance(tensor, Scratch)]
         return lay_out(scratch, SLACK_BYTES if scratch else 0)
 
-    def encode(self) -> tuple[tuple[Recipe, ...], list[int]]:
+    def encode(self) -> tuple[tuple[Recipe, ...], list[SupportsIndex]]:
         """Splits the arguments into what is compiled in, and a table of the rest."""
         offsets, _ = self.scratch_layout()
         recipes, table = [], []
         for argument in self.arguments:
-            recipe, words = _encode(argument, self.real, offsets)
+            recipe, words = _encode(argument, self, offsets)
             recipes.append(recipe)
             table += words
         return tuple(recipes), table
 
-    def compile(self) -> int:
-        recipes, _ = self.encode()
-        return compiler.specialise(self.kernel, recipes, ENTRY_TYPE, self._emit_entry)
+    @property
+    def variant(self) -> Hashable:
+        """All that is compiled in."""
+        return self.encode()[0]
+
+    def compile(self) -> compiler.Code:
+        return compiler.specialise(self.kernel, self.variant, ENTRY_TYPE, self._emit_entry)
+
+    def emit(self, values: Sequence[Any]) -> None:
+        inspect.signature(self.kernel).bind(*values)
+        compiler.inline(self.kernel, *values)
 
     def assembly(self) -> str:
         """The machine code, for reading."""
-        module = compiler.optimised_module(ENTRY_TYPE, self._emit_entry)
-        return str(machine().emit_assembly(module))
+        text = compiler.module_text(ENTRY_TYPE, self._emit_entry)
+        return backend.translate(text, as_object=False).decode()
 
-    def _emit_entry(
-        self, frame: ir.Value, table: ir.Value, task: ir.Value, scratch: ir.Value
-    ) -> list[llvm.ModuleRef]:
-        from ..compiling.frontend import inline_kernel
-
-        values = _decode(self.encode()[0], frame, table, Vector(INT64, 1, task), scratch)
-        inspect.signature(self.kernel).bind(*values)
-        module, _ = inline_kernel(self.kernel, values)
+    def _emit_entry(self, frame: ir.Value, table: ir.Value, task: ir.Value, scratch: ir.Value) -> None:
+        self.emit(_decode(self.encode()[0], frame, table, Vector(INT64, 1, task), scratch))
         builder().ret_void()
-        return [module]
+
+
+@dataclass(frozen=True)
+class Tabled(Stage):
+    """Its kernel takes the entry point's four words. Its arguments only say what memory the table uses."""
+
+    table: Sequence[SupportsIndex]
+    tasks: int
+
+    @property
+    def task_count(self) -> int:
+        return self.tasks
+
+    def encode(self) -> tuple[tuple[Recipe, ...], list[SupportsIndex]]:
+        return (), list(self.table)
+
+    def compile(self) -> compiler.Code:
+        return compile_on_words(self.kernel)
+
+
+def compile_on_words(kernel: Callable[..., object]) -> compiler.Code:
+    def emit(*arguments: ir.Value) -> None:
+        words = (value if value.type == I64 else builder().ptrtoint(value, I64) for value in arguments)
+        compiler.inline(kernel, *[Vector(INT64, 1, word) for word in words])
+        builder().ret_void()
+
+    return compiler.specialise(kernel, (), ENTRY_TYPE, emit)
+
+
+@primitive
+def run_task(entry: Vector, frame: Vector, table: Vector, task: Vector, scratch: Vector) -> None:
+    function = builder().inttoptr(entry.ir, ENTRY_TYPE.as_pointer())
+    builder().call(function, [address_of(frame), address_of(table), task.ir, address_of(scratch)])
 
 
 def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int], int]:
@@ -133,10 +169,19 @@ def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int
     return offsets, end
 
 
-def _encode(argument: Argument, real: DType, offsets: dict[Scratch, int]) -> tuple[Recipe, list[int]]:
+def _encode(
+    argument: Argument, stage: Stage, offsets: dict[Scratch, int]
+) -> tuple[Recipe, list[SupportsIndex]]:
+    real = stage.real
     match argument:
         case Buffer(slot, dtype, size, written=True):
-            return ("output", dtype, real), [slot, size, size * dtype.itemsize >= STREAMED_BYTES]
+            all_bytes = sum(buffer.size * buffer.dtype.itemsize for buffer in stage.buffers)
+            fills_lines = stage.store_lanes * dtype.itemsize >= CACHE_LINE_BYTES
+            return ("output", dtype, real), [
+                slot,
+                size,
+                fills_lines and is_streamed(size * dtype.itemsize, all_bytes),
+            ]
         case Temporary(slot, dtype, size):
             return ("temporary", dtype, real), [slot, size]
         case Buffer(slot, dtype, size):
@@ -181,10 +226,10 @@ def _decode(
             else:
                 address = build.inttoptr(word(frame, place.ir).ir, POINTER)
                 address = build.select((size > 0).ir, address, table)
-            is_streamed = next_word() != 0 if tag == "output" else None
+            streams = next_word() != 0 if tag == "output" else None
             slack = SLACK_BYTES // fixed[0].itemsize if tag in ("temporary", "scratch") else 0
             values.append(
-                Pointer(fixed[0], fixed[1], address, size, is_streamed, slack, slack * (tag == "scratch"))
+                Pointer(fixed[0], fixed[1], address, size, streams, slack, slack * (tag == "scratch"))
             )
         elif tag == "tiles":
             axes.append((len(values), next_word(), next_word(), next_word()))
@@ -205,10 +250,10 @@ def _decode(
 
 def _streamed_if_clear(output: Pointer, pointers: Sequence[Pointer]) -> Pointer:
     """Streaming is slow over what has just been read, and stalls loads just behind it in their own page."""
-    is_streamed = output.is_streamed
+    streams = output.is_streamed
     for other in pointers:
-        if is_streamed is not None and other is not output:
+        if streams is not None and other is not output:
             here, there = (Vector(INT64, 1, builder().ptrtoint(p.address, I64)) for p in (output, other))
             trails = (other.size == output.size) & (((here - there - 1) & (PAGE_BYTES - 1)) < _ALIASING_BYTES)
-            is_streamed &= (here != there) & ~trails
-    return replace(output, is_streamed=is_streamed)
+            streams &= (here != there) & ~trails
+    return replace(output, is_streamed=streams)

@@ -4,6 +4,8 @@
 # mypy: ignore-errors
 """float16 and bfloat16 are held in memory as bits, and computed with as float32."""
 
+from functools import cache
+
 import numpy as np
 
 from .. import target
@@ -14,6 +16,7 @@ _EXPONENT_GAP = (127 - 15) << 23  # between the two biases, in float32's exponen
 _FLOAT32_INFINITY = 0x7F800000
 
 
+@cache
 def is_half(dtype: DType) -> bool:
     return dtype.name in ("float16", "bfloat16")
 

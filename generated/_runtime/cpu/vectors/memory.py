@@ -36,6 +36,7 @@ from .vector import BOOL, INT64, DType, Operand, Vector, as_vector, constant, ll
 UINT8 = np.dtype("uint8")
 # Up to this stride it is cheaper to load everything between the lanes and shuffle than to gather.
 _MAX_SHUFFLED_STRIDE = 4
+_SHORTEST_SKEWED = 32  # vectors in a row; the two at its ends still go through the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,7 @@ def load(tensor: Pointer, offset: Operand, lanes: Lanes | int = 1, stride: Opera
         if isinstance(stride, int) and stride == 1 and target.has_masked_access(tensor.stored):
             return _masked_load(tensor, offset, of)
         if not _is_shuffled(stride):
-            return _one_by_one(tensor, of.width, lambda lane: lane * stride + offset, of.count)
+            return one_by_one(tensor, of.width, lambda lane: lane * stride + offset, of.count)
         return _checked_load(tensor, offset, of.width, stride)
 
     return tensor.decode(branch(of.whole.ir, lambda: _plain_load(tensor, offset, of.width, stride), in_part))
@@ -128,7 +129,7 @@ def repeat(tensor: Pointer, base: Operand, numerator: Operand, divisor: Operand,
     phase = numerator - first * divisor
 
     def uneven() -> Vector:
-        return tensor.decode(_one_by_one(tensor, of.width, lambda lane: (lane + numerator) // divisor + base))
+        return tensor.decode(one_by_one(tensor, of.width, lambda lane: (lane + numerator) // divisor + base))
 
     def several() -> Vector:
         if not isinstance(divisor, int) or divisor < 1:
@@ -167,6 +168,30 @@ def store(
     address = tensor.at(offset)
     full = of.whole if isinstance(lanes, int) else of.count == of.width
     branch(full.ir, lambda: _whole_store(tensor, address, bits), lambda: _partial_store(address, bits, of))
+
+
+def as_bits(y: Pointer, x: Pointer) -> tuple[Pointer, Pointer]:
+    """Unless the elements have to be converted, or are complex."""
+    if x.dtype != y.dtype or x.dtype.kind == "c":
+        return y, x
+    bits = np.dtype(f"uint{8 * x.dtype.itemsize}")
+    return replace(y, dtype=bits), replace(x, dtype=bits)
+
+
+@primitive
+def move(y: Pointer, at: Operand, x: Pointer, source: Operand, of: Lanes | int) -> None:
+    """`store` of a `load`, which spares 16-bit floats their widening and rounding."""
+    y, x = as_bits(y, x)
+    store(y, at, load(x, source, of), of)
+
+
+@primitive
+def skew(tensor: Pointer, offset: Operand, length: Operand, width: int) -> Vector:
+    """How far a row starts past a whole vector's boundary, if its stores could then go around the cache."""
+    if tensor.is_streamed is None or tensor.dtype.kind == "c":
+        return constant(0, INT64)
+    element = Vector(INT64, 1, builder().ptrtoint(tensor.at(offset), I64)) // tensor.dtype.itemsize
+    return where(tensor.is_streamed & (length >= _SHORTEST_SKEWED * width), element & (width - 1), 0)
 
 
 @primitive
@@ -258,11 +283,11 @@ def _checked_load(tensor: Pointer, offset: Operand, width: int, stride: Operand)
     else:
         safe = inside(first, tensor.size) & inside(first + stride * (width - 1), tensor.size)
 
-    at_an_end = partial(_one_by_one, tensor, width, lambda lane: first + lane * stride)
+    at_an_end = partial(one_by_one, tensor, width, lambda lane: first + lane * stride)
     return branch(safe.ir, lambda: _plain_load(tensor, first, width, stride), at_an_end)
 
 
-def _one_by_one(
+def one_by_one(
     tensor: Pointer, width: int, offset_of: Callable[[Vector], Vector], count: Vector | None = None
 ) -> Vector:
     """A slow load in little code."""

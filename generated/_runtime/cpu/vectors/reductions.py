@@ -122,7 +122,8 @@ class BlockedSum(Blocked):
 
     def add(self, term: Operand, keep: Operand, position: Operand) -> Self:
         grown = replace(self, block=self.block + _kept("sum", term, keep, self.block), terms=self.terms + 1)
-        return grown.settled_if_full()
+        # A count that is never reset is the same for all the sums of a loop, which then share one test.
+        return replace(grown.settled_if_full(), terms=grown.terms)
 
     def settled(self) -> Self:
         zeros = constant(0, self.block.dtype, self.block.lanes)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import no_type_check
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 
 from .. import target
@@ -57,12 +56,12 @@ def transposed_in_groups(rows: Sequence[Vector]) -> list[Vector]:
     return result
 
 
-def _joined(pieces: Sequence[Vector]) -> Vector:
+def concatenated(pieces: Sequence[Vector]) -> Vector:
     """Their lanes in turn, and then junk up to a power of two."""
     if len(pieces) == 1:
         return pieces[0]
     half = 1 << (len(pieces) - 1).bit_length() - 1
-    low, high = _joined(pieces[:half]), _joined(pieces[half:])
+    low, high = concatenated(pieces[:half]), concatenated(pieces[half:])
     return low.shuffle(range(2 * low.lanes), high.shuffle([lane % high.lanes for lane in range(low.lanes)]))
 
 
@@ -76,9 +75,22 @@ def _move_columns(block: Block, first: Vector, height: int, column: Operand, acr
     for line in range(0, group * height, target.CACHE_LINE_BYTES // rows.dtype.itemsize):
         ahead = (first + block.width) * block.pitch + column * height + line
         prefetch(rows, ahead, not block.is_inward)
-    if block.is_inward:
+    turn_groups(tile, places, rows, starts, across, block.is_inward)
+
+
+def turn_groups(
+    tile: Pointer,
+    places: Sequence[Vector],
+    rows: Pointer,
+    starts: Sequence[Vector],
+    across: Lanes,
+    is_inward: bool,
+) -> None:
+    """Between a group of elements at each of the `starts`, and a lane of the vectors at the `places`."""
+    height, group = len(starts), across.width
+    if is_inward:
         pieces = [load(rows, start, across) for start in starts]
-        vectors = transposed_in_groups([_joined(pieces[row::group]) for row in range(group)])
+        vectors = transposed_in_groups([concatenated(pieces[row::group]) for row in range(group)])
         for place, vector in zip(places, vectors, strict=True):
             store(tile, place, vector, height)
         return
@@ -92,14 +104,30 @@ def _move_columns(block: Block, first: Vector, height: int, column: Operand, acr
 def _move_packed(block: Block, length: int, height: int) -> None:
     """A full block of very short rows with nothing between them, as the channels of pixels are."""
     for first in range(0, block.width, height):
-        tile = [(block.tile, column * block.width + first) for column in range(length)]
-        rows = [(block.rows, first * length + part * height) for part in range(length)]
-        sources, targets = (rows, tile) if block.is_inward else (tile, rows)
-        step = length if block.is_inward else height
-        order = sorted(range(length * height), key=lambda element: element % step)
-        joined = _joined([load(*source, height) for source in sources])
-        for part, (tensor, offset) in enumerate(targets):
-            store(tensor, offset, joined.shuffle(order[part * height : (part + 1) * height]), height)
+        places = [column * block.width + first for column in range(length)]
+        turn_packed(block.tile, places, block.rows, first * length, height, block.is_inward)
+
+
+def turn_packed(
+    tile: Pointer, places: Sequence[Operand], rows: Pointer, start: Operand, height: int, is_inward: bool
+) -> None:
+    """As `turn_groups`, for rows that follow each other from `start` on."""
+    length = len(places)
+    lines, parts = (
+        [(tile, place) for place in places],
+        [(rows, start + part * height) for part in range(length)],
+    )
+    sources, targets = (parts, lines) if is_inward else (lines, parts)
+    step = length if is_inward else height
+    order = sorted(range(length * height), key=lambda element: element % step)
+    joined = concatenated([load(*source, height) for source in sources])
+    for part, (tensor, offset) in enumerate(targets):
+        store(tensor, offset, joined.shuffle(order[part * height : (part + 1) * height]), height)
+
+
+def turned_shape(itemsize: int) -> tuple[int, int]:
+    """How many rows are turned at a time, and how many elements of each."""
+    return target.REGISTER_BYTES // max(itemsize, 4), _GROUP_BYTES // max(itemsize, 4)
 
 
 @no_type_check  # Numba types a kernel
@@ -128,24 +156,21 @@ def tile_dtype(dtype: DType, real: DType) -> DType:
 
 
 @cache
-def routine(dtype: DType, real: DType, width: int, is_inward: bool) -> int:
+def routine(dtype: DType, real: DType, width: int, is_inward: bool) -> compiler.Code:
     """The address that `turn_in` or `turn_out` needs."""
     held = tile_dtype(dtype, real)
-    height = min(target.REGISTER_BYTES // max(held.itemsize, 4), width)
-    group = _GROUP_BYTES // max(held.itemsize, 4)
+    most, group = turned_shape(held.itemsize)
+    height = min(most, width)
 
-    def emit(tile: ir.Value, rows: ir.Value, *words: ir.Value) -> list[llvm.ModuleRef]:
-        from ..compiling.frontend import inline_kernel
-
+    def emit(tile: ir.Value, rows: ir.Value, *words: ir.Value) -> None:
         room, pitch, length, count = (Vector(INT64, 1, word) for word in words)
         pointers = Pointer(held, real, tile, room), Pointer(dtype, real, rows, room)
         block = Block(*pointers, pitch, length, count, width, is_inward)
         is_packed = (pitch == length) & (count == width)
         # Every lane of a tile is filled, since arithmetic on stale bits can be very slow.
         moved = constant(width, INT64) if is_inward else count
-        module, _ = inline_kernel(turn, [block, length, moved, is_packed, height, group])
+        compiler.inline(turn, block, length, moved, is_packed, height, group)
         builder().ret_void()
-        return [module]
 
     return compiler.specialise(turn, (dtype, real, width, is_inward), _ROUTINE_TYPE, emit)
 

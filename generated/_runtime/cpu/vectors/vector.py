@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import cache, lru_cache
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from llvmlite import ir
@@ -26,6 +27,7 @@ _FUSABLE = ("contract",)
 _EXACT = 1 << 30
 
 
+@cache
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     if dtype.kind == "f":
         element = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}[dtype.itemsize]
@@ -154,7 +156,7 @@ class Vector:
         """The given lanes of this vector followed by `other`."""
         build = builder()
         first, second = (_as_llvm_vector(vector) for vector in (self, self if other is None else other))
-        picked = build.shuffle_vector(first, second, ir.VectorType(I32, len(picks))(list(picks)))
+        picked = build.shuffle_vector(first, second, _shuffle_mask(tuple(picks)))
         return Vector(
             self.dtype, len(picks), build.extract_element(picked, I32(0)) if len(picks) == 1 else picked
         )
@@ -194,6 +196,11 @@ class Vector:
 Operand: TypeAlias = Vector | bool | int | float
 
 
+@lru_cache(4096)
+def _shuffle_mask(picks: tuple[int, ...]) -> ir.Constant:
+    return ir.VectorType(I32, len(picks))(list(picks))
+
+
 def _as_llvm_vector(vector: Vector) -> ir.Value:
     if vector.lanes > 1:
         return vector.ir
@@ -210,7 +217,14 @@ def frozen(vector: Vector) -> Vector:
 def constant(value: float | Sequence[float], dtype: DType, lanes: int = 1) -> Vector:
     """One number in every lane, or a number for each lane."""
     with np.errstate(over="ignore"):
-        numbers = np.array(value if isinstance(value, Sequence) else [value] * lanes).astype(dtype).tolist()
+        numbers = np.array(value if isinstance(value, Sequence) else [value] * lanes).astype(dtype)
+    return _constant(dtype, numbers.tobytes())
+
+
+@lru_cache(4096)
+def _constant(dtype: DType, bits: bytes) -> Vector:
+    """Making one and printing it take a third of a kernel's time in Python, and few are distinct."""
+    numbers = np.frombuffer(bits, dtype).tolist()
     lanes = len(numbers)
     return Vector(dtype, lanes, llvm_type(dtype, lanes)(numbers[0] if lanes == 1 else numbers))
 
@@ -224,6 +238,9 @@ def as_vector(operand: Operand, dtype: DType | None = None, lanes: int = 1) -> V
 
 def unify(*operands: Operand) -> list[Vector]:
     """The operands at one dtype and one number of lanes."""
+    forms = {(v.dtype, v.lanes) if isinstance(v, Vector) and not v.weak else None for v in operands}
+    if len(forms) == 1 and None not in forms:
+        return cast(list[Vector], list(operands))
     strong = [operand.dtype for operand in operands if isinstance(operand, Vector) and not operand.weak]
     weak = [
         (0.0 if operand.is_float else 0) if isinstance(operand, Vector) else operand

@@ -11,9 +11,10 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...common.parameters import Kernel
 from ...contraction.notation import Index, Subscript
 from ..parameters import Fixed, divisor, integer
-from ..plan import Kernel, Plan
+from ..plan import Plan
 from ..threads.tiles import Tile
 from .tasks import Access, Phases, Task, bounds, merged, volume
 from .walks import Digit, Division, Grid, Port, Results, Steps, Walk

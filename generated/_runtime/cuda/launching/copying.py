@@ -56,11 +56,11 @@ class Copy:
     def __call__(self, plan: Plan, *, target: Buffer, source: Buffer) -> None:
         extents = [extent for extent, _, _ in self.axes]
         index = plan.index_type([target, source], math.prod(extents))
-        layouts = [
+        to, of = [
             kernels.Layout(
                 integer(self.before_first(side), index), tuple(integer(a[1 + side], index) for a in self.axes)
             )
             for side in (0, 1)
         ]
-        loops = [Loop(extent, widest=1, is_crosswise=abs(of) == 1) for extent, _, of in self.axes]
-        plan.run(kernels.restride, loops, target, source, *layouts)
+        loops = [Loop(extent, widest=1, is_crosswise=abs(step) == 1) for extent, _, step in self.axes]
+        plan.run(kernels.restride, {}, loops, target=target, source=source, to=to, of=of)

@@ -4,12 +4,12 @@
 # mypy: ignore-errors
 """The node that a call leaves in autograd's graph, in eager mode and within its operator alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from ...calls.arrays import first_array
-from ...calls.results import Results
 from ..pullbacks import Pullback
 from . import refusal
 from .framework import forward_ad, torch
@@ -17,6 +17,7 @@ from .tensors import is_tensor, outlined
 
 if TYPE_CHECKING:
     from ...calls.dispatch import Dispatcher
+    from ...calls.misses import Miss
 
 _ADVICE = "detach it, or make the call under torch.no_grad()"
 
@@ -40,22 +41,18 @@ def check(op: "Dispatcher", arrays: Sequence[Any]) -> None:
             raise TypeError(f"{op.signature.name}: `{name}` has a tangent, but {reason}")
 
 
-def run(
-    op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any], results: Results, key: bytes | None
-) -> list[Any]:
-    """An eager call's outputs. Calls with the same key will skip to the node."""
-    pullback, apply, compute = pullback_of(op, inputs, settings), node(op.signature.name).apply, op.compute
-    outputs = list(apply(pullback, compute, settings, *inputs))
-    reals, pack = op.reals, results.pack
-
-    def repeat(inputs: Sequence[Any], keywords: Sequence[Any]) -> Any:
-        current = list(settings)
-        for index in reals:
-            current[index] = float(keywords[index])
-        return pack(apply(pullback, compute, current, *inputs))
-
-    if key is not None:
-        op.remember_recorded(key, repeat)
+def run(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any], miss: "Miss | None") -> list[Any]:
+    """An eager call's outputs. The shortcut that it leaves goes straight to the node."""
+    apply, count = node(op.signature.name).apply, len(op.signature.outputs)
+    if saver := op.saver():
+        op.predict(outlined(inputs), settings)  # which says what is wrong under the op's own name
+        op = saver
+    pullback = pullback_of(op, inputs, settings)
+    outputs = list(apply(*inputs, (pullback, op.compute, tuple(settings))))[:count]
+    if miss:
+        steps, later, later_settings = miss.begin()
+        made = steps.call(apply, *later, (pullback, op.compute, later_settings))
+        miss.finish(steps, [steps.call(itemgetter(at), made) for at in range(len(outputs))])
     return outputs
 
 
@@ -65,37 +62,43 @@ def pullback_of(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any]
 
 @cache
 def node(op: str) -> Any:
-    """`apply(pullback, compute, settings, *inputs)` gives the outputs of `compute(inputs, settings)`.
+    """`apply(*inputs, (pullback, compute, settings))` gives the outputs of `compute(inputs, settings)`.
 
     This base is `autograd.Function` less its own handling of `torch.func`, whose transforms reach the node
     through the operator, one level at a time, as they reach those of PyTorch's own ops.
     """
     functions: list[Any] = [forward, backward, jvp, torch.autograd.Function._compiled_autograd_key]
     methods = {function.__name__: staticmethod(function) for function in functions}
-    return type(op.title().replace("_", ""), (torch.autograd.function._SingleLevelFunction,), methods)
+    made: Any = type(op.title().replace("_", ""), (torch.autograd.function._SingleLevelFunction,), methods)
+    made._backward_cls.apply = backward  # which it would look for anew on each call
+    return made
 
 
-def forward(
-    context: Any, pullback: Pullback, compute: Callable[..., Any], settings: Sequence[Any], *inputs: Any
-) -> tuple[Any, ...]:
-    outputs = tuple(compute(inputs, settings))
-    tensors, others = pullback.keep(inputs, outputs, settings)
-    context.save_for_backward(*tensors)
+def forward(context: Any, *given: Any) -> Any:
+    inputs, (pullback, compute, settings) = given[:-1], given[-1]
+    outputs = compute(inputs, settings)
+    context.to_save, others = pullback.keep(inputs + outputs, settings)
     context.call = pullback, others
-    context.set_materialize_grads(False)
+    if pullback.refusals:
+        context.set_materialize_grads(False)
     return outputs
 
 
-def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
+def backward(context: Any, *cotangents: Any) -> Any:
     pullback, others = context.call
     gradients = pullback.gradients(cotangents[0], context.saved_tensors, others)
     for position, reason in pullback.refusals:
         if cotangents[position] is not None:
-            zero = refusal.zero(cotangents[position], reason)
-            for index in pullback.needed:  # a compiler would drop a test that no result depends on
-                gradient, shape = gradients[index], pullback.shapes[index]
-                gradients[index] = zero.expand(shape) if gradient is None else gradient + zero
-    return (None, None, None, *gradients)
+            gradients = _depending_on(refusal.zero(cotangents[position], reason), gradients, pullback)
+    return gradients
+
+
+def _depending_on(zero: Any, gradients: Sequence[Any], pullback: Pullback) -> tuple[Any, ...]:
+    """A compiler would drop a test that no result depends on."""
+    tied = list(gradients)
+    for index in pullback.needed:
+        tied[index] = zero.expand(pullback.shapes[index]) if tied[index] is None else tied[index] + zero
+    return tuple(tied)
 
 
 def jvp(context: Any, *_: Any) -> Any:

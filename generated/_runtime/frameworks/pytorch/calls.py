@@ -15,10 +15,11 @@ from .tensors import is_opaque, is_tensor
 
 if TYPE_CHECKING:
     from ...calls.dispatch import Dispatcher
+    from ...calls.misses import Miss
 
 
 def run(
-    op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], results: Results, key: bytes | None
+    op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], results: Results, miss: "Miss | None"
 ) -> list[Any]:
     """As `op.run`."""
     tensors = [array for array in arrays if is_tensor(array)]
@@ -37,8 +38,8 @@ def run(
             op.arguments.open(arrays, results)  # which says what is wrong
         return operators.run(op, arrays, settings)
     elif is_recording and any(tensor.requires_grad for tensor in tensors):
-        return autograd.run(op, arrays[: op.arguments.input_count], settings, results, key)
-    return op.run(arrays, settings, results, key)
+        return autograd.run(op, arrays[: op.arguments.input_count], settings, miss)
+    return op.run(arrays, settings, results, miss)
 
 
 def _run_resolved(

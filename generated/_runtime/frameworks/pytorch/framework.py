@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 torch: Any = import_module("torch")
+PLAIN = torch.Tensor, torch.nn.Parameter
 forward_ad: Any = import_module("torch.autograd.forward_ad")
 profiler: Any = import_module("torch.autograd.profiler")
 DeviceContext = import_module("torch.utils._device").DeviceContext

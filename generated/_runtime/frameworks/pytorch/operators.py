@@ -99,7 +99,7 @@ def _decoded(op: Dispatcher, arguments: Sequence[Any]) -> tuple[Dispatcher, list
 
 def _real(op: Dispatcher, *arguments: Any) -> Any:
     op, inputs, settings = _decoded(op, arguments)
-    outputs = op.compute(inputs, settings)
+    outputs: Sequence[Any] = op.compute(inputs, settings)
     if op.has_custom_plans:  # whose results may have any strides
         pairs = zip(_empty_outputs(op, outlined(inputs), settings), outputs, strict=True)
         outputs = [empty if output is None else empty.copy_(output) for empty, output in pairs]
@@ -143,20 +143,20 @@ def _differentiable(op: Dispatcher, keys: Any, *arguments: Any) -> Any:
         op, inputs, settings = _decoded(op, arguments)
         autograd.check(op, [*inputs, *[None] * len(op.signature.outputs)])
 
-        def compute(*_: Any) -> list[Any]:
+        def compute(*_: Any) -> tuple[Any, ...]:
             # A node turns both off, but the levels of `torch.func` below this one need them.
             with (
                 torch.set_grad_enabled(is_recording),
                 forward_ad._set_fwd_grad_enabled(has_tangents),
                 torch._C._AutoDispatchBelowAutograd(),
             ):
-                return _as_list(operator.redispatch(below, *arguments))
+                return tuple(_as_list(operator.redispatch(below, *arguments)))
 
         if not op.signature.updates:
             pullback = autograd.pullback_of(op, inputs, settings)
             with single_level_functions():
                 return _as_returned(
-                    autograd.node(op.signature.name).apply(pullback, compute, settings, *inputs)
+                    autograd.node(op.signature.name).apply(*inputs, (pullback, compute, tuple(settings)))
                 )
     with torch._C._AutoDispatchBelowAutograd():
         return operator.redispatch(below, *arguments)

@@ -12,9 +12,8 @@ from typing import Any
 from ...calls.arrays import Outlined, dtype_of_tensor
 from ...calls.plans import Plan
 from ...wording import reworded
-from .framework import torch
+from .framework import PLAIN, torch
 
-PLAIN = (torch.Tensor, torch.nn.Parameter)
 # What Inductor's own code allocates with. It takes a third of the time of `torch.empty`.
 _empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", None)
 _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
@@ -58,19 +57,11 @@ def _outline(tensor: Any) -> Outlined:
     return outline.dense() if is_symbolic and torch._prims_common.is_contiguous_or_false(tensor) else outline
 
 
-def shortcut(
-    adapter: Any, plan: Plan, outputs: Sequence[Any], written: Sequence[int]
-) -> tuple[Callable[..., Any], ...]:
-    """A plan's `run` and allocators for tensors. `written` are the slots of the caller's that it writes."""
-    assert plan.run is not None
+def shortcut(adapter: Any, plan: Plan, outputs: Sequence[Any]) -> tuple[Callable[..., Any], ...]:
+    """A plan's `run` and allocators for tensors."""
     run = plan.run if adapter.device == "cpu" else adapter.on_own_arrays(plan.run)
-
-    def run_and_note(*arguments: Any) -> bool:
-        if is_done := run(*arguments):
-            torch._C._increment_version([arguments[slot] for slot in written])
-        return is_done
-
-    return (run_and_note if written else run, *map(allocator_like, outputs))
+    assert run is not None
+    return (run, *map(allocator_like, outputs))
 
 
 def allocator(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, place: str) -> Callable[[], Any]:
@@ -86,26 +77,3 @@ def allocator_like(like: Any) -> Callable[[], Any]:
     if not is_tensor(like):
         return NoneType
     return allocator(tuple(like.shape), like.stride(), like.dtype, str(like.device))
-
-
-def copier(like: Any, source: Any) -> Callable[[Any], Any]:
-    """Copies tensors with the strides of `source` into new ones with those of `like`, which is dense."""
-    allocate, merged = allocator_like(like), [(1, 1)]  # sizes and the source's strides, innermost first
-    for _, size, stride in sorted(zip(like.stride(), like.shape, source.stride(), strict=True)):
-        if merged[-1][0] == 1:
-            merged[-1] = size, stride
-        elif stride == merged[-1][0] * merged[-1][1]:
-            merged[-1] = size * merged[-1][0], merged[-1][1]
-        elif size > 1:
-            merged.append((size, stride))
-    if len(merged) != 2 or like.ndim == 2:
-        return lambda source: allocate().copy_(source.detach())
-    # PyTorch transposes in blocks only what it sees as a matrix. For a filter that is many times as fast.
-    shape, strides = zip(*reversed(merged), strict=True)
-
-    def copy(source: Any) -> Any:
-        target = allocate()
-        target.as_strided(shape, (shape[1], 1)).copy_(source.detach().as_strided(shape, strides))
-        return target
-
-    return copy

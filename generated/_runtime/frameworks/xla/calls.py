@@ -2,31 +2,33 @@
 # fmt: off
 # ruff: noqa
 # mypy: ignore-errors
-"""Runs a call on JAX's arrays at once, or makes it part of what JAX is tracing."""
+"""Makes a call on JAX's arrays part of what JAX is tracing, if it is."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...calls.arrays import JAX, Outlined, adapter_of, first_array, is_jax, is_traced
+from ...calls.arrays import Outlined, adapter_of, is_jax, is_traced
 from ...calls.results import Results
 from ...dtypes import dtype_named, kind_of_number
 from ..pullbacks import Pullback
+from . import eager
 from .framework import SymbolicZero, jax, jnp
-from .primitive import Call, beside, on_views, primitive
+from .primitive import Call, primitive
 
 if TYPE_CHECKING:
     from ...calls.dispatch import Dispatcher
+    from ...calls.misses import Miss
 
 
 def run(
-    op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], results: Results, key: bytes | None
+    op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], results: Results, miss: "Miss | None"
 ) -> list[Any]:
     """As `op.run`."""
     signature, count = op.signature, op.arguments.input_count
     if not any(map(is_traced, arrays)):
-        return _run_now(op, arrays, settings, results)
+        return eager.run(op, arrays, settings, results, miss)
     for index in op.arguments.written:
         if arrays[index] is not None:
             name = signature.inputs[index].name if index < count else "out"
@@ -36,39 +38,15 @@ def run(
     return _differentiable(call)(*operands)  # type: ignore[no-any-return]
 
 
-def _needed_dtype(op: "Dispatcher", index: int, array: Any) -> Any:
-    """Without `jax_enable_x64` an array has 32 bits at most, so those serve where the op insists on 64."""
-    declared = op.signature.inputs[index].dtype
-    allowed = op.signature.dtypes.get(declared, (declared,))
-    if array.dtype.itemsize >= 4 and declared not in op.signature.wide and array.dtype.name not in allowed:
-        for dtype in map(dtype_named, allowed):
-            if jax.dtypes.canonicalize_dtype(dtype) == array.dtype:
-                return dtype
-    return array.dtype
-
-
-def _run_now(op: "Dispatcher", arrays: Sequence[Any], settings: Sequence[Any], results: Results) -> list[Any]:
-    first, count = first_array(arrays), op.arguments.input_count
-    is_written = any(arrays[index] is not None for index in op.arguments.written)
-    if is_written or not is_jax(first) or not all(map(_is_readable, filter(is_jax, arrays))):
-        return op.run(arrays, settings, results)
-    views = [np.asarray(x, _needed_dtype(op, i, x)) if is_jax(x) else x for i, x in enumerate(arrays[:count])]
-    return [y if y is None else beside(first, y) for y in on_views(op, views, settings)]
-
-
-def _is_readable(array: Any) -> bool:
-    return isinstance(array.dtype, np.dtype) and adapter_of(array) is JAX
-
-
 def _outlined(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any]) -> tuple[Call, list[Any]]:
     """A call whose operands are all its arrays but the constants that a prepared op has packed."""
-    names = [argument.name for argument in op.signature.inputs]
+    names = op.arguments.input_names
     described = list(inputs)
     for index, (argument, value) in enumerate(zip(op.signature.inputs, inputs, strict=True)):
         if is_jax(value) and argument.is_scalar and value.weak_type and value.ndim == 0:
             described[index] = value.dtype.type(0).item()  # a Python number that went through `jit`
         elif is_jax(value):
-            described[index] = Outlined(value.shape, _needed_dtype(op, index, value))
+            described[index] = Outlined(value.shape, eager.needed_dtype(op, index, value))
     binding, _ = op.predict(described, settings)
     if not all(
         isinstance(view, np.ndarray) and view.flags.c_contiguous for view in op.constants.views.values()
@@ -115,10 +93,10 @@ def _differentiable(call: Call) -> Any:
         perturbed = [index for index, primal in zip(call.operands, primals, strict=True) if primal.perturbed]
         needs = [index in perturbed for index in range(len(call.inputs))]
         pullback, outputs = Pullback(call.op, call.inputs, call.settings, needs), function(*operands)
-        kept, others = pullback.keep(call.filled(operands), outputs, call.settings)
+        kept, others = pullback.keep((*call.filled(operands), *outputs), tuple(call.settings))
         shardings = [jax.typeof(operand).sharding for operand in operands]
 
-        def pull_back(arrays: Sequence[Any], cotangents: Sequence[Any]) -> tuple[Any, ...]:
+        def pull_back(arrays: tuple[Any, ...], cotangents: Sequence[Any]) -> tuple[Any, ...]:
             for position, reason in pullback.refusals:
                 if not _is_zero(cotangents[position]):
                     raise TypeError(f"{reason}. Use jax.lax.stop_gradient on what needs no gradient.")

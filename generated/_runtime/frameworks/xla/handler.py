@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, no_type_check
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
@@ -77,9 +76,7 @@ def _out_of_memory(call: Vector) -> ir.Value:
     return build.call(create, [arguments.ir])
 
 
-def _emit(call_frame: ir.Value) -> list[llvm.ModuleRef]:
-    from ...cpu.compiling.frontend import inline_kernel
-
+def _emit(call_frame: ir.Value) -> None:
     build, call, frame = builder(), Vector(INT64, 1, call_frame), stack_words(launcher.MAX_SLOTS)
     extension = get(call, EXTENSION)
     with build.if_then((extension != 0).ir, likely=False):
@@ -87,14 +84,13 @@ def _emit(call_frame: ir.Value) -> list[llvm.ModuleRef]:
         with build.if_then(build.icmp_signed("==", kind, I32(_METADATA_EXTENSION))):
             _describe_handler(get(extension, METADATA))
             build.ret(I64(0))
-    gathering, script = inline_kernel(gather, [call, frame])
-    execution, status = inline_kernel(launcher.execute, [script, frame, Vector(INT64, 1, I64(0))])
+    script = compiler.inline(gather, call, frame)
+    status = compiler.inline(launcher.execute, script, frame, Vector(INT64, 1, I64(0)))
     with build.if_then((status == launcher.OUT_OF_MEMORY).ir, likely=False):
         build.ret(_out_of_memory(call))
     build.ret(I64(0))
-    return [gathering, execution]
 
 
 def address() -> int:
     version = source_digest(Path(__file__).parent, "handler")
-    return compiler.specialise(_emit, version, ir.FunctionType(I64, [I64]), _emit)
+    return int(compiler.specialise(_emit, version, ir.FunctionType(I64, [I64]), _emit))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...calls.arguments import Opened
 from ...calls.arrays import ALIGNED, JAX, Outlined
 from ...calls.plans import Plan
 from ...dtypes import dtype_named, kind_of_number
@@ -65,11 +66,15 @@ class Call:
         return [np.asarray(y, jax.dtypes.canonicalize_dtype(y.dtype)) for y in outputs if y is not None]
 
 
-def on_views(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
-    """The outputs of a call on ndarrays. They are aligned, so that JAX can take them without a copy."""
+def opened_views(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any]) -> Opened:
+    """For a call on ndarrays whose results are aligned, so that JAX can take them without a copy."""
     form = op.results(settings)
-    arrays = [*inputs, *form.spread(None)]
-    return op.run_opened(arrays, op.arguments.open(arrays, form)._replace(adapter=ALIGNED), settings, form)
+    return op.arguments.open([*inputs, *form.spread(None)], form)._replace(adapter=ALIGNED)
+
+
+def on_views(op: "Dispatcher", inputs: Sequence[Any], settings: Sequence[Any]) -> list[Any]:
+    opened = opened_views(op, inputs, settings)
+    return op.execute(op.plan(opened, settings, op.results(settings)), opened.views, opened, settings)
 
 
 def beside(array: Any, result: np.ndarray[Any, Any]) -> Any:
@@ -149,9 +154,7 @@ def _attribute(call: Call, results: Sequence[int], keep_alive: Any) -> Any:
         if kind_of_number(value):
             value = np.array(value, dtype_named(binding.dtypes[argument.name]))
         inputs.append(value.dense() if isinstance(value, Outlined) else value)
-    form = op.results(call.settings)
-    opened = op.arguments.open([*inputs, *form.spread(None)], form)
-    plan = op.plan(opened._replace(adapter=ALIGNED), call.settings, form)
+    plan = op.plan(opened_views(op, inputs, call.settings), call.settings, op.results(call.settings))
     if not isinstance(plan, Plan) or not isinstance(
         script := getattr(plan.executable, "__self__", None), np.ndarray
     ):

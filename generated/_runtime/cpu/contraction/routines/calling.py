@@ -5,17 +5,15 @@
 """The interpreter that runs a task's outer loops, and how it calls a routine."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, no_type_check
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 
 from ....cache import source_digest
 from ...compiling import compiler
+from ...compiling.compiler import Code
 from ...compiling.emit import I64, POINTER, builder, primitive
-from ...launching.stage import ENTRY_TYPE
 from ...launching.words import get, put
 from ...vectors.memory import Pointer
 from ...vectors.vector import FLOAT64, INT64, DType, Vector, as_vector
@@ -80,21 +78,6 @@ def interpret(frame, program, task, scratch):
             position = result
 
 
-@cache
-def interpreter() -> int:
-    """The address of `interpret`, as the entry point of a stage whose table is a program."""
-
-    def emit(*arguments: ir.Value) -> list[llvm.ModuleRef]:
-        from ...compiling.frontend import inline_kernel
-
-        words = (value if value.type == I64 else builder().ptrtoint(value, I64) for value in arguments)
-        module, _ = inline_kernel(interpret, [Vector(INT64, 1, word) for word in words])
-        builder().ret_void()
-        return [module]
-
-    return compiler.specialise(interpret, _SOURCES, ENTRY_TYPE, emit)
-
-
 class Arguments:
     """Takes a routine's arguments, in the order in which the call lists them."""
 
@@ -118,15 +101,15 @@ class Arguments:
 
 
 def routine(
-    kernel: Callable[..., object], variant: Hashable, bind: Callable[[Arguments], Sequence[Any]]
-) -> int:
+    kernel: Callable[..., object],
+    variant: Hashable,
+    bind: Callable[[Arguments], Sequence[Any]],
+    is_plain: bool = True,
+) -> Code:
     """The address of `kernel`, called with what `bind` gives. `variant` must determine `bind`."""
 
-    def emit(registers: ir.Value, arguments: ir.Value) -> list[llvm.ModuleRef]:
-        from ...compiling.frontend import inline_kernel
-
-        module, result = inline_kernel(kernel, bind(Arguments(registers, arguments)))
+    def emit(registers: ir.Value, arguments: ir.Value) -> None:
+        result = compiler.inline(kernel, *bind(Arguments(registers, arguments)))
         builder().ret(as_vector(0 if result is None else result, INT64).ir)
-        return [module]
 
-    return compiler.specialise(kernel, (variant, _SOURCES), _ROUTINE_TYPE, emit)
+    return compiler.specialise(kernel, (variant, _SOURCES), _ROUTINE_TYPE, emit, is_plain)

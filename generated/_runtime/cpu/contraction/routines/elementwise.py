@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, no_type_check
 
 from ....cache import function_digest
 from ... import target
+from ...compiling.compiler import Code
 from ...compiling.emit import counted_loop, primitive
 from ...compiling.records import branch
 from ...vectors.lanes import Lanes, lanes, ramp, whole_lanes
@@ -115,7 +116,7 @@ def apply(planes, rows, length, mapping):
 @cache
 def map_routine(
     function: Callable[..., Operand], real: DType, result: Elements, *parameters: Parameter
-) -> int:
+) -> Code:
     """Stores `function` of its parameters. It is scalar unless the result's lanes are adjacent."""
 
     def take(arguments: Arguments, parameter: Parameter) -> object:
@@ -131,7 +132,7 @@ def map_routine(
         taken = tuple(take(arguments, parameter) for parameter in parameters)
         return [*counts, Mapping(function, stream, taken, vector_width(real) if result.lane_stride else 1)]
 
-    return routine(apply, (function_digest(function), real, result, parameters), bind)
+    return routine(apply, (function_digest(function), real, result, parameters), bind, is_plain=False)
 
 
 def _transposed(rows: Sequence[Vector]) -> list[Vector]:
@@ -199,7 +200,7 @@ def transpose(planes, rows, length, mapping, line):
 
 
 @cache
-def transpose_routine(function: Callable[..., Operand], dtype: DType, real: DType, row_stride: int) -> int:
+def transpose_routine(function: Callable[..., Operand], dtype: DType, real: DType, row_stride: int) -> Code:
     def bind(arguments: Arguments) -> list[Any]:
         counts, result = arguments.integers(3), Stream.take(arguments, Elements(real, 1), real)
         source = Stream.take(arguments, Elements(dtype), real)

@@ -15,6 +15,7 @@ from functools import cache
 from itertools import product
 from typing import Any, no_type_check
 
+from ...compiling.compiler import Code
 from ...compiling.emit import builder, counted_loop, primitive, stack_slot
 from ...compiling.records import branch
 from ...target import CACHE_LINE_BYTES
@@ -155,7 +156,7 @@ def slide_along(slide, outers, length):
 
 
 @cache
-def sliding_routine(real: DType) -> int:
+def sliding_routine(real: DType) -> Code:
     def bind(arguments: Arguments) -> list[Any]:
         tensors = tuple(arguments.pointer(real, real) for _ in TENSORS)
         starts = arguments.integers(len(tensors))

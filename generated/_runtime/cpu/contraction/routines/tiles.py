@@ -17,6 +17,7 @@ from typing import Any, no_type_check
 from ....cache import function_digest
 from ....common.numbers import identity
 from ... import target
+from ...compiling.compiler import Code
 from ...compiling.emit import I64, builder, counted_loop, primitive, stack_slot
 from ...vectors.lanes import Lanes, lanes, whole_lanes
 from ...vectors.memory import Pointer, load, read, store, write
@@ -31,7 +32,8 @@ from .prefetching import TERMS_PER_BURST, fetch_some
 TENSORS = LEFT, RIGHT, SUMS, ADDEND = range(4)
 # What a block's sums are added to: nothing, an addend for each row or each column, or their earlier values.
 FROM_NOTHING, FROM_ROWS, FROM_COLUMNS, FROM_SUMS = range(4)
-_CAREFUL_HEIGHT = 4  # of the tiles that skip padding, which are seldom run and should compile quickly
+# By side: bits for skipping the terms in which an operand is padding, and those in which it is any zero.
+SKIPS_PADDING, SKIPS_ZEROS = (1, 2), (4, 8)
 
 
 class Form(Enum):
@@ -101,7 +103,7 @@ class Block:
     tables: tuple[Pointer, ...]  # of the batch, rows, columns and depth; their sizes count entries
     run: Vector  # for `Form.INNER`, how many adjacent terms start at each entry of the depth
     origin: Vector
-    skips: Vector  # a bit for each operand whose padding is to be skipped
+    skips: Vector
     queue: Pointer
 
     @property
@@ -187,15 +189,20 @@ class _Tile:
     def _take_term(self, rights: Sequence[Pointer], left_at: Vector, right_at: Vector, of: Lanes) -> None:
         block, lefts = self.block, self.strip.lefts
         left_lanes = 1 if block.form is Form.OUTER else of
-        left = cache(lambda i: load(shifted(lefts[i], left_at), 0, left_lanes).broadcast(of.width))
-        right = cache(lambda j: load(shifted(rights[j], right_at), 0, of))
+        # In a product, lanes that are not in use may as well multiply zeros.
+        used, kept = (of.mask, True) if block.arithmetic.term is None else (True, of.mask)
+        left = cache(
+            lambda i: where(used, load(shifted(lefts[i], left_at), 0, left_lanes), 0).broadcast(of.width)
+        )
+        right = cache(lambda j: where(used, load(shifted(rights[j], right_at), 0, of), 0))
         # The shorter side stays in registers while the longer passes through one.
         for i, j in sorted(self.slots, key=lambda place: place if self.width <= len(lefts) else place[::-1]):
             total = read(self.slots[i, j], block.real, of.width)
-            is_taken = of.mask
+            is_taken = as_vector(kept)
             if self.is_careful:
                 for side, factor in ((LEFT, left(i)), (RIGHT, right(j))):
-                    is_taken &= ~(is_padding(factor) & ((block.skips & 1 << side) != 0))
+                    is_taken &= ~(is_padding(factor) & ((block.skips & SKIPS_PADDING[side]) != 0))
+                    is_taken &= (factor != 0) | ((block.skips & SKIPS_ZEROS[side]) == 0)
             write(self.slots[i, j], where(is_taken, block.arithmetic.step(total, left(i), right(j)), total))
 
     def _store(self, origin: int) -> None:
@@ -243,13 +250,13 @@ def _next_height(block: Block, rows: Vector) -> Vector:
     """Shares the last rows evenly among up to three tiles, as a short one would wait on its own sums."""
     tallest = len(block.widths)
     if block.form is Form.INNER:
-        return where(rows >= tallest, tallest, constant(1, INT64))
-    last = where(rows > 2 * tallest, (rows + 2) // 3, where(rows > tallest, (rows + 1) >> 1, rows))
+        height = where(rows >= tallest, tallest, constant(1, INT64))
+    else:
+        last = where(rows > 2 * tallest, (rows + 2) // 3, where(rows > tallest, (rows + 1) >> 1, rows))
+        height = minimum(last, tallest)
     return where(
-        block.skips == 0,
-        minimum(last, tallest),
-        where(rows < _CAREFUL_HEIGHT, 1, constant(_CAREFUL_HEIGHT, INT64)),
-    )
+        block.skips == 0, height, 1
+    )  # the tiles that skip are seldom run, and should compile quickly
 
 
 @primitive
@@ -274,7 +281,7 @@ def _strip(block: Block, batch: Vector, row: Vector, height: Vector, start: Vect
 
     cases = [1, len(widths)] if block.form is Form.INNER else [*range(1, len(widths) + 1)]
     if block.arithmetic.term is None:
-        cases += [-1, -_CAREFUL_HEIGHT]
+        cases.append(-1)
     switch(where(block.skips == 0, height, -height), cases, cover)
 
 
@@ -293,7 +300,7 @@ def multiply(block, batches, rows, columns, band):
 
 
 @cache
-def multiply_routine(form: Form, arithmetic: Arithmetic) -> int:
+def multiply_routine(form: Form, arithmetic: Arithmetic) -> Code:
     real, term = arithmetic.real, arithmetic.term
 
     def bind(arguments: Arguments) -> list[Any]:
@@ -306,4 +313,5 @@ def multiply_routine(form: Form, arithmetic: Arithmetic) -> int:
         return [block, tables[_BATCH].size, tables[_ROWS].size, tables[_COLUMNS].size, arguments.integer()]
 
     variant = (form.name, arithmetic.op, real, term and function_digest(term), arithmetic.is_swapped)
-    return routine(multiply, variant, bind)
+    # Shallow tiles gain a few percent when LLVM hoists their addresses.
+    return routine(multiply, variant, bind, is_plain=form is Form.INNER)

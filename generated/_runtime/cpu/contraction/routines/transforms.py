@@ -14,6 +14,7 @@ from typing import Any, no_type_check
 
 import numpy as np
 
+from ...compiling.compiler import Code
 from ...compiling.emit import builder, counted_loop, primitive, stack_slot
 from ...vectors.memory import Pointer, load, read, store, write
 from ...vectors.values import absolute
@@ -35,7 +36,7 @@ PASS_WORDS = 5
 LINE_WORDS = 4
 
 
-def _combination(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
+def combination(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
     terms = sorted((t for t in zip(weights, values, strict=True) if t[0]), key=lambda term: term[0] != 1)
     (weight, value), *rest = terms
     return reduce(lambda total, term: fma(term[1], term[0], total), rest, value * weight)
@@ -44,11 +45,11 @@ def _combination(weights: Sequence[float], values: Sequence[Vector]) -> Vector:
 def _to_points(rows: Matrix, values: Sequence[Vector]) -> list[Vector]:
     """Each pair of opposite points shares its even and its odd part."""
     first = has_zero(len(rows))
-    result = [_combination(row, values) for row in rows[:first].tolist()]
+    result = [combination(row, values) for row in rows[:first].tolist()]
     for row in rows[first:-1:2].tolist():
-        even, odd = (_combination(row[parity::2], values[parity::2]) for parity in (0, 1))
+        even, odd = (combination(row[parity::2], values[parity::2]) for parity in (0, 1))
         result += [even + odd, even - odd]
-    return [*result, _combination(rows[-1].tolist(), values)]
+    return [*result, combination(rows[-1].tolist(), values)]
 
 
 def _from_points(rows: Matrix, values: Sequence[Vector]) -> list[Vector]:
@@ -57,14 +58,14 @@ def _from_points(rows: Matrix, values: Sequence[Vector]) -> list[Vector]:
     sums = [*values[:first], *(a + b for a, b in pairs), values[-1]]
     differences = [*values[:first], *(a - b for a, b in pairs), values[-1]]
     distinct = np.vstack([rows[:first], rows[first::2]])
-    return [_combination(row, differences if n % 2 else sums) for n, row in enumerate(distinct.T.tolist())]
+    return [combination(row, differences if n % 2 else sums) for n, row in enumerate(distinct.T.tolist())]
 
 
 def _size(line: Line, products: Sequence[Vector]) -> Vector:
     first, weights = has_zero(line.points), (1 / product_sizes(line)).tolist()
     sizes = [*map(absolute, products)]
     pairs = map(add, sizes[first:-1:2], sizes[first + 1 :: 2])
-    return _combination([*weights[:first], *weights[first::2]], [*sizes[:first], *pairs, sizes[-1]])
+    return combination([*weights[:first], *weights[first::2]], [*sizes[:first], *pairs, sizes[-1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +168,7 @@ def transform(planes, rows, length, together, job):
 
 
 @cache
-def transform_routine(is_back: bool, real: DType) -> int:
+def transform_routine(is_back: bool, real: DType) -> Code:
     def bind(arguments: Arguments) -> list[Any]:
         counts = arguments.integers(3)
         result, source = (Stream.take(arguments, Elements(real), real) for _ in range(2))

@@ -74,6 +74,7 @@ class Axis:
     tap: Index
     outputs: int  # of each tile
     terms: int  # of each chunk
+    lead: int = 0  # pixels that the first tile starts early, so that all phases have the same taps
 
     @property
     def is_divided(self) -> bool:
@@ -93,7 +94,7 @@ class Axis:
 
     @cached_property
     def tile(self) -> Index:
-        return Index(ceil_divide(self.pixel.extent, self.outputs * self._spacing))
+        return Index(ceil_divide(self.pixel.extent + self.lead, self.outputs * self._spacing))
 
     @cached_property
     def chunk(self) -> Index:
@@ -108,7 +109,7 @@ class Axis:
     @cached_property
     def pixels(self) -> Walk:
         steps = {self.tile: self.outputs * self._spacing, self.phase if self.is_divided else self.lattice: 1}
-        return Walk(0, steps, self._spacing, self.outputs)
+        return Walk(-self.lead, steps, self._spacing, self.outputs)
 
     @cached_property
     def taps(self) -> Walk:
@@ -116,7 +117,7 @@ class Axis:
         sign = 1 if self.window.steps[self.tap] > 0 else -1
         step = sign * self.phase.extent
         if self.is_divided:
-            first, by_phase = step * self._nearest - sign * self.window.offset, -sign
+            first, by_phase = step * self._nearest - sign * (self.window.offset - self.lead), -sign
         else:
             first, by_phase = (self.tap.extent - 1) * (sign < 0), sign
         return Walk(first, {self.chunk: step * self.terms, self.phase: by_phase}, step, self.terms)
@@ -174,7 +175,8 @@ class Axis:
     @property
     def _reached(self) -> list[int]:
         """The least and the most that the taps add to a pixel, before the division."""
-        return sorted(self.window.offset + t * self.window.steps[self.tap] for t in (0, self.tap.extent - 1))
+        offset = self.window.offset - self.lead
+        return sorted(offset + t * self.window.steps[self.tap] for t in (0, self.tap.extent - 1))
 
     @property
     def _nearest(self) -> int:
@@ -198,8 +200,15 @@ def axes(window: Window, pixel: Index, tap: Index) -> Iterator[Axis]:
     def products(axis: Axis) -> int:
         return axis.products * axis.tile.extent * axis.lattice.extent * axis.chunk.extent
 
+    led = min(
+        (replace(plain, lead=lead) for lead in range(window.divisor)), key=lambda axis: axis.taps_in_phase
+    )
     for points in POINT_COUNTS:
-        counts = range(2, min(points, plain.taps_in_phase + 1))
-        best = min((Axis(window, pixel, tap, points + 1 - terms, terms) for terms in counts), key=products)
+        sized = (
+            replace(axis, outputs=points + 1 - terms, terms=terms)
+            for axis in ([led, plain] if led.lead else [plain])
+            for terms in range(2, min(points, axis.taps_in_phase + 1))
+        )
+        best = min(sized, key=products)
         if products(best) * window.divisor < pixel.extent * tap.extent:
             yield best

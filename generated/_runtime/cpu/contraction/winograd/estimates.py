@@ -9,19 +9,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ....common.numbers import ceil_divide
 from ....contraction.notation import Index
-from ....contraction.views import View
+from ....contraction.views import View, Window
 from .. import costs
 from ..boxes import block_count, fit, sizes_of, volume
 from ..costs import CALLS, STAGE, Cut, Grid, overflow
-from ..machine import CACHED_BYTES, CORES, FAR_BYTES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES
+from ..machine import CACHED_BYTES, FAR_BYTES, LAST_CACHE_BYTES, MOST_TRANSFORMED_BYTES
 from ..methods import Method
+from ..pieces import split
 from .axes import Walk
 from .form import Winograd
 from .recognition import FEWEST_FILTERS, forms
@@ -40,6 +41,9 @@ _HIDDEN = 0.8  # how much of the shorter of computing and fetching the longer hi
 _DEEP_TILES, _SHALLOW_TILES = 64, 160  # in each block of a filter gradient's depth, and in its only one
 CHANNEL_STEP = 32
 _LIKELY_FORMS = 3
+_FEW_CORNERS = 1 / 16  # of the tiles
+# By how much a result must be expected to pass that test, and how far chance moves the size of one lane.
+_MARGIN, _CHANCE = 1.7, 1.5
 _MOST_VARIED_BYTES = 4 << 20  # of a prepared filter, in a form whose axes differ
 _MOST_SHARED_BYTES = 10 << 20  # of a filter that each call transforms anew
 
@@ -88,7 +92,8 @@ def tile_block(form: Winograd) -> dict[Index, int]:
 
 def likeliest(method: Method) -> list[Winograd]:
     """Of forms that differ only in the order of their axes, it takes one."""
-    ranked = sorted(filter(_is_thrifty, forms(method)), key=lambda form: _Costs(form).roughly(), reverse=True)
+    suitable = (form for form in forms(method) if _is_thrifty(form) and not _doubts_corners(form))
+    ranked = sorted(suitable, key=lambda form: _Costs(form).roughly(), reverse=True)
     distinct = {(form.products * volume(form.tiles), form.has_flat_patches): form for form in ranked}
     return sorted(distinct.values(), key=ranked.index)[-_LIKELY_FORMS:]
 
@@ -97,6 +102,25 @@ def _is_thrifty(form: Winograd) -> bool:
     """A prepared op keeps its filter as each form transforms it, so a large one may take only a few forms."""
     is_square = not form.plain_windows and len({axis.point.extent for axis in form.axes}) == 1
     return is_square or not form.problem.right.is_constant or form.points_bytes <= _MOST_VARIED_BYTES
+
+
+def _doubts_corners(form: Winograd) -> bool:
+    """An output at a corner has fewer terms. Whether the test of trust would fail on many tiles for that."""
+    if form.roles.keeps_taps or math.prod(2 / max(axis.tile.extent, 2) for axis in form.axes) < _FEW_CORNERS:
+        return False
+    size = math.sqrt(math.prod(_least_share(axis.window) for axis in form.axes))
+    terms = min(volume([*form.taps, form.channel]), form.most_terms)
+    return size * form.shortfall(terms) < _MARGIN / (1 - _CHANCE / math.sqrt(min(form.filters.extent, 64)))
+
+
+@lru_cache(maxsize=8)
+def _least_share(window: Window) -> float:
+    """Of the taps, that any output has inside the axis."""
+    counts = [
+        piece[window.reduced].length if window.reduced in piece else window.reduced.extent
+        for piece in split((window,), True)
+    ]
+    return min(counts, default=1) / max(counts, default=1)
 
 
 def for_outputs(form: Winograd) -> Choice:
@@ -116,7 +140,7 @@ def _spilled(size: Any) -> Any:
 
 class _Costs:
     def __init__(self, form: Winograd) -> None:
-        self.form, self.lanes = form, form.method.library.lanes
+        self.form, self.lanes, self.cores = form, form.method.library.lanes, form.method.library.cores
         self.vector_bytes = self.lanes * form.method.library.real.itemsize
         self.points, self.taps, self.lattices = map(volume, (form.points, form.taps, form.lattices))
         self.live = form.products / self.lattices  # vectors of the filter, for each channel
@@ -212,7 +236,7 @@ class _Costs:
         form = self.form
         vectors = volume([*form.batch, form.channel]) * ceil_divide(form.filters.extent, self.lanes)
         cycles = self._transforming(form.channel.extent, 2 * form.method.panel_width, _SHARED_WRITE)
-        return 0 if form.problem.right.is_constant else STAGE + vectors * cycles / CORES
+        return 0 if form.problem.right.is_constant else STAGE + vectors * cycles / self.cores
 
     def _with_fetching(self, computing: Any, kept: Grid, squares: int, is_shared: bool) -> Any:
         """A prepared filter comes from memory. It then stays in the last cache, if it fits."""
@@ -221,7 +245,7 @@ class _Costs:
         if not _is_far_constant(right, size):
             return computing
         turns = block_count(sizes_of(form.tiles), {index: kept[index] for index in form.tiles})
-        share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(CORES / turns, 1)
+        share = 1 if size > LAST_CACHE_BYTES // 2 else np.minimum(self.cores / turns, 1)
         vectors = squares * (self.live if is_shared else volume(map(form.roles.tap, form.problem.windows)))
         return computing + share * (self._overlapped(computing, vectors * _MEMORY_READ) - computing)
 
@@ -268,7 +292,7 @@ class _Costs:
             self._copying(form.problem.right, form.filters, sizes) + _spilled(held) * gradients * _FAR_WRITE
         )
         concluding = _COLD * self._concluding(channels * self.tap_cycles, kept)
-        merging = STAGE + parts * form.points_bytes / self.vector_bytes * _SHARED_WRITE / CORES
+        merging = STAGE + parts * form.points_bytes / self.vector_bytes * _SHARED_WRITE / self.cores
         cycles = (per_block + copying) * ceil_divide(passes, parts) + concluding
         return self._makespan(kept, parts, cycles, held) + (parts > 1) * merging
 
@@ -278,10 +302,9 @@ class _Costs:
     def _calls(self) -> int:
         return math.prod(len(axis.live) for axis in self.form.axes)
 
-    @staticmethod
-    def _makespan(kept: Grid, parts: Any, cycles: Any, held: Any) -> Any:
+    def _makespan(self, kept: Grid, parts: Any, cycles: Any, held: Any) -> Any:
         limit = overflow(held, MOST_TRANSFORMED_BYTES, 0, MOST_TRANSFORMED_BYTES)
-        return costs.makespan(block_count(sizes_of(list(kept)), kept) * parts, cycles * limit)
+        return costs.makespan(block_count(sizes_of(list(kept)), kept) * parts, cycles * limit, self.cores)
 
     def _overlapped(self, computing: Any, fetching: Any) -> Any:
         """Each point fetches the next, so nothing hides the first."""

@@ -23,7 +23,7 @@ from ..mover import Layout, Mover
 from ..products import Product
 from ..routines.polynomials import Line
 from ..routines.tiles import Form
-from ..tape import Int, least
+from ..tape import Int, least, most
 from .axes import Axis, Walk
 from .squares import Squares, from_points, to_points
 
@@ -160,7 +160,8 @@ class Winograd:
         for axis in self.axes:
             if axis.tile in box and axis.pixels.leaves(axis.pixel.extent):
                 start, length, longest = box[axis.pixel]
-                box[axis.pixel] = Span(start, least(length, axis.pixel.extent - start), longest)
+                first = most(start, 0) if axis.lead else start
+                box[axis.pixel] = Span(first, least(start + length, axis.pixel.extent) - first, longest)
         return box
 
     def as_points(self, view: View) -> Squares:

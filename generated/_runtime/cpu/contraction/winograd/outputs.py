@@ -15,7 +15,7 @@ from ....contraction.views import View
 from ..accumulation import Accumulation
 from ..ahead import Region, expect
 from ..boxes import Box, Span, each_block, fit, sizes_of, volume, whole
-from ..machine import CORES, comes_from_memory
+from ..machine import comes_from_memory
 from ..mover import Layout, Mover
 from ..stages import Stages
 from ..tape import Int
@@ -33,7 +33,9 @@ def schedule(stages: Stages, form: Winograd, choice: Choice) -> None:
         points, buffer = stages.temporary(source.points_layout)
         block = dict.fromkeys(form.batch, 1) | fit(sizes_of([filters]), 2 * width, {filters: width})
         block |= fit(sizes_of([form.channel]), _TRANSFORMED_SQUARES // block[filters] // volume(form.taps))
-        stages.add(block, partial(source.transform, points=points), points.size / CORES, [buffer])
+        stages.add(
+            block, partial(source.transform, points=points), points.size / stages.library.cores, [buffer]
+        )
         source = _Filter(form, points, is_transformed=True)
     elif problem.right.is_constant and not source.edges:
         source = _Filter(form, stages.pack(problem.right, source.taps_layout), is_packed=True)
