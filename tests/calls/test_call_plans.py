@@ -62,7 +62,7 @@ def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
     x, table, ids = ones(2, 4, 4, 4), ones(3, 2), np.arange(3)
     prepared, variable = ops.max_pool2d.prepare(window=2), ops.Variable(ones(3))
     step, gradient = own.momentum_step.prepare(rate=0.5), ops.tanh_grad.prepare()
-    leaky = ops.leaky_relu.prepare()
+    leaky, earlier = ops.leaky_relu.prepare(), ops.batch_norm_training(x, ones(4), ones(4))
     calls = [
         lambda: ops.relu(x, out=x),
         lambda: ops.relu(x[:, ::2]),
@@ -70,6 +70,7 @@ def test_a_repeated_call_takes_the_shortcut(own, monkeypatch):
         lambda: ops.max_pool2d(x, window=[2, 2], padding="same"),
         lambda: ops.batch_norm_training(x, ones(4), ones(4), out=(x.copy(), ones(4), ones(4))),
         lambda: ops.batch_norm_training(x, ones(4), ones(4), out=(None, ones(4), None)),
+        lambda: ops.batch_norm_training(x, ones(4), ones(4), out=earlier),
         lambda: ops.leaky_relu(x, alpha=2),
         lambda: leaky(x, alpha=np.float32(0.5)),
         lambda: ops.max_pool2d(x, window=np.int64(2)),
@@ -94,7 +95,7 @@ def test_a_prepared_op_heeds_its_keywords_on_every_call(own):
         own.shifted.prepare(count=2),
         own.scale_grad.prepare(),
     )
-    leaky = ops.leaky_relu.prepare()
+    leaky, earlier = ops.leaky_relu.prepare(), ops.batch_norm_training(x, ones(4), ones(4))
     for turn in range(3):
         assert shifted(x, by=turn).tolist() == shifted(by=turn, x=x).tolist() == [turn, turn + 1]
         assert shifted(x, by=1, step=2).tolist() == [1, 3] and shifted(x, step=1, by=2).tolist() == [2, 3]
