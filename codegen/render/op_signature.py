@@ -20,10 +20,11 @@ from .op_shapes import real_symbols
 from .op_text import entries, literal, stacked
 
 
-def dtype_variables(op: Op) -> dict[str, tuple[str, ...]]:
+def dtype_variables(op: Op, of_gradient: bool = False) -> dict[str, tuple[str, ...]]:
     """What kernels are told apart by. An op with no variable has its first input's dtype for one."""
     free = {variable.name: variable.allowed for variable in op.dtypes if variable.allowed}
-    return free or {op.inputs[0].dtype: (op.inputs[0].dtype,)}
+    first = (op.outputs if of_gradient else op.inputs)[0].dtype
+    return free or {first: (first,)}
 
 
 def dtype_table(variables: Mapping[str, tuple[str, ...]], prefix: str = "") -> str:

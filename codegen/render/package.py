@@ -77,6 +77,6 @@ def _declarations(op: Op) -> Iterator[str]:
     arguments = [literal(op.name), dtype_table(allowed), "{" + ", ".join(devices) + "}"]
     yield bracketed(arguments + [literal(op.layouts)] * bool(op.layouts), "registry.declare(", ")")
     if op.grad:
-        kept = dtype_variables(passes.differentiable_part(op))
+        kept = dtype_variables(passes.differentiable_part(op), of_gradient=True)
         arguments = [literal(op.name), *[dtype_table(kept)] * (kept != allowed)]
         yield bracketed(arguments, "registry.declare_gradient(", ")")

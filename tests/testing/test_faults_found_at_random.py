@@ -65,6 +65,50 @@ math: |
   total[c] = sum(x[n, c])
   total_merge[k] = 2 * w[k]
 ---
+op: picked_columns
+inputs: {ids: "int64[O, P]", w: "float32[P, R]"}
+outputs: {y: "float32[O, P]"}
+math: y[o, p] = w[p, ids[o, p]]
+grad: {wrt: [w]}
+---
+op: padded_tables
+inputs: {x: "float32[B, N, C]", w: "float32[K, C]"}
+outputs: {y: "float32[B, N, C]"}
+math: y[b, n, c] = fill(w[b, c], x[b, n, c])
+---
+op: scaled_points
+inputs: {x: "float32[N, 1, 3]", w: "float32[N, 3]"}
+shapes: |
+  I = 1
+  J = 3
+outputs: {y: "float32[N, I, J]"}
+math: y[n, i, j] = x[n, i, j] * w[n, j]
+---
+op: unblocked
+inputs: {x: "float32[A, H, L]", like: "float32[C]"}
+attrs: {block: int}
+outputs: {y: "float32[C, H]"}
+math: y[c, h] = x[c // block, h, c % block]
+---
+op: slanted_lookup
+inputs: {table: "float32[V, C, C]", ids: "int64[N]"}
+outputs: {y: "float32[N, C]"}
+math: y[n, c] = table[ids[n], c // 2, c]
+---
+op: shifted_box
+inputs: {x: "float32[A, B, C, D]"}
+outputs: {y: "float32[A, B, C, D]"}
+math: y[a, b, c, d] = fill(x[a + 1, b + 1, c + 1, d + 1], 0)
+---
+op: counted_batches
+inputs: {x: "float32[N, A, C]", calls: "float32[]"}
+updates: [calls]
+outputs: {y: "float32[N, C]"}
+math: |
+  calls += 1
+  t[n, a, c] = x[n, a, c] * max(x[n, a, c2])
+  y[n2, c] = max(t[n2, a, c])
+---
 op: halved_index
 inputs: {x: "float32[N]"}
 outputs: {y: "float32[N]"}
@@ -136,3 +180,45 @@ def test_a_complex_output_gets_no_tile_of_reals(ops):
 def test_a_tensor_may_be_named_like_a_part_of_another_stage(ops):
     total, doubled = ops.totals(np.ones((3, 2), np.float32), np.ones(1, np.float32))
     assert (total.tolist(), doubled.tolist()) == ([3, 3], [2])
+
+
+def test_a_scatter_keeps_apart_the_rows_that_lie_side_by_side_in_its_subscripts(ops):
+    ids, dy = np.int64([[0, 1, 1], [0, 0, 1]]), np.float32([[1, 2, 3], [4, 5, 6]])
+    assert_array_equal(
+        ops.picked_columns_grad(dy, ids, np.ones((3, 2), np.float32)), [[5, 0], [5, 2], [0, 9]]
+    )
+
+
+def test_a_gradient_is_registered_under_the_dtype_of_its_own_first_input(ops):
+    assert ops.registry.lookup("picked_columns_grad", dtype="float32").op == "picked_columns_grad"
+
+
+def test_a_table_is_not_read_past_its_last_row(ops):
+    x, w = np.zeros((4000, 1, 1000), np.float32), np.ones((1, 1000), np.float32)
+    assert_array_equal(ops.padded_tables(x, w).sum((1, 2)), [1000] + [0] * 3999)
+
+
+def test_rows_too_short_for_vectors_take_their_tables(ops):
+    y = ops.scaled_points(np.full((2, 1, 3), 2, np.float32), np.float32([[1, 2, 3], [4, 5, 6]]))
+    assert_array_equal(y, [[[2, 4, 6]], [[8, 10, 12]]])
+
+
+@pytest.mark.parametrize(("block", "count"), [(0, 3), (-2, 1)])
+def test_a_reorder_takes_any_block_that_keeps_it_inside(ops, block, count):
+    x = np.arange(1, 9, dtype=np.float32).reshape(2, 2, 2)
+    assert_array_equal(ops.unblocked(x, np.ones(count, np.float32), block=block), [[1, 3]] * count)
+
+
+def test_a_looked_up_row_need_not_be_straight(ops):
+    table = np.arange(18, dtype=np.float32).reshape(2, 3, 3)
+    assert_array_equal(ops.slanted_lookup(table, np.int64([1, 0])), [[9, 10, 14], [0, 1, 5]])
+
+
+def test_an_empty_slice_may_have_long_axes(ops):
+    assert ops.shifted_box(np.empty((2, 1 << 40, 0, 3), np.float32)).shape == (2, 1 << 40, 0, 3)
+
+
+def test_an_update_beside_a_large_batch_is_made_once(ops):
+    calls = np.zeros((), np.float32)
+    assert_array_equal(ops.counted_batches(np.ones((64, 256, 256), np.float32), calls), np.ones((64, 256)))
+    assert calls == 1

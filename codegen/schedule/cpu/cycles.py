@@ -15,11 +15,11 @@ from ...ir.nodes import Expr, Index, Read, Role, Tensor, call, substitute
 from ...ir.printing import Binding, apply
 from ...ir.simplify import simplify
 from ...passes.statements import is_map, transform
-from ..access import reads_of
+from ..access import guards_of, reads_of
 from ..axes import merge_two
 from ..fusion import Group
 from .loops import LoopWriter
-from .nests import Nest
+from .nests import Nest, lane_index
 from .vectors import LANES
 
 
@@ -37,9 +37,7 @@ def in_cycles(group: Group) -> Cycles | None:
     tables = [
         read
         for read in reads_of(group.statements)
-        if read.subscripts[-1:] == (column,)
-        and read.tensor.dims[-1] is column.extent
-        and read.kind is Kind.FLOAT
+        if read.subscripts[-1:] == (column,) and read.kind is Kind.FLOAT and not guards_of(read)
         if all(s in group.loops[:-2] for s in read.subscripts[:-1])
     ]
 
@@ -52,7 +50,7 @@ def in_cycles(group: Group) -> Cycles | None:
     repeated: dict[Expr, Expr] = {read: tiled(read, row, column) for read in tables}
     statements = [transform(s, partial(substitute, replacements=repeated)) for s in group.statements]
     merged = merge_two(Group(group.loops, statements), row, column)
-    if not tables or merged is None:
+    if not tables or merged is None or lane_index(merged.statements[0]) is not merged.loops[-1]:
         return None
     return Cycles(merged, column, {tiled(read, merged.loops[-1]): read for read in tables})
 

@@ -9,7 +9,7 @@ from ...ir.build import ZERO
 from ...ir.kinds import Kind
 from ...ir.nodes import Const, Index, reads
 from ...ir.program import Scatter, Statement
-from ..access import domain, main_access, memory_order, reads_of, reduced, window_indices
+from ..access import domain, main_access, memory_order, private_prefix, reads_of, reduced, window_indices
 from ..fusion import Group, fuse
 
 _SHORT_AXIS = 4
@@ -47,6 +47,8 @@ def private_lanes(scatter: Scatter) -> Index | None:
 def _scattered_lanes(scatter: Scatter) -> Index | None:
     """The last loop, if it walks the data that says where to add. All but the additions run in vectors."""
     last = scatter.indices[-1] if scatter.indices else None
+    if last in private_prefix(scatter):  # each lane would have a slice of its own to clear and fill
+        return None
     moving = [read for read in reads_of([scatter]) if last in read.free_indices]
     is_plain = all(read.subscripts[-1] is last and not reads(*read.subscripts) for read in moving)
     is_placed_by_data = any(read in moving for read in reads(*scatter.subscripts))

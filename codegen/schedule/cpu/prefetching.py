@@ -95,8 +95,8 @@ def _named_rows(leaf: Nest, along: Index | None) -> list[Read]:
         access
         for access in (*reads_of(leaf.statements), *scattered)
         if access.subscripts[-1:] == (along,) and access.tensor.role is not Role.TEMPORARY
-        if (names := reads(*access.subscripts)) and all(along not in name.free_indices for name in names)
-        if all(name.tensor.role is Role.INPUT for name in names)
+        if all(along not in subscript.free_indices for subscript in access.subscripts[:-1])
+        if (names := reads(*access.subscripts)) and all(name.tensor.role is Role.INPUT for name in names)
     ]
 
 

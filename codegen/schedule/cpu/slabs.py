@@ -30,6 +30,8 @@ def _keeps_rows_apart(statement: Statement, size: Symbol) -> bool:
     """Whether the size and its index appear only as the first axis of tensors, and the target has it."""
     row = next(iter(kept(statement)), None)
     row = row if row and row.extent is size else None
+    if row is None and statement.target.role is not Role.TEMPORARY:
+        return False  # each slab would write the caller's array again
 
     def without_row(node: Expr) -> Expr | None:
         if isinstance(node, Read) and node.subscripts[:1] == (row,) and node.tensor.dims[0] is size:

@@ -36,7 +36,7 @@ def arguments(
 ) -> tuple[list[Argument], float]:
     """Those of `copy_chunks`, and its work."""
     room, width = _CHUNK_BYTES // y.dtype.itemsize, line_width(y)
-    cut = chunks(axes, room)
+    cut = chunks(axes if y.size else axes[-1:], room)  # an empty array's other axes may be of any length
     runs, last = cut.runs(), cut.last
     inner_runs = math.prod(each.count for each in cut.inner[:-1])
     work = y.size * y.dtype.itemsize / 16 + 2 * math.prod(each.count for each in axes[:-1])

@@ -50,7 +50,9 @@ def _pieces(axis: Described, stride: int) -> list[tuple[int, int, list[Loop]]]:
     if len(axis) == 2:
         return [(0, 0, [Loop(axis[0], stride, axis[1])])]
     size, source_stride, block, minor = axis
-    count, rest = divmod(size, block) if block > 0 else (0, 0)
+    if block <= 0:  # a quotient and a remainder by it are inside only where both are 0
+        return _pieces((size, 0), stride)
+    count, rest = divmod(size, block)
     return [
         (0, 0, [Loop(count, block * stride, source_stride), Loop(block, stride, minor)]),
         (count * block * stride, count * source_stride, [Loop(rest, stride, minor)]),
