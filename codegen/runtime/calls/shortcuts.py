@@ -3,13 +3,16 @@
 A step calls a Python object, such as an allocator or the launcher, on arguments and earlier results.
 """
 
+import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from types import NoneType
 from typing import Any, no_type_check
 
+import numpy as np
 from llvmlite import ir
 
 from ..cache import source_digest
@@ -17,17 +20,18 @@ from ..cpu.compiling import compiler
 from ..cpu.compiling.emit import I64, builder
 from ..cpu.launching import launcher
 from ..cpu.launching.native import ARRAY_DATA, builtin_function, words_of
-from ..cpu.launching.words import float_bits, get, put, python, stack_words
+from ..cpu.launching.words import float_bits, get, put, python, stack_words, word_from
 from ..cpu.vectors.vector import INT64, Vector
 from . import keys
 
 # An operand below this is the number of a register, and any other is the address of a constant.
 _REGISTERS = 256
 # The look-up's words. The places of the floats whose values matter follow them.
-_KINDS, _FIND, _NONE, _TRUE, _FLOAT_COUNT, _FLOAT_PLACES = range(6)
+_KINDS, _FIND, _NONE, _TRUE, _EMPTY, _NEW_ARRAY, _FLOAT_COUNT, _FLOAT_PLACES = range(8)
 # A shortcut's words, and those of each of its steps. One with no function makes a tuple.
 _RESULT, _STEP_COUNT, _STEPS = range(3)
 _FUNCTION, _MUST_HOLD, _OPERAND_COUNT, _OPERANDS = range(4)
+_empty, _PLACE_IN_NUMPY_API = np.empty, 184
 _TUPLE_SIZE, _TUPLE_ITEMS = object.__basicsize__, tuple.__basicsize__
 
 
@@ -56,6 +60,9 @@ class Steps:
             return None
         if isinstance(function, partial) and not function.keywords:
             return self.call(function.func, *function.args, *operands, must_hold=must_hold)
+        if function is _empty:  # NumPy's C function takes half the time: it has no arguments to parse
+            shape, dtype = operands
+            operands = (words_of([id(dtype), len(shape), *shape], dtype),)
         return self._add(self._operand(function), must_hold, operands)
 
     def words(self, result: Any) -> Any:
@@ -97,7 +104,14 @@ class Shortcuts:
         return self._key_of(arguments)
 
     def _native(self, find: Callable[[bytes], Any] | None) -> Callable[[tuple[Any, ...]], Any]:
-        words = [keys.kinds_address(), id(find) if find else 0, id(None), id(True)]
+        words = [
+            keys.kinds_address(),
+            id(find) if find else 0,
+            id(None),
+            id(True),
+            id(_empty),
+            _new_array(),
+        ]
         state = words_of([*words, len(self._floats), *self._floats], find)
         return builtin_function("take", _entry_point(), state)
 
@@ -137,7 +151,11 @@ def follow(state, shortcut, arguments, count):
         for number in range(size):
             operand = get(step, _OPERANDS + number)
             put(operands, number, get(registers, operand) if operand < _REGISTERS else operand)
-        if get(step, _FUNCTION):
+        if get(step, _FUNCTION) == get(state, _EMPTY):
+            form = get(get(operands, 0) + ARRAY_DATA, 0)
+            python("Py_IncRef", get(form, 0))
+            made = word_from(get(state, _NEW_ARRAY), get(form, 1), form + 16, get(form, 0), 0)
+        elif get(step, _FUNCTION):
             made = python("PyObject_Vectorcall", get(step, _FUNCTION), operands, size, 0)
         else:
             made = python("PyTuple_New", size)
@@ -167,6 +185,14 @@ def _emit_take(state_array: ir.Value, given: ir.Value, _count: ir.Value) -> None
     result = compiler.inline(follow, state, get(found + ARRAY_DATA, 0), arguments, count)
     python("Py_DecRef", found)  # only now: another thread may have emptied the cache meanwhile
     build.ret(result.ir)
+
+
+@cache
+def _new_array() -> int:
+    """The address of `PyArray_Empty(ndim, shape, dtype, is_fortran)`, which takes the dtype's reference."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_int64), ctypes.py_object, ctypes.c_char_p)
+    capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
+    return int(prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[_PLACE_IN_NUMPY_API])
 
 
 @cache
