@@ -95,7 +95,7 @@ def test_a_prepared_op_heeds_its_keywords_on_every_call(own):
         own.shifted.prepare(count=2),
         own.scale_grad.prepare(),
     )
-    leaky, earlier = ops.leaky_relu.prepare(), ops.batch_norm_training(x, ones(4), ones(4))
+    leaky = ops.leaky_relu.prepare()
     for turn in range(3):
         assert shifted(x, by=turn).tolist() == shifted(by=turn, x=x).tolist() == [turn, turn + 1]
         assert shifted(x, by=1, step=2).tolist() == [1, 3] and shifted(x, step=1, by=2).tolist() == [2, 3]

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from ..plan import Plan
 
 # Of taps for each source, across channels and along rows. Past that, one addition is less work.
-_MOST_TRIES, _MOST_TRIES_ALONG, _FEWEST_TRIED_WINDOWS = 14, 8, 12
+_MOST_TRIES, _MOST_TRIES_ALONG, _FEWEST_TRIED_WINDOWS = 16, 8, 12
+_TRIES_A_RESULT = 2  # what the stores cost, across channels
 _FEWEST_JOINED_CHANNELS = 12
 _SPARE = 4 * target.REGISTER_BYTES  # elements after a block, for the vectors that run on
 _NARROW = (1 << 31) - _SPARE  # up to here, positions are counted in 32 bits
@@ -109,10 +110,9 @@ class Windows:
             is_possible = 0 < tries <= _MOST_TRIES_ALONG // (1 + len(outer))
             pays = last.count >= _FEWEST_TRIED_WINDOWS
         else:
-            is_possible = 0 < tries <= _MOST_TRIES and all(
-                window.overlap <= LARGEST_FIXED for window in outer
-            )
-            pays = tries * round_up(channels, self.plan.lanes(self.plan.real)) <= _MOST_TRIES * channels
+            cost = (tries + _TRIES_A_RESULT) * self.plan.real.itemsize // INT32.itemsize
+            is_possible = tries > 0 and cost <= _MOST_TRIES and all(w.overlap <= LARGEST_FIXED for w in outer)
+            pays = cost * round_up(channels, self.plan.lanes(self.plan.real)) <= _MOST_TRIES * channels
         with self.plan.alternative(is_possible and pays):
             if is_possible:
                 self._spread(source, result, picks)
