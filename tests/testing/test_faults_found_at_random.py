@@ -103,11 +103,12 @@ math: y[a, b, c, d] = fill(x[a + 1, b + 1, c + 1, d + 1], 0)
 op: counted_batches
 inputs: {x: "float32[N, A, C]", calls: "float32[]"}
 updates: [calls]
+shapes: R = 2
 outputs: {y: "float32[N, C]"}
 math: |
   calls += 1
-  t[n, a, c] = x[n, a, c] * max(x[n, a, c2])
-  y[n2, c] = max(t[n2, a, c])
+  t[n, a, c] = max(x[n, a + r, c])
+  y[n, c] = max(t[n, a, c])
 ---
 op: halved_index
 inputs: {x: "float32[N]"}
