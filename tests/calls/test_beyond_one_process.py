@@ -177,3 +177,24 @@ def test_two_processes_train_as_one_does(tmp_path):
     finally:
         for rank in ranks:
             rank.kill()
+
+
+@pytest.mark.parametrize("missing", ["_ZN", "aoti_"])
+def test_a_pytorch_without_the_native_functions_is_served_all_the_same(run_python, missing):
+    script = """
+        import ctypes, sys, torch
+        from opsmith import ops
+
+        def look_up(library, name, usual=ctypes.CDLL.__getitem__):
+            if name.startswith(sys.argv[1]):
+                raise AttributeError(name)
+            return usual(library, name)
+
+        ctypes.CDLL.__getitem__ = look_up
+        x = torch.tensor([[-1.0, 2.0]])
+        for _ in range(3):
+            leaf = x.clone().requires_grad_()
+            ops.relu(leaf).sum().backward()
+            print(ops.relu(x).tolist(), leaf.grad.tolist(), torch.vmap(ops.relu)(x).tolist())
+    """
+    assert run_python(script, missing).splitlines() == ["[[0.0, 2.0]] [[0.0, 1.0]] [[0.0, 2.0]]"] * 3

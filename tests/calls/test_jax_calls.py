@@ -169,3 +169,10 @@ def test_a_repeated_eager_call_gives_what_the_first_did(own):
         np.testing.assert_array_equal(own.lookup(x + turn, ids), (x + turn)[ids])
     with pytest.raises(IndexError, match="lookup"):
         own.lookup(x, ids + 2)
+
+
+def test_a_jax_without_its_quick_way_to_wrap_a_result_is_served_all_the_same(monkeypatch):
+    monkeypatch.setattr("opsmith.ops._runtime.frameworks.xla.eager.xla_client", None)
+    x = jnp.arange(-50.0, 53.0)
+    for _ in range(3):
+        assert_array_equal(ops.relu(x), np.maximum(x, 0))
