@@ -15,6 +15,7 @@ from ...ir.program import Statement
 from ...ir.simplify import simplify
 from ..access import away_from_edges, guards_of
 from ..code import Body
+from .unfused import extrema, must_not_fuse
 
 LANES = Symbol("LANES", Kind.INDEX)
 _RENAMED = {"abs": "absolute", "pow": "power"}
@@ -42,6 +43,7 @@ class VectorBody(Body):
         self.slices: dict[str, Slice] = {}
         self.lanes, self.whole = self.names.new("lanes"), self.names.new("whole")
         self._interior: Sequence[Expr] = ()
+        self._extrema = extrema(tuple(statements))
 
     @contextmanager
     def vector_loop(
@@ -164,6 +166,9 @@ class VectorBody(Body):
                 return apply("simd.is_position", self._as_stored(found), self(wanted))
         args = [self.code(arg) for arg in node.args]
         match node.function:
+            case "add" | "sub" if must_not_fuse(node, self._extrema):
+                second = prefix("-", args[1]) if node.function == "sub" else args[1]
+                return apply("simd.unfused_sum", args[0], second)
             case "and" | "or":
                 return infix(args[0], "&" if node.function == "and" else "|", args[1])
             case "not":
