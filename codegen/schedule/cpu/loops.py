@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import pairwise
 
 from ...ir.affine import affine
 from ...ir.build import ZERO, all_of, conjuncts, is_call, product, row_major
@@ -17,6 +19,7 @@ from ...passes.statements import is_map
 from ..access import away_from_edges, guards_of, private_prefix, reads_of, reduced, reduction_of, written
 from ..python import python
 from ..stage import Context, when_of
+from .diagonals import Diagonal, find_diagonal
 from .nests import Nest, private_lanes
 from .prefetching import Prefetch
 from .vectors import LANES, VectorBody
@@ -42,11 +45,31 @@ class LoopWriter:
         reductions = [statement for statement in nest.statements if set(nest.loops) & set(reduced(statement))]
         for statement in reductions:
             self.begin(statement, nest)
-        with self._cleared(nest), self.loops(nest, ranges):
-            for child in nest.body:
-                self.write(child, ranges)
+        if nest.along not in ranges and (diagonal := find_diagonal(nest)):
+            self._write_sides(nest, diagonal)
+        else:
+            with self._cleared(nest), self.loops(nest, ranges):
+                for child in nest.body:
+                    self.write(child, ranges)
         for statement in reductions:
             self.finish(statement, is_across_lanes=nest.along is not None)
+
+    def _write_sides(self, nest: Nest, diagonal: Diagonal) -> None:
+        """One loop for each side of a mask's edge."""
+        body, along = self.body, diagonal.along
+        for role, value in (("edge", diagonal.edge), ("boundary", diagonal.boundary)):
+            if not body.is_defined(value):
+                body.define(value, body.let(f"{along.name}_{role}", body(value)))
+        limits = ["0", body(diagonal.boundary), self._extent(along)]
+        for side, (start, stop) in enumerate(pairwise(limits)):
+            if diagonal.is_masked_first == bool(side):
+                with body.vector_loop(along, start, stop, _interior_tests(nest) | diagonal.interior, None):
+                    self.fetch_ahead(nest.statements[0])
+                    self.leaf(diagonal.unmasked)
+            elif diagonal.masked:
+                tests = _interior_tests(replace(nest, statements=[*diagonal.masked]))
+                with self.only_when(diagonal.flags), body.vector_loop(along, start, stop, tests, None):
+                    self.leaf(diagonal.masked)
 
     @contextmanager
     def _cleared(self, nest: Nest) -> Iterator[None]:
