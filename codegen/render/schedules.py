@@ -59,7 +59,8 @@ def _steps(schedule: Schedule, launch: Launcher, known: Expr) -> Iterator[Step]:
                     named[test] = f"_needs_{tensor.name}"
                     yield [Line(f"{named[test]} = {test}")]
                 size = size_text(tensor.dims, named.get(test, test))
-                yield [Line(f"{tensor.name} = plan.temporary({dtype}, {size})")]
+                over = f", over={spent}" if (spent := schedule.overwrites.get(tensor.name)) else ""
+                yield [Line(f"{tensor.name} = plan.temporary({dtype}, {size}{over})")]
         launches = _first_taken([(option, [launch(option.stage)]) for option in options])
         test = flags_text(when_of(stage.statements), known)
         yield [Line(f"if {named.get(test, test)}:", _flat(launches))] if test else _flat(launches)

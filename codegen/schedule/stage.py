@@ -1,7 +1,7 @@
 """What a device's scheduler gives the module that holds its kernels."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -99,6 +99,8 @@ class Schedule:
     label: str = ""
     allowances: Sequence[str] = ()  # further lines that tell the plan what it may do
     call: str = ""  # of another instance's schedule, which does the work in place of the steps
+    # By name: temporaries, and the earlier ones whose memory they may take.
+    overwrites: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def in_place(self) -> list[tuple[Tensor, Tensor]]:

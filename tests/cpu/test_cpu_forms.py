@@ -226,3 +226,38 @@ def test_tables_that_are_read_round_and_round(dtype):
         y = ops.batch_norm_inference(x, scale, offset, mean, np.ones_like(mean), epsilon=0.0)
         exact = (x.astype(np.float64) - mean) * scale + offset
         np.testing.assert_allclose(y, exact, rtol=np.finfo(dtype).eps, atol=4e-6, err_msg=str(channels))
+
+
+def attention_in_numpy(q, k, v):
+    scores = np.where(np.tri(q.shape[1], k.shape[1], dtype=bool), 0.3 * (q @ k.swapaxes(1, 2)), -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+@pytest.mark.parametrize("size", [1, 1e12])
+def test_a_mask_hides_what_is_past_its_edge(forms, size):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 4, 200, 8), np.float32)
+    q *= size
+    k[0, 70, 0] = k[1, 128, 0] = k[2, 199, 0] = np.nan
+    expected = attention_in_numpy(q.astype(float), k, v)
+    np.testing.assert_allclose(forms.masked_attention(q, k, v), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("length", [9, 200])
+def test_the_greatest_of_some_products_less_their_maximum_is_zero(forms, length):
+    """A fused multiply-add would leave the product's rounding error, and its exponential overflows."""
+    x = 1e12 * normal(40, length)
+    np.testing.assert_array_equal(forms.sharpened(x, scale=0.3), x == x.max(1, keepdims=True))
+
+
+def test_a_temporary_takes_the_memory_of_one_that_is_spent(forms):
+    q, square = normal(1, 1500, 4), 1500 * 1500 * 4
+    assert peak_bytes(lambda: forms.masked_attention(q, q, q)) < 1.5 * square
+    assert peak_bytes(lambda: forms.masked_attention_grad(q, q, q, q)) < 2.5 * square
+
+
+def test_a_prepared_temporary_is_never_overwritten(forms):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 100, 8), np.float32)
+    prepared = forms.masked_attention_grad.prepare(q=q, k=k)
+    for dy in (v, -q):
+        np.testing.assert_allclose(prepared(dy, v=v), forms.masked_attention_grad(dy, q, k, v), atol=1e-5)

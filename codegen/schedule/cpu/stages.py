@@ -33,6 +33,7 @@ from .cycles import in_cycles
 from .fourier import with_plain_signals
 from .fused import fused_stage
 from .nests import lane_index
+from .overwriting import overwrites
 from .partial_sums import in_two_steps
 from .rounding import rounded_once
 from .slabs import slab_line
@@ -79,7 +80,8 @@ def _schedule(variant: Variant) -> Schedule:
         for place, group in enumerate(groups):
             steps += [[Option(columns[place])]] if place in columns else _steps(group, context, variant)
     stored = [tensor for step in steps for tensor in step[0].stage.stored]
-    return Schedule(context, steps, allowances=slab_line(program.statements, stored))
+    allowances = slab_line(program.statements, stored)
+    return Schedule(context, steps, allowances=allowances, overwrites=overwrites(context, steps))
 
 
 def _without_needless_traffic(program: Program) -> Program:
