@@ -110,6 +110,17 @@ math: |
   t[n, a, c] = max(x[n, a + r, c])
   y[n, c] = max(t[n, a, c])
 ---
+op: spread_and_sums
+inputs: {x: "float32[N, C]", z: "float32[A, B, H]", q: "float32[M, K, C]", mix: "float32[C, C]"}
+outputs: {spread: "float32[C]", rows: "float32[A, B]", squares: "float32[A]", scaled: "float32[K, C]"}
+math: |
+  total[c] = sum(x[n, c])
+  centre[c] = max(total[c2] + mix[c, c2]) / N
+  rows[a, b] = sum(z[a, b, h])
+  squares[a] = sum(z[a, b, h] * z[a, b, h])
+  spread[c] = sum((x[n, c] - centre[c]) ** 2)
+  scaled[k, c] = max(q[m, k, c] + spread[c])
+---
 op: halved_index
 inputs: {x: "float32[N]"}
 outputs: {y: "float32[N]"}
@@ -223,3 +234,9 @@ def test_an_update_beside_a_large_batch_is_made_once(ops):
     calls = np.zeros((), np.float32)
     assert_array_equal(ops.counted_batches(np.ones((64, 256, 256), np.float32), calls), np.ones((64, 256)))
     assert calls == 1
+
+
+def test_sums_that_a_stage_has_gathered_outlast_the_alternative_that_is_not_taken(ops):
+    x, z, q, mix = (np.ones(shape, np.float32) for shape in [(2, 3), (1, 1, 1), (1, 2, 3), (3, 3)])
+    results = ops.spread_and_sums(x, z, q, mix)
+    assert_array_equal(results.scaled, np.full((2, 3), 1.5))

@@ -60,6 +60,8 @@ class ColumnStage:
     merge: Kernel
     turns: list[list[Statement]]  # what the second kernel computes after merging, in order
     lanes: str
+    # Where two stages keep the cut that they share. Another alternative's stages may be listed between them.
+    shared_cut: str = ""
     template = "cpu/columns.py.j2"
 
     def allows_in_place(self, written: Tensor, read: Tensor) -> bool:
@@ -165,8 +167,9 @@ def column_stages(groups: Sequence[Group], context: Context) -> dict[int, Column
             follows = _followed(merge_axes(groups[place - 1]), gathered, context)
             stages[place] = replace(stage, parts=replace(stage.parts, follows=follows))
         if late:
-            second = passes[following]
+            second, cut = passes[following], f"_{next(iter(late)).target.name}_cut"
             stages[following] = _stage(second, replace(_columns(second), centred=late), None, context)
+            stages |= {each: replace(stages[each], shared_cut=cut) for each in (place, following)}
     return stages
 
 
