@@ -48,8 +48,8 @@ class Case:
     constants: tuple[str, ...] = ()
     # Whether the work is the backward pass alone, from whatever the forward pass saved.
     gradient: bool = False
-    # Whether Opsmith finds a max pool's winners again, where the peers still go from saved positions.
-    recomputes: bool = False
+    # Whether the gradient is that of the max pool which does not return its winners.
+    without_argmax: bool = False
     # One of WAYS. Left out, it is `vjp` for a gradient, `prepared` with constants, and otherwise `plain`.
     way: str | None = None
     # The gradients to compute, if not all.
@@ -92,6 +92,11 @@ class Case:
     @property
     def called(self) -> str:
         return self.way or ("vjp" if self.gradient else "prepared" if self.constants else "plain")
+
+    @property
+    def recomputes(self) -> bool:
+        """Whether Opsmith finds the winners again, while the peers go from saved positions."""
+        return self.without_argmax and self.called not in ("vjp", "torch")
 
     @property
     def wrt(self) -> list[str]:

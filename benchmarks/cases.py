@@ -163,7 +163,7 @@ def chosen_cases(extended: bool = False) -> list[Case]:
         *map(gradient, [*_sample(activations, 2, extended), *norms]),
         *map(gradient, [*_sample(pools, 2, extended), *layers]),
         *(
-            replace(gradient(case), family="pool_recomputed_grad", recomputes=True)
+            replace(gradient(case), family="pool_recomputed_grad", without_argmax=True, way="plain")
             for case in pools
             if (case.op, case.attrs) == POOLS[0] and (case.shapes["x"], case.dtype) == (CACHED, "float32")
         ),

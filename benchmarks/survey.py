@@ -209,7 +209,9 @@ def _case(draw: Draw, kind: Kind, is_gradient: bool, dtype: str, way: str) -> Ca
         case = shapes()
         case = replace(case, family=f"survey_{case.family}", dtype=dtype, layout=layout, way=way)
         if is_gradient:
-            return replace(gradient(case), recomputes=kind.op.startswith("max") and "argmax" not in kind.op)
+            return replace(
+                gradient(case), without_argmax=kind.op.startswith("max") and "argmax" not in kind.op
+            )
         binds = way == "prepared" and kind.op != "fused_batch_norm"  # which trains, so nothing is constant
         return replace(case, constants=tuple(key for key in case.shapes if binds and key in _CONSTANTS))
 

@@ -73,7 +73,7 @@ def scratch() -> str:
         for layout in LAYOUTS:
             layers = [convolution(layer, 2, layout) for layer in (_DENSE, _STRIDED, _DEPTHWISE)]
             for forward in batch_norm("fused_batch_norm", CACHED, layout), _max_pool(layout), *layers:
-                backward = replace(gradient(forward), recomputes="pool" in forward.op)
+                backward = replace(gradient(forward), without_argmax="pool" in forward.op)
                 sized = (case for call in (forward, backward) for case in (call, _larger(call)))
                 rows.append([forward.name, *(f"{worker.ask(_scratch, case) / 2**20:.2f}" for case in sized)])
     larger = f"At {_MORE} times the batch"

@@ -28,7 +28,7 @@ def _gallery() -> ModuleType:
 
 
 def operation(case: Case, suffix: str = "") -> Any:
-    saves_winners = case.gradient and case.op.startswith("max_pool") and not case.recomputes
+    saves_winners = case.gradient and case.op.startswith("max_pool") and not case.without_argmax
     name = case.op.removesuffix("_with_argmax") + "_with_argmax" if saves_winners else case.op
     return getattr(_gallery() if case.is_gallery else ops, name + suffix)
 
