@@ -105,3 +105,12 @@ def test_terms_are_left_out_only_if_they_are_zero(spoiled):
             array, value = (a, 50) if spoiled == "a zero" else (b, np.nan)
             array.flat[rng.integers(array.size, size=3)] = value
         assert_close(multiply(a, b, lambda i, k, j, slack=slack: slack(i, k), rng), a.astype(float) @ b)
+
+
+def test_operands_whose_rows_lie_far_apart():
+    """Their panels are filled side by side, in the order of the source."""
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        rows, depth, columns = rng.permutation([50, *rng.integers(512, 700, 2)])
+        a, b = (rng.standard_normal(shape, np.float32) for shape in ((rows, depth), (depth, columns)))
+        assert_close(multiply(np.tril(a), b, lambda i, k, j: i - k, rng), np.tril(a).astype(float) @ b)
