@@ -97,7 +97,7 @@ class Batch:
 
     def _bytes(self, used: Sequence[Buffer]) -> tuple[int, int]:
         """Of its temporaries, and of what each slab goes over again. The first must outweigh the second."""
-        _, own = lay_out([b for b in used if b in self.buffers and isinstance(b, Temporary)])
+        own = sum(_bytes(b) for b in used if b in self.buffers and isinstance(b, Temporary))
         return own, sum(_bytes(buffer) for buffer in used if buffer not in self.buffers)
 
 
