@@ -95,6 +95,11 @@ inputs: {table: "float32[V, C, C]", ids: "int64[N]"}
 outputs: {y: "float32[N, C]"}
 math: y[n, c] = table[ids[n], c // 2, c]
 ---
+op: slanted_window
+inputs: {x: "float32[C, D, R]", w: "float32[B]"}
+outputs: {y: "float32[C]"}
+math: y[c] = max(w[b - r] + x[c, (b + r) // 2, r])
+---
 op: shifted_box
 inputs: {x: "float32[A, B, C, D]"}
 outputs: {y: "float32[A, B, C, D]"}
@@ -224,6 +229,10 @@ def test_a_reorder_takes_any_block_that_keeps_it_inside(ops, block, count):
 def test_a_looked_up_row_need_not_be_straight(ops):
     table = np.arange(18, dtype=np.float32).reshape(2, 3, 3)
     assert_array_equal(ops.slanted_lookup(table, np.int64([1, 0])), [[9, 10, 14], [0, 1, 5]])
+
+
+def test_a_row_beside_a_window_need_not_be_straight(ops):
+    assert_array_equal(ops.slanted_window(np.float32([[[1, 2], [3, 4]]]), np.float32([10, 0])), [14])
 
 
 def test_an_empty_slice_may_have_long_axes(ops):

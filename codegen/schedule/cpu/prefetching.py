@@ -94,10 +94,15 @@ def _named_rows(leaf: Nest, along: Index | None) -> list[Read]:
     return [
         access
         for access in (*reads_of(leaf.statements), *scattered)
-        if access.subscripts[-1:] == (along,) and access.tensor.role is not Role.TEMPORARY
-        if all(along not in subscript.free_indices for subscript in access.subscripts[:-1])
+        if _is_row(access, along) and access.tensor.role is not Role.TEMPORARY
         if (names := reads(*access.subscripts)) and all(name.tensor.role is Role.INPUT for name in names)
     ]
+
+
+def _is_row(access: Read, along: Index | None) -> bool:
+    """Whether its lanes lie side by side."""
+    stays = all(along not in subscript.free_indices for subscript in access.subscripts[:-1])
+    return stays and access.subscripts[-1:] == (along,)
 
 
 def _later(access: Read, nest: Nest) -> Read:
@@ -115,7 +120,7 @@ def _window_rows(leaf: Nest, along: Index | None) -> list[Read]:
         read
         for statement in leaf.statements
         for read in reads_of([statement])
-        if read.tensor.role is Role.INPUT and read.subscripts[-1:] == (along,)
+        if read.tensor.role is Role.INPUT and _is_row(read, along)
         if not set(window_indices(statement)).isdisjoint(read.free_indices)
     ]
 
