@@ -33,4 +33,4 @@ schedule_complex = schedule_int
 schedule_bool = schedule_int
 
 
-__edition__ = "c36b48e53891"
+__edition__ = "c35906dcd284"

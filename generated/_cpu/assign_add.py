@@ -32,4 +32,4 @@ def schedule_int(plan, *, S, new_ref, ref, value, **_):
 schedule_complex = schedule_int
 
 
-__edition__ = "1e7c199387f3"
+__edition__ = "55fa248c7a8a"

@@ -32,4 +32,4 @@ def schedule_int(plan, *, S, new_ref, ref, value, **_):
 schedule_complex = schedule_int
 
 
-__edition__ = "b0bd552f154c"
+__edition__ = "5312ba6da33b"

@@ -93,4 +93,4 @@ def grad_schedule_nhwc(
     _windows.spread(dy, dx, factors=dx_factor)
 
 
-__edition__ = "b7bc21ea7a1a"
+__edition__ = "3528349e1dd9"

@@ -153,4 +153,4 @@ def grad_schedule_nhwc(
     _windows.spread(dy, dx, factors=dx_factor)
 
 
-__edition__ = "be1c188844d6"
+__edition__ = "dbefbfb70004"

@@ -175,4 +175,4 @@ def grad_schedule_nhwc(
     _windows.spread(dy, dx, factors=dx_factor)
 
 
-__edition__ = "b1049d702bed"
+__edition__ = "092d0c86d24c"

@@ -343,4 +343,4 @@ def grad_schedule(
     plan.allow_in_place(doffset, mean, variance, scale)
 
 
-__edition__ = "bdef46725a85"
+__edition__ = "f538ee764e2b"

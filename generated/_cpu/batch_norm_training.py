@@ -596,4 +596,4 @@ def grad_schedule(
     plan.allow_in_place(doffset, variance, scale)
 
 
-__edition__ = "025f676fa007"
+__edition__ = "adeb2fab6b9c"

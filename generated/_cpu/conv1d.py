@@ -189,4 +189,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "0345812fadc8"
+__edition__ = "ad097afdc996"

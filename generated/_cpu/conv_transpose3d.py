@@ -203,4 +203,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "2df6c297b0e5"
+__edition__ = "a6d02dddfc9a"

@@ -126,4 +126,4 @@ def schedule_check1(plan, *, C, L, N, S, subscript, violated, **_):
     plan.merge_parts(from_blocked_subscript_check1_merge, locals(), _parts, TERM=np.dtype("int64"))
 
 
-__edition__ = "b1d7c7ce0b4e"
+__edition__ = "fc23105caea4"

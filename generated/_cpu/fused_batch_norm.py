@@ -1108,4 +1108,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dside_input, x, dy, side_input)
 
 
-__edition__ = "1bc9e6454b26"
+__edition__ = "a23f6ef90604"

@@ -528,7 +528,7 @@ def grad_schedule_nchw(
         or activation_is_silu or activation_is_hardswish or activation_is_gelu
     )
     d_conv_sum_computed = plan.temporary(
-        plan.real, N * (G * K) * (O0 * O1) if _needs_d_conv_sum_computed else 0,
+        plan.real, N * (G * K) * (O0 * O1) if _needs_d_conv_sum_computed else 0, over=conv_sum,
     )
     if (
         (wants_dresidual or wants_dx or wants_dw)
@@ -655,7 +655,7 @@ def grad_schedule_nhwc(
         or activation_is_silu or activation_is_hardswish or activation_is_gelu
     )
     d_conv_sum_computed = plan.temporary(
-        plan.real, N * O0 * O1 * (G * K) if _needs_d_conv_sum_computed else 0,
+        plan.real, N * O0 * O1 * (G * K) if _needs_d_conv_sum_computed else 0, over=conv_sum,
     )
     if _needs_d_conv_sum_computed:
         LANES = plan.lanes(plan.real, registers=4)
@@ -730,4 +730,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dresidual, y, residual, dy)
 
 
-__edition__ = "bfa275f4309b"
+__edition__ = "d43c87fae8db"

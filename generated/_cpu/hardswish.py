@@ -46,4 +46,4 @@ def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "217bd609e476"
+__edition__ = "6b1b5a2083cc"

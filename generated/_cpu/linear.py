@@ -77,4 +77,4 @@ def grad_schedule(plan, *, A, C, K, dbias, dw, dx, dy, w, wants_dbias, wants_dw,
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "5faf042c0b65"
+__edition__ = "b911a16ed066"

@@ -43,4 +43,4 @@ def grad_schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, strid
     _windows.spread(dy, dx, picks=plan.found("argmax", x))
 
 
-__edition__ = "ba6520ab2069"
+__edition__ = "bada58105955"

@@ -51,4 +51,4 @@ def grad_schedule_nhwc(
     _windows.spread(dy, dx, picks=argmax if has_argmax else plan.found("argmax", x))
 
 
-__edition__ = "5d93b91eacde"
+__edition__ = "9096e351ce84"

@@ -85,4 +85,4 @@ def grad_schedule_nhwc(
     _windows.spread(dy, dx, picks=plan.found("argmax", x))
 
 
-__edition__ = "537372b85687"
+__edition__ = "fd191607c3ca"

@@ -93,4 +93,4 @@ def grad_schedule_nhwc(
     _windows.spread(dy, dx, picks=argmax if has_argmax else plan.found("argmax", x))
 
 
-__edition__ = "3a9e3479a537"
+__edition__ = "d8ddc377e5ff"

@@ -93,4 +93,4 @@ def grad_schedule_nhwc(
     _windows.spread(dy, dx, picks=plan.found("argmax", x))
 
 
-__edition__ = "52e402250430"
+__edition__ = "12f3fc2fb615"

@@ -99,4 +99,4 @@ def grad_schedule_nhwc(
     _windows.spread(dy, dx, picks=argmax if has_argmax else plan.found("argmax", x))
 
 
-__edition__ = "940621acca38"
+__edition__ = "6f4ed9889fe1"

@@ -57,4 +57,4 @@ def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "befa06e2a753"
+__edition__ = "9ee25cfdc41a"

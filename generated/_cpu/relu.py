@@ -47,4 +47,4 @@ def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "53f69f36b963"
+__edition__ = "1e8ec825ba46"

@@ -50,4 +50,4 @@ def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "612a39358a2f"
+__edition__ = "19c103aff3dd"

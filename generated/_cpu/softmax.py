@@ -438,4 +438,4 @@ def grad_schedule(plan, *, A, B, C, dx, dy, has_y, wants_dx, x, y, **_):
     plan.allow_in_place(dx, x, dy, y)
 
 
-__edition__ = "08ca5b8da33e"
+__edition__ = "a9e687f9f0c3"

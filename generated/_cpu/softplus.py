@@ -44,4 +44,4 @@ def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "3068120ec607"
+__edition__ = "1d2ee64ff6ae"

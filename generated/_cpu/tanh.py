@@ -48,4 +48,4 @@ def grad_schedule(plan, *, S, dx, dy, has_y, wants_dx, x, y, **_):
     plan.allow_in_place(dx, dy, y, x)
 
 
-__edition__ = "39cadd011a33"
+__edition__ = "f8ea9eaa8248"

@@ -89,4 +89,4 @@ def schedule(plan, *, B, C, L, N, S, x, y, **_):
                 )
 
 
-__edition__ = "ee3f15a9300e"
+__edition__ = "182ef8d3a667"

@@ -10,4 +10,4 @@ def schedule(plan, *, C, N, S, x, y, **_):
     plan.reorder(y, x, (N, S * C), (C, 1), (S, C))
 
 
-__edition__ = "d6612bc55212"
+__edition__ = "7061fe03a1c9"

@@ -10,4 +10,4 @@ def schedule(plan, *, C, N, S, x, y, **_):
     plan.reorder(y, x, (N, C * S), (S, 1), (C, S))
 
 
-__edition__ = "b84aa8eed42b"
+__edition__ = "a188610e6a3f"

@@ -30,4 +30,4 @@ schedule_complex = schedule_float
 schedule_bool = schedule_float
 
 
-__edition__ = "c36b48e53891"
+__edition__ = "c35906dcd284"

@@ -27,4 +27,4 @@ schedule_int = schedule_float
 schedule_complex = schedule_float
 
 
-__edition__ = "1e7c199387f3"
+__edition__ = "55fa248c7a8a"

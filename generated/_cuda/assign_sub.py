@@ -27,4 +27,4 @@ schedule_int = schedule_float
 schedule_complex = schedule_float
 
 
-__edition__ = "b0bd552f154c"
+__edition__ = "5312ba6da33b"

@@ -101,4 +101,4 @@ def grad_schedule_nhwc(
     )
 
 
-__edition__ = "b7bc21ea7a1a"
+__edition__ = "3528349e1dd9"

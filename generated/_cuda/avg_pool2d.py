@@ -136,4 +136,4 @@ def grad_schedule_nhwc(
     )
 
 
-__edition__ = "be1c188844d6"
+__edition__ = "dbefbfb70004"

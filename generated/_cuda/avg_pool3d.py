@@ -154,4 +154,4 @@ def grad_schedule_nhwc(
     )
 
 
-__edition__ = "b1049d702bed"
+__edition__ = "092d0c86d24c"

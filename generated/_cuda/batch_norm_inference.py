@@ -108,4 +108,4 @@ def grad_schedule(
     plan.allow_in_place(dx, dy, x)
 
 
-__edition__ = "bdef46725a85"
+__edition__ = "f538ee764e2b"

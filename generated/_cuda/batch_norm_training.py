@@ -228,4 +228,4 @@ def grad_schedule(
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "025f676fa007"
+__edition__ = "adeb2fab6b9c"

@@ -139,4 +139,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "da91b3c7c5b8"
+__edition__ = "34bf4ff3b0e1"

@@ -155,4 +155,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "28f8ec00e1d5"
+__edition__ = "a48c2f1a645c"

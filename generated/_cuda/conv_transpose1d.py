@@ -109,4 +109,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "acc4b1b9cf88"
+__edition__ = "5a351cedff7b"

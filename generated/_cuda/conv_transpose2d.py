@@ -133,4 +133,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dw, w)
 
 
-__edition__ = "65d6a32f7be5"
+__edition__ = "a0af5de31366"

@@ -40,4 +40,4 @@ def grad_schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "96b90048951f"
+__edition__ = "5d10ce41ffd9"

@@ -71,4 +71,4 @@ def schedule_check1(plan, *, C, L, N, S, subscript, violated, **_):
     plan.run(from_blocked_subscript_check1, locals(), _loops, reductions=2)
 
 
-__edition__ = "b1d7c7ce0b4e"
+__edition__ = "fc23105caea4"

@@ -464,4 +464,4 @@ def grad_schedule_nhwc(plan, *, N, S, **_):
     grad_schedule_nchw(plan, N=N * S, S=1, **_)
 
 
-__edition__ = "1bc9e6454b26"
+__edition__ = "a23f6ef90604"

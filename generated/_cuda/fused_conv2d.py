@@ -487,4 +487,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dresidual, y, residual, dy)
 
 
-__edition__ = "bfa275f4309b"
+__edition__ = "d43c87fae8db"

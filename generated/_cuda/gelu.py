@@ -59,4 +59,4 @@ def grad_schedule(plan, *, S, approximate_is_tanh, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "f0b9aaef2410"
+__edition__ = "ce7e99997b04"

@@ -214,4 +214,4 @@ def grad_schedule(
     plan.allow_in_place(doffset, scale)
 
 
-__edition__ = "e7937b9eb0b9"
+__edition__ = "a32a8290ab2d"

@@ -39,4 +39,4 @@ def grad_schedule(plan, *, S, alpha, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "93a537c173bb"
+__edition__ = "0b5bb6d93c3c"

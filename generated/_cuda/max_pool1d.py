@@ -105,4 +105,4 @@ def grad_schedule_nhwc(plan, *, C, I0, N, O0, R0, dilation0, dx, dy, low0, strid
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "ba6520ab2069"
+__edition__ = "bada58105955"

@@ -117,4 +117,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "5d93b91eacde"
+__edition__ = "9096e351ce84"

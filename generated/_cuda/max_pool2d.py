@@ -152,4 +152,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "537372b85687"
+__edition__ = "fd191607c3ca"

@@ -166,4 +166,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "3a9e3479a537"
+__edition__ = "d8ddc377e5ff"

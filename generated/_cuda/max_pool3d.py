@@ -173,4 +173,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "52e402250430"
+__edition__ = "12f3fc2fb615"

@@ -183,4 +183,4 @@ def grad_schedule_nhwc(
     plan.allow_in_place(dx, x)
 
 
-__edition__ = "940621acca38"
+__edition__ = "6f4ed9889fe1"

@@ -300,4 +300,4 @@ def grad_schedule_rank5(
     )
 
 
-__edition__ = "65b4738a93ce"
+__edition__ = "baf85ce6b5d2"

@@ -42,4 +42,4 @@ def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "d1a782311944"
+__edition__ = "6839495ae343"

@@ -40,4 +40,4 @@ def grad_schedule(plan, *, S, dx, dy, wants_dx, x, **_):
     plan.allow_in_place(dx, x, dy)
 
 
-__edition__ = "ae25131b6f03"
+__edition__ = "7bb936a0c263"

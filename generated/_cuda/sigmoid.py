@@ -38,4 +38,4 @@ def grad_schedule(plan, *, S, dx, dy, has_y, wants_dx, x, y, **_):
     plan.allow_in_place(dx, dy, y, x)
 
 
-__edition__ = "12ef120be074"
+__edition__ = "17eb239f62d0"

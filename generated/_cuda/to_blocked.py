@@ -22,4 +22,4 @@ def schedule(plan, *, B, C, L, N, S, x, y, **_):
     plan.run(to_blocked_y, locals(), _loops, reach=B * L + L)
 
 
-__edition__ = "ee3f15a9300e"
+__edition__ = "182ef8d3a667"

@@ -19,4 +19,4 @@ def schedule(plan, *, C, N, S, x, y, **_):
     plan.run(to_channels_first_y, locals(), _loops)
 
 
-__edition__ = "d6612bc55212"
+__edition__ = "7061fe03a1c9"

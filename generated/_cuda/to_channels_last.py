@@ -19,4 +19,4 @@ def schedule(plan, *, C, N, S, x, y, **_):
     plan.run(to_channels_last_y, locals(), _loops)
 
 
-__edition__ = "b84aa8eed42b"
+__edition__ = "a188610e6a3f"

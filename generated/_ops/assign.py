@@ -49,8 +49,8 @@ def assign(
             complex64, complex128, bool
     """
     _arguments = (ref, value, use_locking, validate_shape, None)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "c36b48e53891"
+__edition__ = "c35906dcd284"

@@ -42,8 +42,8 @@ def assign_sub(ref: _rt.Array, value: _rt.Array, *, use_locking: bool = True) ->
             complex64, complex128
     """
     _arguments = (ref, value, use_locking, None)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "b0bd552f154c"
+__edition__ = "5312ba6da33b"

@@ -113,7 +113,7 @@ def avg_pool1d(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -178,8 +178,8 @@ def avg_pool1d_grad(
     _arguments = (
         dy, x, window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "b7bc21ea7a1a"
+__edition__ = "3528349e1dd9"

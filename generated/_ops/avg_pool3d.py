@@ -139,7 +139,7 @@ def avg_pool3d(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -208,8 +208,8 @@ def avg_pool3d_grad(
     _arguments = (
         dy, x, window, stride, padding, dilation, ceil_mode, count_include_pad, layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "b1049d702bed"
+__edition__ = "092d0c86d24c"

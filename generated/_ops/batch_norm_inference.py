@@ -82,7 +82,7 @@ def batch_norm_inference(
         U: wide(T)
     """
     _arguments = (x, scale, offset, mean, variance, epsilon, axis, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -159,8 +159,8 @@ def batch_norm_inference_grad(
         U: wide(T)
     """
     _arguments = (dy, x, scale, offset, mean, variance, epsilon, axis, precise, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "bdef46725a85"
+__edition__ = "f538ee764e2b"

@@ -83,7 +83,7 @@ def batch_norm_training(
         U: wide(T)
     """
     _arguments = (x, scale, offset, epsilon, axis, out)
-    _result: BatchNormTrainingResult | None = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result: BatchNormTrainingResult | None = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -174,8 +174,8 @@ def batch_norm_training_grad(
         U: wide(T)
     """
     _arguments = (dy, x, scale, offset, mean, variance, epsilon, axis, precise, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "025f676fa007"
+__edition__ = "adeb2fab6b9c"

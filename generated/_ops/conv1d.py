@@ -117,7 +117,7 @@ def conv1d(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -199,8 +199,8 @@ def conv1d_grad(
     _arguments = (
         dy, x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "0345812fadc8"
+__edition__ = "ad097afdc996"

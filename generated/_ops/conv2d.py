@@ -127,7 +127,7 @@ def conv2d(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -209,8 +209,8 @@ def conv2d_grad(
     _arguments = (
         dy, x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "da91b3c7c5b8"
+__edition__ = "34bf4ff3b0e1"

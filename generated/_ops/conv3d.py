@@ -144,7 +144,7 @@ def conv3d(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -228,8 +228,8 @@ def conv3d_grad(
     _arguments = (
         dy, x, w, bias, stride, padding, dilation, input_dilation, groups, layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "28f8ec00e1d5"
+__edition__ = "a48c2f1a645c"

@@ -135,7 +135,7 @@ def conv_transpose2d(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -217,8 +217,8 @@ def conv_transpose2d_grad(
     _arguments = (
         dy, x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "65d6a32f7be5"
+__edition__ = "a0af5de31366"

@@ -154,7 +154,7 @@ def conv_transpose3d(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -236,8 +236,8 @@ def conv_transpose3d_grad(
     _arguments = (
         dy, x, w, bias, stride, padding, output_padding, dilation, groups, layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "2df6c297b0e5"
+__edition__ = "a6d02dddfc9a"

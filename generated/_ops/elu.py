@@ -41,7 +41,7 @@ def elu(x: _rt.Array, *, alpha: float = 1.0, out: _rt.Array | None = None) -> _r
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, alpha, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -83,8 +83,8 @@ def elu_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, alpha, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "96b90048951f"
+__edition__ = "5d10ce41ffd9"

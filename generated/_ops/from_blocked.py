@@ -67,8 +67,8 @@ def from_blocked(x: _rt.Array, *, channels: int, out: _rt.Array | None = None) -
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, channels, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "b1d7c7ce0b4e"
+__edition__ = "fc23105caea4"

@@ -156,7 +156,7 @@ def fused_batch_norm(
         x, scale, offset, running_mean, running_variance, side_input, training, momentum, epsilon, activation,
         layout, out,
     )
-    _result: FusedBatchNormResult | None = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result: FusedBatchNormResult | None = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -323,8 +323,8 @@ def fused_batch_norm_grad(
         dy, x, scale, offset, running_mean, running_variance, side_input, saved_mean, saved_inv_std, training,
         momentum, epsilon, activation, layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "1bc9e6454b26"
+__edition__ = "a23f6ef90604"

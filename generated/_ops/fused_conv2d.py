@@ -177,7 +177,7 @@ def fused_conv2d(
         x, w, bias, residual, activation, alpha, stride, padding, dilation, input_dilation, groups, layout,
         precise, out,
     )
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -390,8 +390,8 @@ def fused_conv2d_grad(
         dy, x, w, bias, residual, y, activation, alpha, stride, padding, dilation, input_dilation, groups,
         layout, precise, wrt, out,
     )
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "bfa275f4309b"
+__edition__ = "d43c87fae8db"

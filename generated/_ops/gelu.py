@@ -52,7 +52,7 @@ def gelu(x: _rt.Array, *, approximate: str = "none", out: _rt.Array | None = Non
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, approximate, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -99,8 +99,8 @@ def gelu_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, approximate, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "f0b9aaef2410"
+__edition__ = "ce7e99997b04"

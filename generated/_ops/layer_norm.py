@@ -67,7 +67,7 @@ def layer_norm(
         U: wide(T)
     """
     _arguments = (x, scale, offset, epsilon, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -142,8 +142,8 @@ def layer_norm_grad(
         U: wide(T)
     """
     _arguments = (dy, x, scale, offset, epsilon, precise, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "e7937b9eb0b9"
+__edition__ = "a32a8290ab2d"

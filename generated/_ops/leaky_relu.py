@@ -41,7 +41,7 @@ def leaky_relu(x: _rt.Array, *, alpha: float = 0.01, out: _rt.Array | None = Non
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, alpha, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -83,8 +83,8 @@ def leaky_relu_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, alpha, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "93a537c173bb"
+__edition__ = "0b5bb6d93c3c"

@@ -67,7 +67,7 @@ def linear(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, w, bias, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -130,8 +130,8 @@ def linear_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, w, bias, precise, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "5faf042c0b65"
+__edition__ = "b911a16ed066"

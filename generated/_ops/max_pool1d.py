@@ -104,7 +104,7 @@ def max_pool1d(
         T: float16, bfloat16, float32, float64, int8, uint8
     """
     _arguments = (x, window, stride, padding, dilation, ceil_mode, layout, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -168,8 +168,8 @@ def max_pool1d_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, window, stride, padding, dilation, ceil_mode, layout, precise, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "ba6520ab2069"
+__edition__ = "bada58105955"

@@ -115,7 +115,7 @@ def max_pool1d_with_argmax(
         T: float16, bfloat16, float32, float64, int8, uint8
     """
     _arguments = (x, window, stride, padding, dilation, ceil_mode, layout, out)
-    _result: MaxPool1dWithArgmaxResult | None = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result: MaxPool1dWithArgmaxResult | None = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -186,8 +186,8 @@ def max_pool1d_with_argmax_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, argmax, window, stride, padding, dilation, ceil_mode, layout, precise, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "5d93b91eacde"
+__edition__ = "9096e351ce84"

@@ -218,7 +218,7 @@ def pad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, low, high, interior, value, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -272,8 +272,8 @@ def pad_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, low, high, interior, value, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "65b4738a93ce"
+__edition__ = "baf85ce6b5d2"

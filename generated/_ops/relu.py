@@ -40,7 +40,7 @@ def relu(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
         T: float16, bfloat16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
     """
     _arguments = (x, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -81,8 +81,8 @@ def relu_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "53f69f36b963"
+__edition__ = "1e8ec825ba46"

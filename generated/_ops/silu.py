@@ -40,7 +40,7 @@ def silu(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array:
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -81,8 +81,8 @@ def silu_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "612a39358a2f"
+__edition__ = "19c103aff3dd"

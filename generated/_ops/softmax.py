@@ -58,7 +58,7 @@ def softmax(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, axis, precise, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
@@ -117,8 +117,8 @@ def softmax_grad(
         T: float16, bfloat16, float32, float64
     """
     _arguments = (dy, x, y, axis, precise, wrt, out)
-    _result = None if _is_compiling() else _grad_op.shortcuts.take(_arguments)
+    _result = (_grad_op.call if _is_compiling() else _grad_op.shortcuts.take)(_arguments)
     return _grad_op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "08ca5b8da33e"
+__edition__ = "a9e687f9f0c3"

@@ -52,8 +52,8 @@ def to_blocked(x: _rt.Array, *, block: int = 16, out: _rt.Array | None = None) -
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, block, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "ee3f15a9300e"
+__edition__ = "182ef8d3a667"

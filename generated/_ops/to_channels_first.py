@@ -38,8 +38,8 @@ def to_channels_first(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Arra
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "d6612bc55212"
+__edition__ = "7061fe03a1c9"

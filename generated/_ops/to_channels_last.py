@@ -38,8 +38,8 @@ def to_channels_last(x: _rt.Array, *, out: _rt.Array | None = None) -> _rt.Array
         T: float16, bfloat16, float32, float64
     """
     _arguments = (x, out)
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 
 
-__edition__ = "b84aa8eed42b"
+__edition__ = "a188610e6a3f"

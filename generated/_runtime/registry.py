@@ -97,7 +97,11 @@ class Registry:
         kept = dtypes or definition.dtypes
         self._definitions[name] = replace(definition, dtypes=kept)
         self._kernels[name] = tuple(
-            replace(k, op=name, dtypes={v: tuple(d for d in k.dtypes[v] if d in kept[v]) for v in kept})
+            replace(
+                k,
+                op=name,
+                dtypes={v: tuple(d for d in ds if d in k.dtypes.get(v, ds)) for v, ds in kept.items()},
+            )
             for k in self._kernels[op]
         )
 

@@ -171,7 +171,7 @@ class Dispatcher:
 
     def quickly(self, arguments: tuple[Any, ...]) -> Any:
         """What the generated function does."""
-        result = None if is_compiling() else self.shortcuts.take(arguments)
+        result = (self.call if is_compiling() else self.shortcuts.take)(arguments)
         return self.call(arguments) if result is None else result
 
     def route(

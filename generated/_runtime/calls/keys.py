@@ -303,7 +303,7 @@ def kinds_address() -> int:
 
 
 def accept_outlined(kind: type, outline: Callable[[Any], tuple[Any, ...]]) -> None:
-    """Gives keys to one more kind of array. `outline` tells, in values that have keys, what a plan needs."""
+    """Gives keys to one more kind of value. `outline` tells, in values that have keys, what a plan needs."""
     _outliners.setdefault(kind, outline)
 
 

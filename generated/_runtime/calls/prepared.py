@@ -25,7 +25,7 @@ from .variables import Variable
 _FUNCTION = """
 def prepared{parameters}:
     _arguments = ({arguments})
-    _result = None if _is_compiling() else _op.shortcuts.take(_arguments)
+    _result = (_op.call if _is_compiling() else _op.shortcuts.take)(_arguments)
     return _op.call(_arguments) if _result is None else _result
 """
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..shapes.signature import Signature
 from ..wording import counted, shown
+from .keys import accept_outlined
 
 
 class Results:
@@ -22,6 +23,7 @@ class Results:
         # From the outputs and then the updated inputs to what the caller gets.
         self.pack: Callable[[Sequence[Any]], Any]
         if wrt is None and (named := signature.result) is not None:
+            accept_outlined(named, tuple)  # a result often comes back as the next call's `out`
             self.pack = lambda values: tuple.__new__(named, values[: self._count or None])
         elif self.is_single or len(self._positions) > 1:
             self.pack = itemgetter(*self._positions or [0])

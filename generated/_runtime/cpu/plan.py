@@ -63,10 +63,11 @@ class Plan:
             slot: (array, slot) for slot, array in problem.constants.items()
         }
 
-    def temporary(self, dtype: DTypeLike, size: int) -> Buffer:
-        """Uninitialised memory that all threads see, for one call."""
+    def temporary(self, dtype: DTypeLike, size: int, over: Buffer | None = None) -> Buffer:
+        """Uninitialised memory that all threads see, for one call. It may be that of the temporary `over`."""
         self._next_slot += 1
-        return Temporary(self._next_slot - 1, np.dtype(dtype), size)
+        fits = over and (over.dtype, over.size) == (np.dtype(dtype), size)
+        return Temporary(self._next_slot - 1, np.dtype(dtype), size, over=over if fits else None)
 
     def table(self, words: ArrayLike) -> Buffer:
         """Integers that are kept with the plan."""

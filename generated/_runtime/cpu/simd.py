@@ -56,7 +56,7 @@ from .vectors.reductions import (
 )
 from .vectors.turning import turn_rows
 from .vectors.values import absolute, cast, is_position, to_index, where
-from .vectors.vector import fma, maximum, minimum
+from .vectors.vector import fma, maximum, minimum, unfused_sum
 
 __all__ = [
     "about", "absolute", "accumulate", "across_lanes", "add_each", "add_to", "advance", "any_not_finite",
@@ -65,5 +65,5 @@ __all__ = [
     "is_position", "lanes", "load", "log", "log1p", "maximum", "merge", "minimum", "move", "nan", "one_block",
     "peek", "per_lane", "power", "prefetch", "quotient_inside", "ramp", "reduction", "repeat", "rsqrt",
     "search", "sigmoid", "sin", "skew", "spans", "spread", "sqrt", "store", "suspend", "tanh", "to_index",
-    "turn_rows", "where", "wrapped",
+    "turn_rows", "unfused_sum", "where", "wrapped",
 ]  # fmt: skip

@@ -18,9 +18,10 @@ import numpy as np
 
 from ...common.numbers import ceil_divide, round_up
 from ...contraction.notation import Index
+from ...contraction.problem import Problem
 from ...contraction.views import View
 from .boxes import Sizes, fit
-from .machine import CACHED_BYTES, MOST_BYTES
+from .machine import CACHED_BYTES, MOST_BYTES, comes_from_memory
 from .methods import Method
 from .mover import is_strided
 from .routines.tiles import Form
@@ -29,7 +30,7 @@ from .routines.tiles import Form
 _TASK, CALLS, STAGE = 400, 250, 2500
 _FMA_LATENCY, _TILE_START = 4, 8
 # For each vector that is moved.
-_COPY, _TRANSPOSE, _GATHER, _FINISH = 2.0, 4.0, 14.0, 2.5
+_COPY, _TRANSPOSE, _GATHER, _FINISH, _REMOTE = 2.0, 4.0, 14.0, 2.5, 2.0
 # For each run of adjacent elements, in a tensor that fits the cache and in one that does not.
 _NEAR_RUN, _FAR_RUN = 5, 25
 
@@ -101,6 +102,11 @@ def footprint(view: View, sizes: Grid, lane: Index | None = None) -> tuple[Any, 
 def traffic(view: View, sizes: Grid, cycles_per_element: float, lane: Index | None = None) -> Any:
     elements, run = footprint(view, sizes, lane)
     return elements * (cycles_per_element + (_FAR_RUN if view.bytes > CACHED_BYTES else _NEAR_RUN) / run)
+
+
+def waiting(problem: Problem) -> float:
+    """The further cycles for each vector that is read, if the tensors come from memory."""
+    return _REMOTE * comes_from_memory(problem)
 
 
 def copy_rate(view: View, lane: Index | None, lanes: int) -> float:

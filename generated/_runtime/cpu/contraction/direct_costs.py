@@ -19,16 +19,19 @@ from ...contraction.views import Progression, View
 from . import costs
 from .boxes import block_count, sizes_of, volume
 from .costs import CALLS, STAGE, Cut, Grid, footprint, overflow, traffic
-from .machine import BAND_BYTES, CACHED_BYTES, MOST_BYTES, NEAREST_BYTES, comes_from_memory
+from .machine import BAND_BYTES, CACHED_BYTES, MOST_BYTES, NEAREST_BYTES
 from .methods import Access, Method
 from .pieces import share_of_terms
 from .routines import sliding
 from .routines.tiles import Form
 
-# Cycles for each vector that is read where it lies, more if it is in memory, and to merge another core's.
-_READ, _REMOTE, _MERGE = 1.0, 2.0, 10.0
-_UNFETCHED = 2  # times as long, if nothing fetches that memory ahead
-_RUN, _RAGGED_RUN = 1, 3  # in vectors: to start a run of `Form.INNER`, and one that ends in part of a vector
+# Cycles for each vector that is read where it lies, and to merge another core's.
+_READ, _MERGE = 1.0, 10.0
+_UNFETCHED = 2  # times as long a wait for memory, if nothing fetches it ahead
+_RUN, _RAGGED_RUN = (
+    0.5,
+    2,
+)  # in vectors: to start a run of `Form.INNER`, and one that ends in part of a vector
 _RAGGED_ROWS = {Form.OUTER: 0.6, Form.INNER: 0.6, Form.LANEWISE: 2}  # for each piece, term and column
 _CORRELATING = 0.6  # for each vector of products
 _SCATTER, _MOVE = 1.0, 0.3  # for each element
@@ -147,7 +150,7 @@ class _Task:
         method, lanes = self.method, self.method.library.lanes
         depth = sizes_of(method.depth)
         block, cycles = method.depth_block(method.deepest), np.zeros(1)
-        remote = _REMOTE if comes_from_memory(method.problem) else 0
+        remote = costs.waiting(method.problem)
         remote *= _UNFETCHED if method.form is not Form.LANEWISE and not method.fetches_ahead else 1
         everything = {**self.kept, **depth}
         for side, view in enumerate(method.problem.operands):
@@ -155,7 +158,8 @@ class _Task:
             if access is Access.SHARED:
                 cycles = cycles + footprint(view, everything)[0] * _READ / lanes
             elif access is Access.IN_PLACE:
-                cycles = cycles + traffic(view, everything, (_READ + remote) / lanes)
+                repeats = np.where(self._bytes(side, depth) <= CACHED_BYTES, 1, max(self._repeats(view), 1))
+                cycles = cycles + traffic(view, everything, (_READ + remote) / lanes) * repeats
             else:
                 rate = costs.copy_rate(view, lane, lanes) + remote / lanes
                 at_once = traffic(view, everything, rate, lane)
@@ -194,7 +198,7 @@ class _Task:
         return max((piece[lane].step for piece in self.method.pieces if lane in piece), default=1)
 
     def _repeats(self, view: View) -> float:
-        """How many times over the pieces read a view, if each makes its own copies."""
+        """How many times over the pieces read a view, if each does so anew."""
         method, windows = self.method, view.windows
         spread = [*view.strides, *(max(window.steps, key=lambda index: index.extent) for window in windows)]
 

@@ -28,6 +28,7 @@ from .routines.padding import PADDING
 from .tape import Int, Memory, Tape, Word
 
 _WORTHWHILE_CALL = 256  # in turns of a routine's three loops
+_FAR_PITCH = 2048  # in bytes, between the rows of a copy's source
 _FEWEST_SPACED_ROWS = 8
 
 
@@ -205,6 +206,10 @@ class Mover:
         )
         if lanes and lanes.strides[1] in copies.vectors and lanes.longest > 2:
             routine = copies.vectors[lanes.strides[1]]
+            # A walk down each panel in turn would take one line from every page, which no prefetcher follows.
+            pitches = [abs(loop.strides[1]) * source.dtype.itemsize for loop in loops[-3:-1]]
+            if len(pitches) == 2 and pitches[0] < _FAR_PITCH <= pitches[1]:
+                loops[-3:-1] = loops[-2], loops[-3]
         elif lanes and across and lanes.longest * across.longest > 2 * self.library.lanes:
             routine = copies.transposed[across.strides[1]]
             loops = [*(loop for loop in loops[:-1] if loop is not across), across, lanes]

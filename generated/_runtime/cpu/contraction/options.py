@@ -16,6 +16,7 @@ from .costs import STAGE
 from .folding import foldings
 from .library import Library
 from .listing import list_methods
+from .machine import LAST_CACHE_BYTES
 from .stages import Stages
 
 _SPLITTING = 1.02  # the second part reads one operand again
@@ -30,20 +31,14 @@ def list_options(problem: Problem, library: Library) -> Iterator[Option]:
     yield from _as_a_whole(problem, library)
     # If its rows end in part of a vector, tiles can neither store them nor read them in place.
     last = next((index for index in problem.kept if problem.result.strides.get(index) == 1), None)
-    if (
-        last
-        and not problem.windows
-        and last.extent > 2 * library.lanes
-        and (rest := last.extent % library.lanes)
-    ):
-        ends = pairwise([0, last.extent - rest, last.extent])
-        parts = [
-            min(_as_a_whole(sliced(problem, last, *end), library), key=lambda part: part.cycles)
-            for end in ends
-        ]
-        yield Option(
-            sum(part.cycles for part in parts) * _SPLITTING + 2 * STAGE, partial(_in_turn, parts=parts)
-        )
+    is_near = problem.result.bytes < LAST_CACHE_BYTES // 2  # the second part comes back to every row
+    if not last or problem.windows or not is_near or last.extent < 2 * library.lanes:
+        return
+    if rest := last.extent % library.lanes:
+        slices = (sliced(problem, last, *ends) for ends in pairwise([0, last.extent - rest, last.extent]))
+        parts = [min(_as_a_whole(each, library), key=lambda option: option.cycles) for each in slices]
+        cycles = sum(part.cycles for part in parts) * _SPLITTING + 2 * STAGE
+        yield Option(cycles, partial(_in_turn, parts=parts))
 
 
 def _in_turn(stages: Stages, parts: Sequence[Option]) -> None:

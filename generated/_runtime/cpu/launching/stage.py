@@ -53,6 +53,8 @@ class Tiles:
 class Temporary(Buffer):
     """A buffer of the schedule's own. Like scratch, it is followed by `SLACK_BYTES` that may be read."""
 
+    over: Buffer | None = None  # an earlier one of the same size, whose memory it may take
+
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
@@ -162,10 +164,17 @@ def run_task(entry: Vector, frame: Vector, table: Vector, task: Vector, scratch:
 
 def lay_out(tensors: Sequence[Placed], start: int = 0) -> tuple[dict[Placed, int], int]:
     """Byte offsets that start each tensor on a cache line, and the bytes that all of them take."""
-    offsets, end = {}, start
+    listed, end = set(tensors), start
+    starts: dict[Buffer | Scratch, int] = {}
+    offsets = {}
     for tensor in tensors:
-        offsets[tensor] = end
-        end += round_up(tensor.size * tensor.dtype.itemsize, CACHE_LINE_BYTES)
+        owner: Buffer | Scratch = tensor
+        while isinstance(owner, Temporary) and owner.over and owner.over in listed:
+            owner = owner.over
+        if owner not in starts:
+            starts[owner] = end
+            end += round_up(owner.size * owner.dtype.itemsize, CACHE_LINE_BYTES)
+        offsets[tensor] = starts[owner]
     return offsets, end
 
 

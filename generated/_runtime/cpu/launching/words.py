@@ -12,7 +12,7 @@ from llvmlite import ir
 from .. import target
 from ..compiling import emit
 from ..compiling.emit import I32, I64, POINTER, VOID, builder, primitive
-from ..vectors.vector import FLOAT64, INT64, Operand, Vector, as_vector
+from ..vectors.vector import FLOAT64, INT32, INT64, Operand, Vector, as_vector
 
 # MXCSR with every exception masked, and its bits that only record them; or FPCR.
 _DEFAULT_FLOAT_MODE, _STATUS_BITS = (I64(0x1F80), 0x3F) if target.IS_X86 else (I64(0), 0)
@@ -55,9 +55,14 @@ def libc(function: str, *args: Operand) -> Vector:
 @primitive
 def call_at(address: Vector, *args: Operand) -> Vector:
     """Calls a C function that takes words, and returns an `int` or nothing."""
-    function = builder().inttoptr(address.ir, ir.FunctionType(I32, [I64] * len(args)).as_pointer())
-    result = builder().call(function, [as_vector(arg, INT64).ir for arg in args])
-    return Vector(INT64, 1, builder().sext(result, I64))
+    return word_from(address, *args).astype(INT32).astype(INT64)
+
+
+@primitive
+def word_from(address: Vector, *args: Operand) -> Vector:
+    """As `call_at`, for a function that returns a word."""
+    function = builder().inttoptr(address.ir, ir.FunctionType(I64, [I64] * len(args)).as_pointer())
+    return Vector(INT64, 1, builder().call(function, [as_vector(arg, INT64).ir for arg in args]))
 
 
 @primitive

@@ -272,6 +272,12 @@ def fma(a: Operand, b: Operand, c: Operand) -> Vector:
     return intrinsic("fma" if target.HAS_FMA else "fmuladd", a, b, c)
 
 
+@primitive
+def unfused_sum(a: Operand, b: Operand) -> Vector:
+    """`a + b` of floats, each of which is rounded first even if it is a product."""
+    return _instruction("fadd")(*unify(a, b))
+
+
 def where(condition: Operand, a: Operand, b: Operand) -> Vector:
     mask = as_vector(condition, BOOL)
     first, second = (vector.broadcast(max(vector.lanes, mask.lanes)) for vector in unify(a, b))

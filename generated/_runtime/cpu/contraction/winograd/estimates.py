@@ -333,6 +333,7 @@ class _Costs:
 
     def _copying(self, view: View, lane: Index | None, sizes: Grid) -> Any:
         rate = costs.copy_rate(view, lane if lane in view.strides else None, self.lanes)
+        rate += costs.waiting(self.form.problem) / self.lanes / _MOVING
         return _MOVING * costs.traffic(view, self._in_pixels(sizes), rate)
 
     def _spreading(self, sizes: Grid) -> Any:
