@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from opsmith import project_files
+from opsmith.project import Project
 from opsmith.testing import Suite, Variant
 from opsmith.testing.packages import import_package
 
@@ -134,9 +136,19 @@ grad: {wrt: [x]}
 """
 
 
-@pytest.fixture
-def ops(generate):
-    return import_package(generate(SPECS).out)
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    project = Project(folder / "specs", folder / "ops", None, None)
+    project.specs.mkdir()
+    (project.specs / "ops.yaml").write_text(SPECS, "utf-8")
+    project_files.apply(project_files.find_changes(project.render()))
+    return project
+
+
+@pytest.fixture(scope="module")
+def ops(project):
+    return import_package(project.out)
 
 
 def test_a_gradient_does_not_scatter_at_subscripts_that_no_term_used(ops):
@@ -166,8 +178,7 @@ def test_a_long_sum_that_ends_in_a_scatter_is_blocked(ops):
     assert ops.repeated_lookup_grad(one, one, np.int64([0]), w)[0] == pytest.approx(0.1 * w.size, rel=1e-6)
 
 
-def test_a_subscript_that_rounding_could_change_is_not_taken_for_a_kink(generate):
-    project = generate(SPECS)
+def test_a_subscript_that_rounding_could_change_is_not_taken_for_a_kink(project):
     for seed in range(5):
         Suite("halved_index", project.specs, project.out).check_derivation(Variant(seed=seed))
 
