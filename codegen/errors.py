@@ -53,6 +53,9 @@ class SpecError(Exception):
         self.diagnostics = tuple(diagnostics)
         super().__init__("\n\n".join(map(str, self.diagnostics)))
 
+    def __reduce__(self) -> tuple[type[SpecError], tuple[object, ...]]:
+        return SpecError, (self.diagnostics,)
+
     def within(self, folder: Path) -> SpecError:
         """The same error, with its relative paths starting from `folder`."""
         return SpecError(

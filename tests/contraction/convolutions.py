@@ -133,7 +133,8 @@ class Convolution:
             for name in self.unknown + self.known
         )
         bias = contraction.Array(buffers["bias"], self.groups, self.filters)[g, k] if has_bias else None
-        contraction.run(plan, result, op, left, right, over=depth, term=term, mask=mask, bias=bias)
+        only_on_the_cpu = {"mask": mask} if mask else {}
+        contraction.run(plan, result, op, left, right, over=depth, term=term, bias=bias, **only_on_the_cpu)
 
     def reference(self, first, second, bias=None, term=None, reduce=np.add, identity=0.0):
         """In float64. A `term` and `reduce` other than the default serve the forward pass alone."""

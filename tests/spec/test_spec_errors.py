@@ -1,10 +1,12 @@
 """Each mistake gets one message, at the right character."""
 
+import pickle
+
 import pytest
 from spec_texts import assert_refused, errors, spec
 
 from opsmith.errors import SpecError
-from opsmith.spec import load_specs
+from opsmith.spec import load_specs, load_text
 
 INTEGERS = {"dtypes": "T: [uint8, int32]"}
 COMPLEX = {"dtypes": "T: [complex64]"}
@@ -208,3 +210,9 @@ def test_an_error_shows_file_line_caret_and_suggestion(tmp_path, monkeypatch):
         "      |                             ^\n"
         "`scale` is declared T[C]: did you mean `c`?"
     )
+
+
+def test_an_error_reads_the_same_in_another_process():
+    with pytest.raises(SpecError) as caught:
+        load_text("op: f\nfrobnicate: 1")
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)

@@ -52,8 +52,8 @@ FAULTS = {
     ),
     "a result in the wrong array": (
         "op.py.j2",
-        "_new() if out is None else out",
-        "_new()",
+        "{{ arguments | ",
+        '{{ arguments | map("replace", "out", "None") | list | ',
         {"test_forward"},
     ),
 }
