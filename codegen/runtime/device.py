@@ -33,6 +33,10 @@ class Buffer:
     size: int
     written: bool = False
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
 
 @dataclass(frozen=True)
 class Real:

@@ -98,8 +98,8 @@ class Plan:
 
     def block_rows(self, length: int) -> int:
         """One row, if results are streamed: a longer burst of such stores would stall the core."""
-        sizes = {buffer: buffer.size * buffer.dtype.itemsize for buffer in self._buffers}
-        is_streamed = any(b.written and target.is_streamed(sizes[b], sum(sizes.values())) for b in sizes)
+        all_bytes = sum(buffer.nbytes for buffer in self._buffers)
+        is_streamed = any(b.written and target.is_streamed(b.nbytes, all_bytes) for b in self._buffers)
         return 1 if is_streamed else tiling.block_rows(length * self.real.itemsize)
 
     @staticmethod
@@ -298,7 +298,7 @@ class Plan:
     ) -> bool:
         is_fixed = all(map(self.is_constant, sources)) and not any(isinstance(a, Real) for a in arguments)
         # What comes from sizes alone is kept with the plan, and there are many plans.
-        is_small = sum(buffer.size * buffer.dtype.itemsize for buffer in derived) <= _MAX_TABLE_BYTES
+        is_small = sum(buffer.nbytes for buffer in derived) <= _MAX_TABLE_BYTES
         return is_fixed and (is_small or any(map(self._is_from_constants, sources)))
 
     def _is_from_constants(self, buffer: Buffer) -> bool:

@@ -34,14 +34,12 @@ from .fourier import with_plain_signals
 from .fused import fused_stage
 from .nests import lane_index
 from .overwriting import overwrites
-from .partial_sums import in_two_steps
 from .rounding import rounded_once
 from .slabs import slab_line
 from .turning import across_rows, transposition
 from .variants import Variant, variants
 
 _WIDE_WINDOW = 5  # from here on, a window fills enough of a vector to be worth running the lanes along it
-_FEWEST_FIRST_TERMS = 16  # of a sum in two steps; with fewer, the partial sums outweigh the data
 _WORTH_A_TRIP = 2 * FUNCTIONS["exp"].cost  # to memory and back
 
 
@@ -53,19 +51,8 @@ def schedules(program: Program, groups: Collection[str] = ()) -> list[Schedule]:
 def _alternatives(program: Program, groups: Collection[str]) -> list[Schedule]:
     return [
         replace(_schedule(v), is_taken=v.is_taken, is_possible=v.is_possible, label=v.label)
-        for variant in variants(program, groups)
-        for v in (*_in_two_steps(variant), variant)
+        for v in variants(program, groups)
     ]
-
-
-def _in_two_steps(variant: Variant) -> list[Variant]:
-    uncarved = [unit for unit in carve(variant.program) if isinstance(unit, Statement)]
-    if (found := in_two_steps(variant.program, uncarved)) is None:
-        return []
-    program, terms = found
-    is_taken = " and ".join(filter(None, [variant.is_taken, f"{python(terms)} >= {_FEWEST_FIRST_TERMS}"]))
-    label = "_".join(filter(None, [variant.label, "two_steps"]))
-    return [replace(variant, program=program, label=label, is_taken=is_taken, may_turn=False)]
 
 
 def _schedule(variant: Variant) -> Schedule:

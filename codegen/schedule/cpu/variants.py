@@ -17,6 +17,9 @@ from ..selections import by_selection
 from ..windows import as_overlap_add, by_phases, transposed_axes, with_terms_stored
 from .contract import carve
 from .copies import copy_stage
+from .partial_sums import in_two_steps
+
+_FEWEST_FIRST_TERMS = 16  # of a sum in two steps; with fewer, the partial sums outweigh the data
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,19 @@ class Variant:
 
 
 def variants(program: Program, groups: Collection[str]) -> list[Variant]:
+    return [each for variant in _by_shapes(program, groups) for each in (*_in_two_steps(variant), variant)]
+
+
+def _in_two_steps(variant: Variant) -> list[Variant]:
+    if (found := in_two_steps(variant.program, _uncarved(variant.program))) is None:
+        return []
+    program, terms = found
+    is_taken = _both(variant.is_taken, f"{python(terms)} >= {_FEWEST_FIRST_TERMS}")
+    label = "_".join(filter(None, [variant.label, "two_steps"]))
+    return [replace(variant, program=program, label=label, is_taken=is_taken, may_turn=False)]
+
+
+def _by_shapes(program: Program, groups: Collection[str]) -> list[Variant]:
     if all(map(copy_stage, program.statements)):
         return [Variant(program)]
     names = Names(program.statements)

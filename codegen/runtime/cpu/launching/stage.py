@@ -180,7 +180,7 @@ def _encode(
     real = stage.real
     match argument:
         case Buffer(slot, dtype, size, written=True):
-            all_bytes = sum(buffer.size * buffer.dtype.itemsize for buffer in stage.buffers)
+            all_bytes = sum(buffer.nbytes for buffer in stage.buffers)
             fills_lines = stage.store_lanes * dtype.itemsize >= CACHE_LINE_BYTES
             return ("output", dtype, real), [
                 slot,

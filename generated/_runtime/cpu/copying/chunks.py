@@ -43,7 +43,7 @@ def arguments(
     cut = chunks(axes if y.size else axes[-1:], room)  # an empty array's other axes may be of any length
     runs, last = cut.runs(), cut.last
     inner_runs = math.prod(each.count for each in cut.inner[:-1])
-    work = y.size * y.dtype.itemsize / 16 + 2 * math.prod(each.count for each in axes[:-1])
+    work = y.nbytes / 16 + 2 * math.prod(each.count for each in axes[:-1])
     is_staged = is_streamed(y) and cut.turns * cut.cut.period * cut.pitch <= room
     return [
         *tiling.tiles([cut.count if y.size else 0], work, [1]),

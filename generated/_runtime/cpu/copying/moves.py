@@ -15,7 +15,7 @@ from ..vectors.vector import INT64, Operand, Vector, minimum
 
 
 def is_streamed(y: Buffer) -> bool:
-    return target.is_streamed(y.size * y.dtype.itemsize)
+    return target.is_streamed(y.nbytes)
 
 
 def line_width(y: Buffer) -> int:

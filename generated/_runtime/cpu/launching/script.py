@@ -32,7 +32,7 @@ class Launch:
     def record(self, table: int) -> tuple[SupportsIndex, ...]:
         tasks = self.stage.task_count
         shared_work = int(min(self.work, 2**62)) if self.is_long and tasks > 1 else 0
-        is_near = sum(buffer.size * buffer.dtype.itemsize for buffer in self.stage.buffers) <= _NEAR_BYTES
+        is_near = sum(buffer.nbytes for buffer in self.stage.buffers) <= _NEAR_BYTES
         is_reversible = is_near and not isinstance(self.stage, Tabled)  # whose tasks fetch for the next
         return self.stage.compile(), table, tasks, shared_work, is_reversible
 
@@ -107,6 +107,6 @@ def _overlap_checks(buffers: Sequence[Buffer], frame: Frame) -> list[tuple[int, 
                 continue
             same_form = (other.size, other.dtype.itemsize) == (written.size, written.dtype.itemsize)
             may_coincide = same_form and (written.slot, other.slot) in frame.in_place
-            sizes = (buffer.size * buffer.dtype.itemsize for buffer in (written, other))
+            sizes = (buffer.nbytes for buffer in (written, other))
             checks.append((written.slot, other.slot, *sizes, may_coincide))
     return checks

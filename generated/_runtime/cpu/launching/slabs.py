@@ -97,16 +97,12 @@ class Batch:
         return Tabled(run_slab, arguments, problem.real, table + inner, ceil_divide(self.rows, rows))
 
     def _moves(self, rows: int) -> dict[int, int]:
-        return {buffer.slot: _bytes(buffer) // self.rows * rows for buffer in self.arguments}
+        return {buffer.slot: buffer.nbytes // self.rows * rows for buffer in self.arguments}
 
     def _bytes(self, used: Sequence[Buffer]) -> tuple[int, int]:
         """Of its temporaries, and of what each slab goes over again. The first must outweigh the second."""
-        own = sum(_bytes(b) for b in used if b in self.buffers and isinstance(b, Temporary))
-        return own, sum(_bytes(buffer) for buffer in used if buffer not in self.buffers)
-
-
-def _bytes(buffer: Buffer) -> int:
-    return buffer.size * buffer.dtype.itemsize
+        own = sum(b.nbytes for b in used if b in self.buffers and isinstance(b, Temporary))
+        return own, sum(buffer.nbytes for buffer in used if buffer not in self.buffers)
 
 
 @no_type_check  # Numba types a kernel
